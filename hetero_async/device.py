@@ -1,0 +1,148 @@
+"""What a device implements: say which nodes it cannot run, and compile a subgraph into a callable."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+from attrs import field, frozen
+
+from .errors import DeviceError
+from .graph.model import Model
+from .graph.node import Node
+
+
+class Cancel:
+    """Tells a running call that nobody waits for its result any more. The call may then raise anything.
+
+    A runner either polls `requested`, or sets `interrupt` to a function, checks `requested`, runs, and sets
+    `interrupt` back to None. The function is called from another thread, after `requested` has become true.
+    """
+
+    __slots__ = ("interrupt", "requested")
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.interrupt: Callable[[], object] | None = None
+
+    def request(self) -> None:
+        self.requested = True
+        if interrupt := self.interrupt:
+            interrupt()
+
+
+Runner: TypeAlias = Callable[[Sequence[Any], Cancel], Any]
+"""Takes a subgraph's inputs in order and returns its outputs in order. On PYTHON it may be `async def`.
+
+Tensors are arrays of the declared type in native byte order. They may be strided or read-only.
+"""
+
+
+@frozen
+class Settings:
+    """How one subgraph is to be compiled."""
+
+    threads: int = 1
+    """How many cores one call may use."""
+    streams: int = 1
+    """How many calls will usually run at once."""
+    properties: Mapping[str, Any] = field(factory=dict)
+    """The device's `default_properties`, overridden by the user's."""
+    profiling: bool = False
+    dump_dir: str | None = None
+    resident_outputs: frozenset[int] = frozenset()
+    """Outputs that only stages with the same `memory` read. They may be returned as opaque handles."""
+
+
+@frozen
+class KernelReport:
+    """One node of the graph that a runtime really runs, after its own fusions."""
+
+    name: str
+    layer_type: str
+    implementation: str = ""
+    origins: tuple[str, ...] = ()
+    """Names of the subgraph's nodes that went into it."""
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """Tensor names, which link kernels. The subgraph's own inputs and outputs keep theirs."""
+    output_precisions: tuple[str, ...] = ()
+    output_layouts: tuple[str, ...] = ()
+    precision: str = ""
+    runs: int = 0
+    seconds: float = 0.0
+    """In total over `runs`. Both are counted only while profiling."""
+
+
+class Program(ABC):
+    """A compiled subgraph that keeps something per stream, or offers more than running."""
+
+    @abstractmethod
+    def runner(self) -> Runner:
+        """A runner that one thread at a time will call. Workers ask for theirs on their own thread."""
+
+    def export(self) -> bytes | None:
+        """The compiled form, for `Device.restore`, if the runtime has one."""
+        return None
+
+    def kernels(self) -> Sequence[KernelReport] | None:
+        """What runs, in order, if the runtime reports it."""
+        return None
+
+
+class Device(ABC):
+    kind: Literal["CPU", "GPU", "NPU"] = "CPU"
+
+    streams: int | None = None
+    """How many calls the device runs at once. None if it computes on this process's cores."""
+
+    default_properties: ClassVar[Mapping[str, Any]] = {}
+    """The keys that `device_properties` may set, beside those that every device takes."""
+
+    isolates_outputs = False
+    """True promises that runners never write their inputs, and return writable arrays that share memory with
+    nothing else. Otherwise they get read-only inputs, and their outputs are copied."""
+
+    memory: str | None = None
+    """Devices with the same `memory` accept each other's handles as inputs."""
+
+    @classmethod
+    def variants(cls) -> Sequence[str]:
+        """What may follow the dot in this family's names on this machine, besides nothing."""
+        return ()
+
+    @classmethod
+    def open(cls, variant: str | None) -> Self:
+        """Start the device that an entry point's name, and what follows its dot, stand for."""
+        if variant is not None:
+            raise DeviceError(f"it has no variant {variant!r}")
+        return cls()
+
+    def reads_natively(self, node: Node) -> bool:
+        """Whether to be given this node, which is not ONNX, as it is. By default a device sees it lowered."""
+        return False
+
+    @abstractmethod
+    def decline(self, node: Node) -> str | None:
+        """Why this node cannot run here, or None if it can. The nodes of its bodies are asked about in turn."""
+
+    def survey(self, model: Model) -> Callable[[Node], str | None]:
+        """`decline` for the nodes of one model. Override it where the answer depends on what feeds a node."""
+        return self.decline
+
+    @abstractmethod
+    def compile(self, model: Model, settings: Settings) -> Program | Runner:
+        """A plain function must be safe to call from several threads at once. `model` must not be changed."""
+
+    def fingerprint(self) -> str:
+        """Changes whenever an exported compiled form may stop being valid: the runtime's version, the hardware."""
+        return ""
+
+    def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program | Runner:
+        """The inverse of `Program.export`."""
+        return self.compile(model, settings)
+
+
+def runner_of(compiled: Program | Runner) -> Runner:
+    return compiled.runner() if isinstance(compiled, Program) else compiled

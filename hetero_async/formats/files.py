@@ -1,0 +1,38 @@
+"""The rules that every format follows when it opens or replaces a file."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ..errors import ModelError
+
+
+def companion(model_path: Path, name: str) -> Path:
+    """The file that a model refers to. It must lie in the folder that the model sits in or really lives in."""
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]
+    candidates = [(folder / name).resolve() for folder in folders]
+    allowed = [path for path in candidates if any(path.is_relative_to(folder) for folder in folders)]
+    for path in allowed:
+        if path.is_file():
+            return path
+    if candidates[0] in allowed:
+        raise ModelError(f"its weights file {name!r} is missing from {model_path.parent}")
+    raise ModelError(f"its weights file {name!r} lies outside the model's folder")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. Until then, the old file is untouched."""
+    path = path.resolve()
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

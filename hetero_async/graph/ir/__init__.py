@@ -1,0 +1,1 @@
+"""OpenVINO's operators, and the one table of what they mean in ONNX's."""

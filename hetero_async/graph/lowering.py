@@ -1,0 +1,72 @@
+"""Turning nodes of any kind into ONNX nodes."""
+
+from collections.abc import Sequence
+
+from ..errors import ModelError
+from .model import Model
+from .node import Constant, Node, Parameter, Value, constant_of, next_serial
+from .order import reachable
+
+
+def stand_in(value: Value) -> Value:
+    """A value as well known as this one, but cut off from its graph."""
+    contents = constant_of(value)
+    twin = (Parameter(value.type) if contents is None else Constant(contents)).outputs[0]
+    twin.known = value.known
+    return twin
+
+
+def _model_on(outputs: Sequence[Value], inputs: Sequence[Value | None]) -> Model:
+    return Model(outputs, [value.node for value in inputs if value and isinstance(value.node, Parameter)])
+
+
+def isolated(node: Node) -> Model:
+    """A model of this node alone."""
+    inputs = [value and stand_in(value) for value in node.inputs]
+    return _model_on(node.copy(inputs).outputs, inputs)
+
+
+def expansion(node: Node) -> Model | None:
+    """A model of what this node, which is not ONNX, means in ONNX nodes. None if it has no lowering."""
+    inputs = [value and stand_in(value) for value in node.inputs]
+    outputs = node.lower(inputs)
+    return None if outputs is None else _model_on(outputs, inputs)
+
+
+def is_lowered(model: Model) -> bool:
+    return all(node.is_onnx and all(map(is_lowered, node.bodies)) for node in model.get_ordered_ops())
+
+
+def lowered(model: Model) -> Model:
+    """The model in ONNX nodes alone, bodies included. It is the model itself if that has no others.
+
+    A node made here has the name of the node that it came from in `rt_info["origin"]`.
+    """
+    return model if is_lowered(model) else lowered(model.rewritten(_lower))
+
+
+def _lower(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+    if node.is_onnx:
+        if not node.bodies:
+            return None
+        twin = node.copy(inputs)
+        twin.functions = [lowered(body) for body in twin.bodies]  # type: ignore[attr-defined]
+        return twin.outputs
+    inputs_end = next_serial()
+    outputs = node.lower(inputs)
+    if outputs is None:
+        raise ModelError(f"node {node} has no equivalent in ONNX operators")
+    credit(node, outputs, inputs_end)
+    return outputs
+
+
+def credit(origin: Node, outputs: Sequence[Value], after_serial: int) -> None:
+    """Name the nodes that were just built in place of `origin` after it, and give them its pin."""
+    made = reachable([value.node for value in outputs], newer_than=after_serial)
+    for position, node in enumerate(made, start=1):
+        node.name = origin.name if position == len(made) else f"{origin.name}/{node.op_type}_{position}"
+        node.rt_info["origin"] = origin.rt_info.get("origin", origin.name)
+        node.affinity = origin.affinity
+    for old, new in zip(origin.outputs, outputs, strict=False):
+        if new.node.serial > after_serial:
+            new.names = old.names or (old.name,)

@@ -1,0 +1,111 @@
+"""Types, attributes and schemas in ONNX's protobuf form."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TypeProto, helper, numpy_helper
+
+from ..errors import ModelError
+from .node import Node
+from .types import UNKNOWN, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
+
+
+@lru_cache(maxsize=4096)
+def find_schema(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    if onnx.defs.has(op_type, opset, domain):
+        return onnx.defs.get_schema(op_type, opset, domain)
+    return None
+
+
+def onnx_type(node: Node) -> str:
+    return "Scan" if node.op_type == "TensorIterator" else node.op_type
+
+
+def schema_of(node: Node) -> onnx.defs.OpSchema | None:
+    return find_schema(onnx_type(node), node.opset, node.domain)
+
+
+def dtype_from_code(code: int) -> DType:
+    try:
+        return helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise ModelError(f"{code} is not an ONNX element type") from None
+
+
+def dtype_code(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def type_from_proto(proto: TypeProto) -> ValueType:
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            tensor = proto.tensor_type
+            dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in tensor.shape.dim]
+            dtype = dtype_from_code(tensor.elem_type) if tensor.elem_type else None
+            return TensorType(dtype, dims if tensor.HasField("shape") else None)
+        case "sequence_type":
+            return SequenceType(type_from_proto(proto.sequence_type.elem_type))
+        case "optional_type":
+            return OptionalType(type_from_proto(proto.optional_type.elem_type))
+        case "map_type":
+            return MapType(dtype_from_code(proto.map_type.key_type), type_from_proto(proto.map_type.value_type))
+    return UNKNOWN
+
+
+@lru_cache(maxsize=4096)
+def type_to_proto(value_type: ValueType) -> TypeProto:
+    """The result is shared: copy it into its place."""
+    match value_type:
+        case SequenceType(element):
+            return helper.make_sequence_type_proto(type_to_proto(element))
+        case OptionalType(element):
+            return helper.make_optional_type_proto(type_to_proto(element))
+        case MapType(key, element):
+            return helper.make_map_type_proto(dtype_code(key), type_to_proto(element))
+    if value_type.dtype is None:
+        return TypeProto()
+    shape = value_type.shape
+    dims = None if shape is None else [dim if isinstance(dim, int | str) else None for dim in shape]
+    return helper.make_tensor_type_proto(dtype_code(value_type.dtype), dims)
+
+
+def attribute_to_proto(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> AttributeProto:
+    # A Python value alone does not tell 1 from 1.0, or what an empty list holds.
+    declared = _attribute_kinds(schema).get(name) if schema else None
+    if declared == AttributeProto.FLOAT:
+        value = float(value)
+    elif declared == AttributeProto.FLOATS:
+        value = [float(item) for item in value]
+    elif declared is None and isinstance(value, tuple) and not value:
+        declared = AttributeProto.INTS
+    return helper.make_attribute(name, _encoded(value), attr_type=declared)
+
+
+@lru_cache(maxsize=1024)
+def _attribute_kinds(schema: onnx.defs.OpSchema) -> dict[str, Any]:
+    return {name: int(attribute.type) for name, attribute in schema.attributes.items()}  # type: ignore[call-overload]
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_encoded(item) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    if isinstance(value, np.ndarray):
+        return numpy_helper.from_array(value)
+    return type_to_proto(value) if isinstance(value, ValueType) else value
+
+
+def attributes_key(node: Node) -> tuple[Any, ...]:
+    """The node's attributes in a form that can key a cache."""
+    return tuple([(name, _hashable(value)) for name, value in node.attributes.items()])
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, tuple(value.flat) if value.dtype.hasobject else value.tobytes()
+    if isinstance(value, tuple) and value and isinstance(value[0], np.ndarray):
+        return tuple(map(_hashable, value))
+    return value

@@ -1,0 +1,99 @@
+"""Output types of one ONNX node, as `onnx` infers them. Graphs repeat themselves, so answers are cached."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from attrs import field, frozen
+from onnx import helper, numpy_helper
+
+from ..errors import ModelError
+from .node import OPSET, Node, Value
+from .protos import attribute_to_proto, attributes_key, schema_of, type_from_proto, type_to_proto
+from .sizes import SIZE_INPUTS, contents_of
+from .types import UNKNOWN, TensorType, ValueType, without_shape
+
+_TAKE_A_SHAPE = ("ConstantOfShape", "Expand", "Reshape")
+
+_Operand = tuple[ValueType, tuple[Any, ...] | None] | None
+"""An input's type and, if they matter and are known, its contents."""
+
+
+@frozen
+class _Question:
+    key: tuple[Any, ...]
+    operands: tuple[_Operand, ...]
+    node: list[Node] = field(eq=False)  # emptied once answered, so that the cache keeps no graph alive
+
+
+def infer_from_schema(node: Node, *, shapes: bool = True) -> Sequence[ValueType]:
+    """With `shapes` off, only element types are inferred and checked."""
+    sizing = SIZE_INPUTS.get(node.op_type, ()) if shapes else ()
+    operands = tuple([_operand(value, shapes, i in sizing) for i, value in enumerate(node.inputs)])
+    key = (node.op_type, node.domain, node.opset, len(node.outputs), attributes_key(node))
+    return _answer(_Question(key, operands, [node]))
+
+
+def _operand(value: Value | None, shapes: bool, decides_size: bool) -> _Operand:
+    if value is None:
+        return None
+    known = contents_of(value) if decides_size else None
+    contents = None if known is None else tuple(known.ravel().tolist())
+    return value.type if shapes else without_shape(value.type), contents
+
+
+@lru_cache(maxsize=8192)
+def _answer(question: _Question) -> tuple[ValueType, ...]:
+    node = question.node.pop()
+    try:
+        model = _one_node_model(node, question.operands)
+        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        TypeError,
+        ValueError,
+    ) as error:
+        given = ", ".join(str(value.type) if value else "none" for value in node.inputs)
+        raise ModelError(f"node {node} cannot take ({given}): {str(error).strip()}") from error
+    types = {info.name: _without_invented_names(type_from_proto(info.type)) for info in inferred.graph.value_info}
+    return tuple(types.get(f"output{index}", UNKNOWN) for index in range(len(node.outputs)))
+
+
+def _one_node_model(node: Node, operands: Sequence[_Operand]) -> onnx.ModelProto:
+    opsets = {"": OPSET, node.domain: node.opset}
+    if node.op_type in _TAKE_A_SHAPE:
+        opsets[""] = max(opsets[""], OPSET)  # they mean the same in every opset, but newer ones infer more
+    model = onnx.ModelProto(ir_version=onnx.IR_VERSION)
+    model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
+    graph = model.graph
+    names = [f"input{index}" if operand else "" for index, operand in enumerate(operands)]
+    for name, (value_type, contents) in zip(filter(None, names), filter(None, operands), strict=True):
+        if contents is not None and all(isinstance(item, int | float) for item in contents):
+            array = np.array(contents, value_type.dtype).reshape(value_type.shape)  # type: ignore[arg-type]
+            graph.initializer.append(numpy_helper.from_array(array, name))
+        elif contents is not None and node.op_type in _TAKE_A_SHAPE:
+            # ONNX takes partly known sizes only from a Shape node.
+            dims = [dim if isinstance(dim, int | str) else None for dim in contents]
+            graph.input.append(helper.make_tensor_value_info(f"{name}_shaped", onnx.TensorProto.FLOAT, dims))
+            graph.node.add(op_type="Shape", input=[f"{name}_shaped"], output=[name])
+        else:
+            graph.input.add(name=name, type=type_to_proto(value_type))
+    graph.node.add(
+        op_type=node.op_type,
+        domain=node.domain,
+        input=names,
+        output=[f"output{index}" for index in range(len(node.outputs))],
+        attribute=[attribute_to_proto(*item, schema_of(node)) for item in node.attributes.items()],
+    )
+    return model
+
+
+def _without_invented_names(value_type: ValueType) -> ValueType:
+    if not isinstance(value_type, TensorType):
+        return without_shape(value_type)
+    if value_type.shape is None:
+        return value_type
+    return TensorType(value_type.dtype, [None if str(d).startswith("unk__") else d for d in value_type.shape])

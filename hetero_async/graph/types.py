@@ -1,0 +1,181 @@
+"""What is known about a value before it is computed."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+from attrs import field, frozen
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+STRING: DType = np.dtype(object)
+
+
+@frozen
+class Bounds:
+    """A dimension that lies between two sizes, both included."""
+
+    low: int = 0
+    high: int | None = None
+
+    def __contains__(self, size: int) -> bool:
+        return self.low <= size and (self.high is None or size <= self.high)
+
+    def __str__(self) -> str:
+        return f"{self.low or ''}..{'' if self.high is None else self.high}"
+
+
+Dim: TypeAlias = int | str | Bounds | None
+"""A size, a name, a range of sizes, or unknown. Names are labels: two dimensions of one name may differ."""
+
+Shape: TypeAlias = tuple[Dim, ...] | None
+"""None when even the rank is unknown."""
+
+
+def as_dtype(dtype: npt.DTypeLike | None) -> DType | None:
+    if dtype is None:
+        return None
+    converted = np.dtype(dtype)
+    return STRING if converted.kind in "SUT" else converted.newbyteorder("=")
+
+
+def as_shape(dims: Iterable[Any] | None) -> Shape:
+    return None if dims is None else tuple(map(_as_dim, dims))
+
+
+def _as_dim(dim: Any) -> Dim:
+    if isinstance(dim, int | np.integer):
+        return int(dim) if dim >= 0 else None
+    if isinstance(dim, tuple):
+        return Bounds(*dim)
+    return None if dim in ("", "?", "-1") else dim
+
+
+def _comparable(dtype: DType | None) -> object:
+    return -1 if dtype is None else dtype  # NumPy holds float64 equal to None
+
+
+@frozen(cache_hash=True)
+class TensorType:
+    dtype: DType | None = field(default=None, converter=as_dtype, eq=_comparable)
+    shape: Shape = field(default=None, converter=as_shape)
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape is of this type, its element type aside."""
+        return self.shape is None or (len(shape) == len(self.shape) and all(map(_fits, shape, self.shape)))
+
+    def __str__(self) -> str:
+        element = "?" if self.dtype is None else "string" if self.dtype == STRING else self.dtype.name
+        dims = ["..."] if self.shape is None else ["?" if dim is None else str(dim) for dim in self.shape]
+        return f"{element}[{','.join(dims)}]"
+
+
+def _fits(size: int, dim: Dim) -> bool:
+    if isinstance(dim, Bounds):
+        return size in dim
+    return size == dim or not isinstance(dim, int)
+
+
+class _Container:
+    dtype: None = None
+    shape: None = None
+    is_static = False
+
+
+@frozen
+class SequenceType(_Container):
+    """A list at run time."""
+
+    element: "ValueType"
+
+    def __str__(self) -> str:
+        return f"sequence<{self.element}>"
+
+
+@frozen
+class OptionalType(_Container):
+    """The element or None at run time."""
+
+    element: "ValueType"
+
+    def __str__(self) -> str:
+        return f"optional<{self.element}>"
+
+
+@frozen
+class MapType(_Container):
+    """A dict at run time."""
+
+    key: DType
+    element: "ValueType"
+
+    def __str__(self) -> str:
+        return f"map<{self.key.name},{self.element}>"
+
+
+ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType
+
+UNKNOWN = TensorType()
+
+
+def type_of(data: Any) -> ValueType:
+    """The type of a run-time value."""
+    if isinstance(data, list):
+        return SequenceType(without_shape(type_of(data[0])) if data else UNKNOWN)
+    return TensorType(data.dtype, data.shape) if isinstance(data, np.ndarray) else UNKNOWN
+
+
+def without_shape(value_type: ValueType) -> ValueType:
+    if isinstance(value_type, SequenceType | OptionalType):
+        return type(value_type)(without_shape(value_type.element))
+    return TensorType(value_type.dtype) if isinstance(value_type, TensorType) else value_type
+
+
+def either(first: ValueType, second: ValueType) -> ValueType:
+    """What holds for a value that may be of the one type or of the other."""
+    if first == second:
+        return first
+    if not (isinstance(first, TensorType) and isinstance(second, TensorType)):
+        return without_shape(second if first == UNKNOWN or isinstance(second, OptionalType) else first)
+    dtype = second.dtype if first.dtype is None else first.dtype
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return TensorType(dtype)
+    return TensorType(dtype, [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)])
+
+
+def completed(known: ValueType, hint: ValueType) -> ValueType:
+    """`known`, with its gaps filled from `hint`."""
+    if known == UNKNOWN:
+        return hint
+    if not (isinstance(known, TensorType) and isinstance(hint, TensorType)):
+        return known
+    dtype = hint.dtype if known.dtype is None else known.dtype
+    if known.shape is None or hint.shape is None or len(known.shape) != len(hint.shape):
+        return TensorType(dtype, hint.shape if known.shape is None else known.shape)
+    return TensorType(dtype, [b if a is None else a for a, b in zip(known.shape, hint.shape, strict=True)])
+
+
+@frozen
+class Port:
+    """An input or output of a plan, a stage or a compiled model."""
+
+    name: str
+    type: ValueType
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def dtype(self) -> DType | None:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}"

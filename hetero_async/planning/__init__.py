@@ -1,0 +1,1 @@
+"""Placement, splitting and the proof that calls may be batched: pure functions that return a Plan."""

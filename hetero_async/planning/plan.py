@@ -1,0 +1,93 @@
+"""What planning decides. Tensors that pass between stages are blobs, known by name."""
+
+from collections.abc import Iterable, Mapping
+
+from attrs import field, frozen
+
+from ..graph.model import Model
+from ..graph.node import Value
+from ..graph.stateless import StateSlot
+from ..graph.types import Array, Port
+
+
+def ports_of(values: Iterable[Value]) -> tuple[Port, ...]:
+    return tuple(Port(value.name, value.type, value.names[1:]) for value in values)
+
+
+@frozen(eq=False)
+class StagePlan:
+    index: int
+    device: str
+    model: Model
+    nodes: tuple[str, ...]
+    reads: tuple[str, ...]
+    """The blob that feeds each of the model's inputs."""
+    reason: str = ""
+    """Why the stage before could not run these nodes too."""
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return ports_of(self.model.inputs)
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return ports_of(self.model.outputs)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        """The blob that each of the model's outputs becomes."""
+        return tuple(value.name for value in self.model.outputs)
+
+
+@frozen(eq=False)
+class Batching:
+    """Proof that calls may share one run of a leg's stages, and how to join and part them.
+
+    Calls are joined if each has one size along all its inputs' batch axes (its rows), and they agree in every
+    other size and in the contents of the inputs that have no batch axis. An output is parted along its batch
+    axis in proportion to rows. One with no batch axis is the same for every call.
+    """
+
+    axes: Mapping[str, int | None]
+    """The batch axis of each blob that enters or leaves the leg."""
+    lifted: tuple[Model, ...] | None = None
+    """Where the stages' own models fix the batch size: one per stage that does not, with the same ports."""
+    fills: Mapping[str, object] = field(factory=dict)
+    """The value to pad each entering blob with, where the user allows padding."""
+    length_axes: Mapping[str, tuple[int, ...]] = field(factory=dict)
+    """The axes, of entering blobs with a fill and of leaving blobs, that have the call's one length."""
+
+
+@frozen(eq=False)
+class Leg:
+    """Stages that a call, or a batch of calls, passes through one after another."""
+
+    stages: tuple[int, ...]
+    reads: tuple[str, ...]
+    """Blobs that enter: the plan's inputs, or what earlier legs write."""
+    writes: tuple[str, ...]
+    """Blobs that leave: the plan's outputs, or what later legs read."""
+    batching: Batching | None = None
+    refusal: str = ""
+    """Why calls are not batched, naming the node at fault."""
+
+
+@frozen(eq=False, repr=False)
+class Plan:
+    name: str
+    devices: tuple[str, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    """Each input is the blob of its name. Both lists end with the ports that carry state."""
+    sources: tuple[str | Array, ...]
+    """For each output, the blob or the constant that it is."""
+    stages: tuple[StagePlan, ...]
+    legs: tuple[Leg, ...] = ()
+    states: tuple[StateSlot, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def blob_name_map(self) -> dict[str, str]:
+        """From each parameter that a cut made to the result that feeds it."""
+        pairs = (pair for stage in self.stages for pair in zip(stage.model.inputs, stage.reads, strict=True))
+        return {value.name: blob for value, blob in pairs if value.name != blob}
