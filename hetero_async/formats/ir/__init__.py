@@ -7,11 +7,12 @@ import numpy as np
 from ...errors import ModelError
 from ...graph.model import Model
 from ...graph.types import Array
-from ..files import companion
+from ..files import companion, replacing
 from .reader import read_net
 from .weights import WeightsReader
+from .writer import IrWriter
 
-__all__ = ["parse_ir", "read_ir"]
+__all__ = ["parse_ir", "read_ir", "serialise_ir", "write_ir"]
 
 
 def read_ir(path: Path, weights: Path | None = None) -> Model:
@@ -32,6 +33,22 @@ def read_ir(path: Path, weights: Path | None = None) -> Model:
 def parse_ir(xml: bytes, weights: bytes | bytearray | memoryview | Array = b"") -> Model:
     """The model's constants are views of `weights`, which must not change afterwards."""
     return read_net(xml, WeightsReader(lambda: np.frombuffer(weights, np.uint8)))
+
+
+def write_ir(model: Model, path: Path) -> None:
+    """Both files are written whole before either takes the place of an old one."""
+    writer = IrWriter()
+    xml = writer.write(model)
+    with replacing(path) as xml_file, replacing(_weights_path(path)) as weights_file:
+        xml_file.write(xml)
+        xml_file.flush()
+        weights_file.writelines(writer.weights.chunks)
+
+
+def serialise_ir(model: Model) -> tuple[bytes, bytes]:
+    """What `write_ir` would put in the `.xml` and in the `.bin`."""
+    writer = IrWriter()
+    return writer.write(model), b"".join(writer.weights.chunks)
 
 
 def _weights_path(path: Path) -> Path:
