@@ -201,10 +201,11 @@ class _GraphReader:
             case "Assign":
                 return Assign(self._variables[text(layer.data, "variable_id")], inputs[0])
         node = self._owner(layer, inputs) if layer.op_type in _OWNERS else _operator(layer, inputs)
-        for value, port in zip(node.outputs, layer.outputs, strict=True):
-            value.type = _port_type(port)
+        declared = tuple(map(_port_type, layer.outputs))
+        for value, value_type in zip(node.outputs, declared, strict=True):
+            value.type = value_type
         if isinstance(node, IrNode):
-            node.declared = tuple([value.type for value in node.outputs])
+            node.declared = declared
         return node
 
     def _constant(self, data: Element) -> Constant:

@@ -4,34 +4,20 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-import ml_dtypes
 import numpy as np
 
 from ...errors import ModelError
-from ...graph.types import STRING, Bounds, Dim, DType, Shape
+from ...graph.ir.element_types import ELEMENT_TYPES
+from ...graph.types import Bounds, Dim, DType, Shape
 
 MAX_RANK = 64
 MAX_SIZE = 2**63 - 1
 
-_EXACT: dict[str, DType] = {
-    **{f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
-    "boolean": np.dtype(bool),
-    "string": STRING,
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "f8e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
-    "f4e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
-    "i4": np.dtype(ml_dtypes.int4),
-    "u4": np.dtype(ml_dtypes.uint4),
-    "u2": np.dtype(ml_dtypes.uint2),
-}
-WIDENED: dict[str, DType] = {"nf4": _EXACT["f32"], **dict.fromkeys(("u1", "u3", "u6"), _EXACT["u8"])}
+WIDENED: dict[str, DType] = {"nf4": np.dtype(np.float32), **dict.fromkeys(("u1", "u3", "u6"), np.dtype(np.uint8))}
 """Types that ONNX lacks, and the wider ones that hold their values here."""
 
-_DTYPES = {**_EXACT, **WIDENED, **dict.fromkeys(("dynamic", "undefined"))}
-_ELEMENT_TYPES = {dtype: name for name, dtype in _EXACT.items()}
+_DTYPES = {**ELEMENT_TYPES, **WIDENED, **dict.fromkeys(("dynamic", "undefined"))}
+_NAMES = {dtype: name for name, dtype in ELEMENT_TYPES.items()}
 _PRECISIONS = {
     "f16": "FP16",
     "f32": "FP32",
@@ -57,9 +43,9 @@ def parse_dtype(text: str) -> DType | None:
 
 
 def spell_dtype(dtype: DType | None) -> str:
-    if dtype is not None and dtype not in _ELEMENT_TYPES:
+    if dtype is not None and dtype not in _NAMES:
         raise ModelError(f"IR has no element type for {dtype}")
-    return "dynamic" if dtype is None else _ELEMENT_TYPES[dtype]
+    return "dynamic" if dtype is None else _NAMES[dtype]
 
 
 def precision_of(name: str) -> str:

@@ -1,0 +1,103 @@
+"""OpenVINO, on any of its devices, for IR and ONNX models alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self
+
+from hetero_async.device import Device, Program, Settings
+from hetero_async.errors import DeviceError
+from hetero_async.graph.control_flow import Loop, MultiSubGraphOp
+from hetero_async.graph.ir.node import IrNode
+from hetero_async.graph.lowering import expansion, isolated
+from hetero_async.graph.model import Model
+from hetero_async.graph.node import Node, constant_of
+
+from .binding import core, ov
+from .convert import fits_ir
+from .faults import fault
+from .integers import IntegerProof
+from .loops import SHORT_LOOP
+from .probe import Prober
+from .program import OpenVinoProgram, PerRankProgram
+
+
+class OpenVinoDevice(Device):
+    isolates_outputs = True
+    default_properties: ClassVar[Mapping[str, Any]] = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "EXECUTION_MODE_HINT": "ACCURACY",  # else it may quantise activations, whatever the precision
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": None,
+        "CPU_DENORMALS_OPTIMIZATION": None,
+        "ENABLE_CPU_PINNING": None,
+        "ENABLE_HYPER_THREADING": None,
+        "SCHEDULING_CORE_TYPE": None,
+        "config": {},  # any other of OpenVINO's properties
+    }
+
+    def __init__(self, target: str = "CPU") -> None:
+        self.target = target
+        if target != "CPU":
+            self.kind = "NPU" if target.startswith("NPU") else "GPU"
+            self.streams = 2
+        self._prober = Prober(target)
+
+    @classmethod
+    def variants(cls) -> Sequence[str]:
+        return [name for name in core().available_devices if name != "CPU"]
+
+    @classmethod
+    def open(cls, variant: str | None) -> Self:
+        wanted = (variant or "CPU").upper()
+        if wanted == "CPU":
+            return cls()
+        found = core().available_devices
+        for name in found:
+            if wanted in (name, name.partition(".")[0]):
+                return cls(name)
+        raise DeviceError(f"OpenVINO finds no device {variant!r} here, only {', '.join(found)}")
+
+    def fingerprint(self) -> str:
+        keys = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES")
+        return " ".join(["openvino", ov.__version__, *(str(core().get_property(self.target, key)) for key in keys)])
+
+    def reads_natively(self, node: Node) -> bool:
+        return isinstance(node, IrNode) or (isinstance(node, MultiSubGraphOp) and fits_ir(isolated(node)))
+
+    def decline(self, node: Node) -> str | None:
+        alone = isolated(node)
+        return self.survey(alone)(alone.results[0].source.node)
+
+    def survey(self, model: Model) -> Callable[[Node], str | None]:
+        nodes, inexact = set(model.all_nodes()), IntegerProof(model).refusals
+
+        @cache
+        def needs_ir() -> bool:
+            return any(isinstance(node, IrNode) and expansion(node) is None for node in nodes)
+
+        def decline(node: Node) -> str | None:
+            if node not in nodes:  # it is part of what a node of the model lowers to
+                return self.decline(node)
+            if why := fault(node) or inexact.get(node) or self._unstoppable(node):
+                return why
+            if node.is_onnx and needs_ir() and not fits_ir(isolated(node)):
+                return "it has no equivalent in IR, and the model has layers that only IR can express"
+            return None if node.bodies else self._prober.refusal(node)
+
+        return decline
+
+    def _unstoppable(self, node: Node) -> str | None:
+        if self.target == "CPU" or not isinstance(node, Loop):
+            return None
+        count = constant_of(node.inputs[0])
+        is_short = count is not None and 0 <= count.item() <= SHORT_LOOP
+        return None if is_short else f"a long loop cannot be cancelled on {self.target}"
+
+    def compile(self, model: Model, settings: Settings) -> Program:
+        if any(value.shape is None for value in model.inputs):
+            return PerRankProgram(model, lambda ranked: OpenVinoProgram(self.target, ranked, settings))
+        return OpenVinoProgram(self.target, model, settings)
+
+    def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
+        return OpenVinoProgram(self.target, model, settings, compiled_form)
