@@ -1,18 +1,22 @@
 """Making typed ONNX nodes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from .control_flow import If
+from .descriptions import BodyOutputDescription, InvariantInputDescription
 from .inference import infer_node
-from .node import OPSET, Constant, Node, Value
+from .model import Model
+from .node import OPSET, Constant, Node, Parameter, Value, own_array
+from .protos import dtype_code
 from .types import as_dtype
 
 
 def constant(data: npt.ArrayLike, dtype: npt.DTypeLike | None = None, name: str | None = None) -> Value:
-    array = np.array(data, dtype)
-    return Constant(array.astype(as_dtype(array.dtype), copy=False), name).outputs[0]
+    return Constant(own_array(data, as_dtype(dtype)), name).outputs[0]
 
 
 def make_node(op_type: str, *inputs: Value | None, outputs: int = 1, opset: int = OPSET, **attributes: Any) -> Node:
@@ -26,3 +30,29 @@ def make_node(op_type: str, *inputs: Value | None, outputs: int = 1, opset: int 
 def make(op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
     """The output of a new ONNX node that has only one."""
     return make_node(op_type, *inputs, **attributes).outputs[0]
+
+
+def cast(value: Value, dtype: npt.DTypeLike) -> Value:
+    wanted = np.dtype(dtype)
+    return (
+        value if value.dtype is not None and value.dtype == wanted else make("Cast", value, to=dtype_code(wanted))
+    )
+
+
+def onnx_if(condition: Value | None, branches: Sequence[tuple[Model, Sequence[Value | None]]]) -> If:
+    """An If in ONNX's form, from its two bodies, each with what feeds its parameters."""
+    node = If(condition)
+    input_indices: dict[Value | None, int] = {}
+    for index, (body, captured) in enumerate(branches):
+        sources = [input_indices.setdefault(value, 1 + len(input_indices)) for value in captured]
+        node.set_function(index, body)
+        node.set_input_descriptions(index, map(InvariantInputDescription, sources, range(len(sources))))
+        node.set_output_descriptions(index, (BodyOutputDescription(i, i) for i in range(len(body.results))))
+    node.inputs = [condition, *input_indices]
+    infer_node(node)
+    return node
+
+
+def select(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """One of two values, whose shapes need not agree as they must for Where."""
+    return onnx_if(condition, [(Model(Parameter(value.type)), [value]) for value in (if_true, if_false)]).outputs[0]

@@ -16,11 +16,11 @@ from .control_flow import (
     GraphOp,
     If,
     InvariantInputDescription,
-    Loop,
     MergedInputDescription,
     MultiSubGraphOp,
     SliceInputDescription,
     TensorIterator,
+    onnx_loop,
 )
 from .inference import infer_types
 from .model import Model
@@ -149,7 +149,7 @@ class _GraphReader:
                 node.output_descriptions = [[BodyOutputDescription(i, i) for i in range(outputs)] for _ in range(2)]
             case "", "Loop":
                 inputs += [None] * (2 - len(inputs))
-                node = _loop(len(inputs) - 2, outputs)
+                node = onnx_loop(inputs, outputs)
             case "", "Scan" if self._opsets[""] >= 9:
                 node = _scan(len(inputs), outputs, attributes)
             case _:
@@ -204,20 +204,6 @@ def _constant_array(attributes: dict[str, Any]) -> Array:
     ((kind, data),) = attributes.items()
     dtypes = {"value_float": np.float32, "value_int": np.int64, "value_string": STRING}
     return np.asarray(data, dtypes.get(kind.removesuffix("s")))  # type: ignore[call-overload, no-any-return]
-
-
-def _loop(carried: int, outputs: int) -> Loop:
-    loop = Loop()
-    loop.iteration_parameter, loop.condition_parameter, loop.condition_result = 0, 1, 0
-    loop.negative_is_unlimited = False
-    loop.input_descriptions = [[MergedInputDescription(2 + i, 2 + i, 1 + i) for i in range(carried)]]
-    loop.output_descriptions = [
-        [
-            BodyOutputDescription(1 + i, i) if i < carried else ConcatOutputDescription(1 + i, i, stack=True)
-            for i in range(outputs)
-        ]
-    ]
-    return loop
 
 
 def _scan(inputs: int, outputs: int, attributes: dict[str, Any]) -> TensorIterator:

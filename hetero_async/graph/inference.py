@@ -1,56 +1,115 @@
-"""Type inference, node by node."""
+"""Type inference, node by node. Each node remembers what its types rest on, so that edits are noticed."""
 
 from collections.abc import Sequence
-
-from attrs import evolve
+from functools import partial
+from operator import is_
 
 from ..errors import ModelError
-from .control_flow import (
-    BodyOutputDescription,
-    ConcatOutputDescription,
-    GraphOp,
-    If,
-    MergedInputDescription,
-    MultiSubGraphOp,
-    SliceInputDescription,
-)
+from .body_inference import check_ports, through_bodies
+from .control_flow import MultiSubGraphOp
 from .lowering import expansion
 from .model import Model
 from .node import Constant, Node, Parameter
 from .protos import schema_of
 from .schema_inference import infer_from_schema
 from .sizes import known_contents
-from .types import UNKNOWN, TensorType, ValueType, either, without_shape
+from .types import UNKNOWN, ValueType, without_shape
+
+_GIVEN = (Parameter, Constant)
 
 
 def infer_types(model: Model, *, strict: bool = True) -> None:
+    """Check and infer every node if `strict`, and otherwise those that are new or that an edit has reached."""
+    edited = False
     for node in model.get_ordered_ops():
-        infer_node(node, strict=strict)
+        if not isinstance(node, _GIVEN) and ((stale := _is_stale(node)) or strict):
+            edited = edited or (stale and node.evidence is not None)
+            infer_node(node, strict=strict)
+    if edited:
+        forget_declared_shapes(model)
 
 
-def infer_node(node: Node, *, strict: bool = True) -> None:
+def forget_declared_shapes(model: Model) -> None:
+    """What a file said of the outputs held for the model that it contained."""
+    for result in model.results:
+        result.declared = without_shape(result.declared)
+        infer_node(result)
+
+
+def _evidence(node: Node) -> list[object]:
+    """Every object that the node's types were inferred from, or are. All are immutable."""
+    facts = [node.op_type, node.domain, node.opset, *node.attributes, *node.attributes.values()]
+    for value in node.inputs + node.outputs:
+        facts += (None, None) if value is None else (value.type, value.known)
+    if type(node) is not Node:
+        facts += node.other_evidence()
+    return facts
+
+
+def _is_stale(node: Node) -> bool:
+    if (earlier := node.evidence) is None:
+        return True
+    facts = _evidence(node)
+    if len(facts) != len(earlier) or not all(map(is_, facts, earlier)):
+        return True
+    return type(node) is not Node and any(
+        _is_stale(inner)
+        for body in node.bodies
+        for inner in body.get_ordered_ops()
+        if not isinstance(inner, _GIVEN)
+    )
+
+
+def infer_node(node: Node, *, strict: bool = True, keep_shapes: bool = False) -> None:
     """Set the node's output types from its inputs'. Where nothing can be inferred, element types are kept.
 
     Unless `strict`, shapes that do not fit are left to the runtime: real files have them in unused branches.
+    `keep_shapes` accepts the types that a user has just declared.
     """
-    if isinstance(node, Parameter | Constant) or not node.outputs:
+    if isinstance(node, _GIVEN):
         return
+    for name, attribute in node.attributes.items():
+        if isinstance(attribute, list):
+            node.attributes[name] = tuple(attribute)
     for value in node.outputs:
         value.known = None
-    types = node.own_types()
-    if types is None and isinstance(node, MultiSubGraphOp):
-        types = _through_bodies(node)
-    elif types is None and not node.is_onnx and (meaning := expansion(node)):
-        types = [result.source.type for result in meaning.results]
-        for value, result in zip(node.outputs, meaning.results, strict=False):
-            value.known = result.source.known
-    elif types is None and schema_of(node) and all(v is None or v.type != UNKNOWN for v in node.inputs):
-        types = _from_schema(node, strict)
-    for index, value in enumerate(node.outputs):
-        inferred = types[index] if types and index < len(types) else UNKNOWN
-        value.type = without_shape(value.type) if inferred == UNKNOWN else inferred
-    if node.is_onnx:
+    if isinstance(node, MultiSubGraphOp):
+        check_ports(node)
+        _assign(node, _through_bodies(node))
+    elif node.outputs and not keep_shapes:
+        _infer_plain(node, strict)
+    node.evidence = _evidence(node)
+
+
+def infer_unfinished(node: MultiSubGraphOp) -> None:
+    """Type the outputs of a node whose ports are still being described."""
+    check_ports(node, finished=False)
+    _assign(node, _through_bodies(node))
+
+
+def _through_bodies(node: MultiSubGraphOp) -> Sequence[ValueType]:
+    return through_bodies(node, partial(infer_types, strict=False))
+
+
+def _infer_plain(node: Node, strict: bool) -> None:
+    if (types := node.own_types()) is not None:
+        _assign(node, types)
+    elif node.is_onnx:
+        typed = schema_of(node) and all(value is None or value.type != UNKNOWN for value in node.inputs)
+        _assign(node, _from_schema(node, strict) if typed else ())
         node.outputs[0].known = known_contents(node)
+    else:
+        meaning = expansion(node)
+        sources = [result.source for result in meaning.results] if meaning else []
+        _assign(node, [source.type for source in sources])
+        for value, source in zip(node.outputs, sources, strict=False):
+            value.known = source.known
+
+
+def _assign(node: Node, types: Sequence[ValueType]) -> None:
+    for index, value in enumerate(node.outputs):
+        inferred = types[index] if index < len(types) else UNKNOWN
+        value.type = without_shape(value.type) if inferred == UNKNOWN else inferred
 
 
 def _from_schema(node: Node, strict: bool) -> Sequence[ValueType]:
@@ -60,58 +119,3 @@ def _from_schema(node: Node, strict: bool) -> Sequence[ValueType]:
         if strict:
             raise
         return infer_from_schema(node, shapes=False)
-
-
-def _through_bodies(node: MultiSubGraphOp) -> Sequence[ValueType]:
-    per_body = [_through_body(node, index) for index in range(len(node.bodies))]
-    if isinstance(node, GraphOp):
-        return []
-    return list(map(either, *per_body)) if isinstance(node, If) else per_body[0]
-
-
-def _through_body(node: MultiSubGraphOp, index: int) -> list[ValueType]:
-    body, descriptions = node.bodies[index], node.input_descriptions[index]
-    inputs = body.inputs
-    for description in descriptions:
-        outer, inner = node.inputs[description.input_index], inputs[description.body_parameter_index]
-        if outer is not None and outer.type != UNKNOWN:
-            inner.type = outer.type
-            if isinstance(description, SliceInputDescription):
-                inner.type = _part_type(outer.type, description)
-    back_edges = {d.body_value_index: d for d in descriptions if isinstance(d, MergedInputDescription)}
-    widened = True
-    while widened:  # a carried value may change shape, so widen its type until it covers every iteration
-        infer_types(body, strict=False)
-        widened = False
-        for result_index, edge in back_edges.items():
-            carried = inputs[edge.body_parameter_index]
-            wider = either(carried.type, body.results[result_index].source.type)
-            widened |= wider != carried.type
-            carried.type = wider
-    types: list[ValueType] = [UNKNOWN] * len(node.outputs)
-    for output in node.output_descriptions[index]:
-        value_type = body.results[output.body_value_index].source.type
-        if not isinstance(output, BodyOutputDescription):
-            value_type = _joined_type(value_type, output)
-        elif output.body_value_index in back_edges:
-            value_type = either(value_type, inputs[back_edges[output.body_value_index].body_parameter_index].type)
-        types[output.output_index] = value_type
-    return types
-
-
-def _part_type(whole: ValueType, description: SliceInputDescription) -> ValueType:
-    if not isinstance(whole, TensorType) or not whole.shape:
-        return whole
-    dims = list(whole.shape)
-    axis = description.axis % len(dims)
-    dims[axis : axis + 1] = [] if description.squeeze else [description.part_size]
-    return evolve(whole, shape=dims)
-
-
-def _joined_type(part: ValueType, description: ConcatOutputDescription) -> ValueType:
-    if not isinstance(part, TensorType) or part.shape is None:
-        return part
-    dims = list(part.shape)
-    axis = description.axis % (len(dims) + description.stack)
-    dims[axis : axis + (not description.stack)] = [None]
-    return evolve(part, shape=dims)

@@ -1,11 +1,15 @@
 """Turning nodes of any kind into ONNX nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
 
 from ..errors import ModelError
 from .model import Model
 from .node import Constant, Node, Parameter, Value, constant_of, next_serial
 from .order import reachable
+
+Keep: TypeAlias = Callable[[Node], bool]
 
 
 def stand_in(value: Value) -> Value:
@@ -33,24 +37,24 @@ def expansion(node: Node) -> Model | None:
     return None if outputs is None else _model_on(outputs, inputs)
 
 
-def is_lowered(model: Model) -> bool:
-    return all(node.is_onnx and all(map(is_lowered, node.bodies)) for node in model.get_ordered_ops())
+def is_lowered(model: Model, keep: Keep | None = None) -> bool:
+    return all(node.is_onnx or (keep and keep(node)) for node in model.all_nodes())
 
 
-def lowered(model: Model) -> Model:
-    """The model in ONNX nodes alone, bodies included. It is the model itself if that has no others.
+def lowered(model: Model, keep: Keep | None = None) -> Model:
+    """The model in ONNX nodes and those that `keep` accepts, bodies included, or itself if it has no others.
 
     A node made here has the name of the node that it came from in `rt_info["origin"]`.
     """
-    return model if is_lowered(model) else lowered(model.rewritten(_lower))
+    return model if is_lowered(model, keep) else lowered(model.rewritten(partial(_lower, keep=keep)), keep)
 
 
-def _lower(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
-    if node.is_onnx:
-        if not node.bodies:
+def _lower(node: Node, inputs: Sequence[Value | None], keep: Keep | None) -> Sequence[Value] | None:
+    if node.is_onnx or (keep and keep(node)):
+        if all(is_lowered(body, keep) for body in node.bodies):
             return None
         twin = node.copy(inputs)
-        twin.functions = [lowered(body) for body in twin.bodies]  # type: ignore[attr-defined]
+        twin.functions = [lowered(body, keep) for body in twin.bodies]  # type: ignore[attr-defined]
         return twin.outputs
     inputs_end = next_serial()
     outputs = node.lower(inputs)

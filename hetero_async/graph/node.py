@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from attrs import define, field
 
-from .types import STRING, UNKNOWN, Array, DType, Shape, TensorType, ValueType, completed
+from ..errors import ModelError, suggest
+from .accessors import NodeAccessors, ValueAccessors
+from .arithmetic import Arithmetic
+from .types import STRING, UNKNOWN, Array, DType, Shape, ValueType, as_dtype, completed, static_type
 
 if TYPE_CHECKING:
     from .model import Model
@@ -24,7 +27,7 @@ next_serial = itertools.count().__next__
 
 
 @define(eq=False, repr=False)
-class Value:
+class Value(ValueAccessors):
     """One output of a node."""
 
     node: Node
@@ -58,7 +61,7 @@ class Value:
 
 
 @define(eq=False, repr=False, init=False)
-class Node:
+class Node(NodeAccessors):
     """An operator applied to values. An omitted optional input is None.
 
     Attributes are ints, floats, strings, arrays, value types, or tuples of these.
@@ -75,6 +78,10 @@ class Node:
     rt_info: dict[str, Any]
     outputs: tuple[Value, ...]
     serial: int
+    evidence: list[object] | None
+    """What the output types were last inferred from."""
+    companions: tuple[Node, ...]
+    """Sinks that belong to any model built on this node. A copy has none."""
     _inputs: tuple[Value | None, ...]
 
     def __init__(
@@ -91,9 +98,10 @@ class Node:
         self.op_type = op_type
         self.domain = domain
         self.opset = opset
-        self.attributes = dict(attributes or ())
+        self.attributes = dict(attributes) if attributes else {}
         self.rt_info = {}
-        self.outputs = tuple([Value(self, index) for index in range(outputs)])
+        self.evidence, self.companions = None, ()
+        self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, i) for i in range(outputs)])
         self._attach(inputs)
         self.name = name or f"{op_type}_{self.serial}"
 
@@ -118,18 +126,6 @@ class Node:
         Node.rewirings += 1
 
     @property
-    def affinity(self) -> str | None:
-        """The device that this node is pinned to."""
-        return self.rt_info.get("affinity") or None
-
-    @affinity.setter
-    def affinity(self, device: str | None) -> None:
-        if device is None:
-            self.rt_info.pop("affinity", None)
-        else:
-            self.rt_info["affinity"] = device
-
-    @property
     def qualified_type(self) -> str:
         return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
 
@@ -144,6 +140,7 @@ class Node:
         twin.op_type, twin.domain, twin.opset, twin.name = self.op_type, self.domain, self.opset, self.name
         twin.attributes = self.attributes.copy()
         twin.rt_info = self.rt_info.copy()
+        twin.evidence, twin.companions = self.evidence, ()
         twin.outputs = tuple(
             [Value(twin, v.index, v.type, v.names, v.known, {}, v.rt_info.copy()) for v in self.outputs]
         )
@@ -169,6 +166,10 @@ class Node:
         """The output types, where the node knows them without an ONNX schema or a lowering."""
         return None
 
+    def other_evidence(self) -> Iterable[object]:
+        """The immutable objects, besides attributes and inputs, on which the output types depend."""
+        return ()
+
     def __str__(self) -> str:
         return f"{self.name!r} ({self.qualified_type})"
 
@@ -187,16 +188,37 @@ class Parameter(Node):
 class Constant(Node):
     """A weight. Its array is read-only, so copies of a model can share it."""
 
-    array: Array
-
     def __init__(self, array: Array, name: str | None = None) -> None:
         """Takes the array over: pass one that nobody else will write."""
         super().__init__("Constant", name=name)
-        self.array = array.view()
-        self.array.flags.writeable = False
-        self.outputs[0].type = TensorType(array.dtype, array.shape)
-        if array.size <= KNOWN_SIZE_LIMIT and array.dtype != STRING:
-            self.outputs[0].known = self.array
+        self._hold(array.view())
+
+    def _hold(self, array: Array) -> None:
+        array.flags.writeable = False
+        self._array, value = array, self.outputs[0]
+        value.type = static_type(array.dtype, array.shape)
+        value.known = array if array.size <= KNOWN_SIZE_LIMIT and array.dtype != STRING else None
+
+    @property
+    def array(self) -> Array:
+        return self._array
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        self._hold(own_array(array))
+
+    data = array
+
+    def get_data(self) -> Array:
+        return self._array
+
+
+def own_array(data: Any, dtype: DType | None = None) -> Array:
+    """A copy in a form that every device takes."""
+    array = np.array(data, dtype, order="C")
+    if array.dtype.kind == "S":
+        array = np.char.decode(array)
+    return array.astype(as_dtype(array.dtype), copy=False)
 
 
 class Result(Node):
@@ -221,12 +243,95 @@ class Result(Node):
     def default_output_name(self, index: int) -> str:
         return self.source.name
 
+    def other_evidence(self) -> Iterable[object]:
+        return [self.declared]
+
     def own_types(self) -> Sequence[ValueType]:
         return [completed(self.source.type, self.declared)]
 
 
+class Outputs(Arithmetic):
+    """Several values, by index or name. A single one can be used in place of its value."""
+
+    def __init__(self, values: Iterable[Value], names: Mapping[str, int] | None = None) -> None:
+        self._values = tuple(values)
+        self._names = names or {}
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self._values)
+
+    def __getitem__(self, key: int | str) -> Value:
+        if isinstance(key, str) and key not in self._names:
+            raise ModelError(f"there is no output {key!r}, only {list(self._names)}{suggest(key, self._names)}")
+        return self._values[self._names[key] if isinstance(key, str) else key]
+
+    output = __getitem__
+
+    @property
+    def node(self) -> Node:
+        """The node that makes the first value."""
+        return self._values[0].node
+
+    @property
+    def affinity(self) -> str | None:
+        return self.node.affinity
+
+    @affinity.setter
+    def affinity(self, device: str | None) -> None:
+        self.node.affinity = device
+
+    def __repr__(self) -> str:
+        return f"Outputs{self._values}"
+
+
+GRAPH_PARTS = (Value, Node, Outputs)
+
+
+def as_value(item: Any) -> Value:
+    """The value that a value, a model's output or a node with one output stands for. Data becomes a constant."""
+    if not isinstance(item, GRAPH_PARTS):
+        return Constant(natural_array(item)).outputs[0]
+    if not isinstance(item, Value):
+        values = item.outputs if isinstance(item, Node) else tuple(item)
+        if len(values) != 1:
+            raise ModelError(f"{item!r} has {len(values)} outputs: choose one with output(index)")
+        item = values[0]
+    return item.node.source if isinstance(item.node, Result) else item
+
+
+def natural_array(data: Any) -> Array:
+    """A copy of an array, or Python data as an array. Python floats become float32."""
+    try:
+        array = own_array(data)
+    except ValueError as error:
+        raise ModelError(f"{data!r:.80} is not an array: {error}") from error
+    if array.dtype == STRING and not all(isinstance(item, str) for item in array.flat):
+        raise ModelError(f"{data!r:.80} is neither a value of a graph nor an array of numbers or strings")
+    is_python = not isinstance(data, np.ndarray | np.generic)
+    return array.astype(np.float32) if is_python and array.dtype == np.float64 else array
+
+
+def as_node(item: Any) -> Node:
+    if not isinstance(item, GRAPH_PARTS):
+        raise ModelError(f"{item!r:.80} is not a node or a value of a graph")
+    return item if isinstance(item, Node) else item.node
+
+
+def listed(items: Any) -> list[Any]:
+    """A list, from several items, a single one or None."""
+    if items is None:
+        return []
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+_NOT_COMPUTING = (Parameter, Constant, Result)
+
+
 def is_computing(node: Node) -> bool:
-    return not isinstance(node, Parameter | Constant | Result)
+    return not isinstance(node, _NOT_COMPUTING)
 
 
 def constant_of(value: Value | None) -> Array | None:

@@ -42,5 +42,8 @@ class PythonOp(Node):
     def is_onnx(self) -> bool:
         return False
 
+    def other_evidence(self) -> Iterable[object]:
+        return self.declared
+
     def own_types(self) -> Sequence[ValueType]:
         return self.declared

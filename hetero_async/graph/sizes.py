@@ -1,7 +1,9 @@
 """Shape arithmetic: which inputs decide an output's size, and what small integer tensors hold."""
 
+import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from .node import KNOWN_SIZE_LIMIT, Node, Value
 from .types import Array
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+_COMPARISONS = ("Equal", "Greater", "Less")
 
 SIZE_INPUTS: dict[str, tuple[int, ...]] = {
     **{f"Reduce{kind}": (1,) for kind in _REDUCTIONS},
@@ -42,12 +45,14 @@ def known_contents(node: Node) -> Array | None:
         operands = [contents_of(value) for value in node.inputs if value is not None]
     if any(operand is None or operand.dtype.kind not in "ibO" for operand in operands):
         return None
+    if rule is not _same and any(operand.ndim > 1 for operand in operands):
+        return None
     try:
         contents = np.asarray(rule(node, *(operand.astype(object) for operand in operands)), object)
         contents = contents.reshape(output.shape)  # type: ignore[arg-type]
         if all(isinstance(item, int) for item in contents.flat):
             return contents.astype(output.dtype)
-        return contents if node.op_type == "Equal" or output.dtype.itemsize >= 4 else None
+        return contents if node.op_type in _COMPARISONS or output.dtype.itemsize >= 4 else None
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None  # an index is itself unknown, or the node is at fault and will say so when it runs
 
@@ -64,11 +69,25 @@ def _is_small(value: Value) -> bool:
     return shape == () or (shape is not None and len(shape) == 1 and shape[0] in range(KNOWN_SIZE_LIMIT + 1))
 
 
-def _elementwise(function: Callable[[int, int], int]) -> Callable[..., Any]:
-    on_dims = np.frompyfunc(
-        lambda a, b: function(a, b) if isinstance(a, int) and isinstance(b, int) else None, 2, 1
-    )
-    return lambda node, a, b: on_dims(a, b)
+def _elementwise(function: Callable[[int, int], int], neutral: int | None = None) -> Callable[..., Any]:
+    def on_dims(a: Any, b: Any) -> Any:
+        if isinstance(a, int) and isinstance(b, int):
+            return function(a, b)
+        return None if neutral is None else a if b == neutral else b if a == neutral else None
+
+    on_arrays = np.frompyfunc(on_dims, 2, 1)
+    return lambda node, *operands: reduce(on_arrays, operands)
+
+
+def _mod(node: Node, a: Array, b: Array) -> Any:
+    truncated = node.attributes.get("fmod")
+    return _elementwise(lambda x, y: abs(x) % abs(y) * (-1 if x < 0 else 1) if truncated else x % y)(node, a, b)
+
+
+def _product(node: Node, data: Array, *axes: Array) -> Any:
+    if node.attributes.get("noop_with_empty_axes") and not (axes and axes[0].size):
+        return data
+    return math.prod(data.flat) if all(isinstance(item, int) for item in data.flat) else None
 
 
 def _slice(node: Node, data: Array, *operands: Array) -> Array:
@@ -102,9 +121,19 @@ _RULES: dict[str, Callable[..., Any]] = {
     "ConstantOfShape": lambda node, shape: np.full(shape.tolist(), node.attributes["value"].item(), object),
     "Slice": _slice,
     "Where": _where,
-    "Add": _elementwise(operator.add),
+    "Add": _elementwise(operator.add, neutral=0),
     "Sub": _elementwise(operator.sub),
-    "Mul": _elementwise(operator.mul),
+    "Mul": _elementwise(operator.mul, neutral=1),
     "Div": _elementwise(lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
+    "Max": _elementwise(max),
+    "Min": _elementwise(min),
+    "Mod": _mod,
+    "Neg": lambda node, a: _elementwise(operator.sub)(node, 0, a),
+    "Abs": lambda node, a: _elementwise(lambda x, _: abs(x))(node, a, 0),
+    "Less": _elementwise(operator.lt),
+    "Greater": _elementwise(operator.gt),
+    "ReduceProd": _product,
+    "Range": lambda node, *bounds: list(range(*(bound.item() for bound in bounds))),
+    "Expand": lambda node, data, shape: np.broadcast_to(data, node.outputs[0].shape),
     "Equal": lambda node, a, b: np.frompyfunc(_equal, 2, 1)(a, b),
 }

@@ -1,11 +1,16 @@
 """What is known about a value before it is computed."""
 
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 from attrs import field, frozen
+
+from ..errors import ModelError, suggest
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -51,6 +56,53 @@ def _as_dim(dim: Any) -> Dim:
     if isinstance(dim, tuple):
         return Bounds(*dim)
     return None if dim in ("", "?", "-1") else dim
+
+
+_SHORT_DTYPES = {
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    "bf16": ml_dtypes.bfloat16,
+    "boolean": "bool",
+    "string": STRING,
+}
+
+
+def parse_dtype(dtype: Any) -> DType | None:
+    """A user's element type. Short names count bits, as in OpenVINO, so "u8" is uint8. `float` is float32."""
+    try:
+        return as_dtype(np.float32 if dtype is float else _SHORT_DTYPES.get(dtype, dtype))
+    except TypeError:
+        known = [*_SHORT_DTYPES, *filter(lambda name: isinstance(name, str), _SHORT_DTYPES.values())]
+        raise ModelError(f"{dtype!r} is not an element type{suggest(dtype, map(str, known))}") from None
+
+
+def parse_shape(shape: Any) -> Shape:
+    """A user's shape: sizes, -1, None, names and (low, high) pairs, or a text such as "batch,3,?,1..8"."""
+    if isinstance(shape, str):
+        text = shape.strip("[] ")
+        shape = None if text == "..." else text.split(",") if text else ()
+    if shape is not None and not isinstance(shape, Iterable):
+        raise ModelError(f"{shape!r} is not a shape: give a list of dimensions")
+    return None if shape is None else tuple(map(_parse_dim, shape))
+
+
+def _parse_dim(dim: Any) -> Dim:
+    if isinstance(dim, str):
+        dim = dim.strip()
+        if ends := re.fullmatch(r"(\d*)\.\.(\d*)", dim):
+            dim = [int(end or -1) for end in ends.groups()]
+        elif re.fullmatch(r"-?\d+", dim):
+            dim = int(dim)
+    match dim:
+        case None | str() | Bounds():
+            return _as_dim(dim)
+        case int() | np.integer() if dim >= -1:
+            return _as_dim(dim)
+        case [int(low), int() | None as high] if high is None or high < 0 or low <= high:
+            bounds = Bounds(max(low, 0), None if high is None or high < 0 else high)
+            return None if bounds == Bounds() else bounds.low if bounds.low == bounds.high else bounds
+    raise ModelError(f"{dim!r} is not a dimension: give a size, -1, None, a name or a pair (low, high)")
 
 
 def _comparable(dtype: DType | None) -> object:
@@ -122,6 +174,46 @@ class MapType(_Container):
 ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType
 
 UNKNOWN = TensorType()
+
+
+def parse_type(declared: Any) -> ValueType:
+    """A user's type: a pair (dtype, shape), a text such as "float32[batch,4]", or an element type alone."""
+    if isinstance(declared, ValueType):
+        return declared
+    if isinstance(declared, str) and "[" in declared:
+        declared = declared.split("[", 1)
+    dtype, shape = declared if isinstance(declared, list | tuple) and len(declared) == 2 else (declared, None)
+    return TensorType(parse_dtype(dtype), parse_shape(shape))
+
+
+@lru_cache(maxsize=4096)
+def static_type(dtype: DType, shape: tuple[int, ...]) -> TensorType:
+    """Shared, since graphs repeat themselves and types that are one object compare at once."""
+    return TensorType(dtype, shape)
+
+
+def smallest_shape(shape: Iterable[Dim]) -> list[int]:
+    return [dim if isinstance(dim, int) else dim.low if isinstance(dim, Bounds) else 0 for dim in shape]
+
+
+def filler(tensor_type: TensorType) -> Array:
+    """The smallest array of a type of known rank, holding zeros or empty strings."""
+    shape, dtype = smallest_shape(tensor_type.shape or ()), tensor_type.dtype
+    return np.full(shape, "", dtype) if dtype == STRING else np.zeros(shape, dtype)
+
+
+def are_compatible(first: ValueType, second: ValueType) -> bool:
+    """Whether one value could be of both types."""
+    if not (isinstance(first, TensorType) and isinstance(second, TensorType)):
+        return UNKNOWN in (first, second) or type(first) is type(second)
+    if first.dtype is not None and second.dtype is not None and first.dtype != second.dtype:
+        return False
+    if first.shape is None or second.shape is None:
+        return True
+    return len(first.shape) == len(second.shape) and all(
+        _fits(a, b) if isinstance(a, int) else not isinstance(b, int) or _fits(b, a)
+        for a, b in zip(first.shape, second.shape, strict=True)
+    )
 
 
 def type_of(data: Any) -> ValueType:
