@@ -1,0 +1,55 @@
+"""Matrix products and attention."""
+
+import math
+
+import ml_dtypes
+
+from ..build import constant
+from ..node import Value
+from .table import lowers
+from .terms import BOOL, cast, dim, dims, dtype, move_axis, op, part, positions, rank, shape, sizes, unsqueeze
+
+
+@lowers("MatMul")
+def mat_mul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    if (transpose_a or transpose_b) and rank(a) == rank(b) == 2 and dtype(a).kind == "f":
+        return op("Gemm", a, b, transA=transpose_a, transB=transpose_b)
+    return op("MatMul", _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
+
+
+def _transposed(x: Value) -> Value:
+    return move_axis(x, -1, -2) if rank(x) > 1 else x
+
+
+@lowers("Einsum")
+def einsum(*operands: Value, equation: str) -> Value:
+    return op("Einsum", *operands, equation=equation.replace(" ", ""))
+
+
+@lowers("ScaledDotProductAttention")
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    scale: Value | None = None,
+    sink: Value | None = None,
+    *,
+    causal: bool = False,
+) -> Value:
+    element = dtype(query)
+    if scale is None and isinstance(width := shape(query)[-1], int):
+        scale = constant(1 / math.sqrt(width), element)
+    elif scale is None:
+        scale = op("Reciprocal", op("Sqrt", cast(dim(query, -1), element)))
+    scores = op("Mul", op("MatMul", query, _transposed(key)), scale)
+    if causal:
+        mask = op("GreaterOrEqual", unsqueeze(positions(dim(query, -2)), [1]), positions(dim(key, -2)))
+    if mask is not None and mask.shape != ():
+        if dtype(mask) == BOOL:
+            mask = op("Where", mask, constant(0, element), constant(ml_dtypes.finfo(element).min, element))
+        scores = op("Add", scores, mask)
+    if sink is None:
+        return op("MatMul", op("Softmax", scores, axis=-1), value)
+    scores = op("Concat", scores, op("Expand", sink, sizes(dims(scores, 0, -1), 1)), axis=-1)
+    return op("MatMul", part(op("Softmax", scores, axis=-1), -1, 0, -1), value)

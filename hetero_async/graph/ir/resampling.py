@@ -1,0 +1,226 @@
+"""Reading an image between its pixels."""
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from ..build import constant
+from ..node import Value, constant_of
+from .table import Ints, lowers
+from .terms import (
+    END,
+    F32,
+    I64,
+    cast,
+    dim,
+    dims,
+    dtype,
+    from_start,
+    ints,
+    is_integer,
+    move_axis,
+    op,
+    pad,
+    part,
+    product,
+    rank,
+    require,
+    reshape,
+    shape,
+    sizes,
+    transpose,
+    vector,
+)
+
+Mode = Literal["nearest", "linear", "linear_onnx", "cubic", "bilinear_pillow", "bicubic_pillow"]
+Coordinates = Literal["half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn", "align_corners"]
+Nearest = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"]
+
+
+@lowers("Interpolate")
+def interpolate_1(
+    x: Value,
+    target: Value,
+    *,
+    axes: Ints,
+    mode: Literal["nearest", "linear", "cubic"],
+    align_corners: bool = True,
+    antialias: bool = False,
+    pads_begin: Ints = (),
+    pads_end: Ints = (),
+) -> Value:
+    return interpolate(
+        x,
+        target,
+        sizes(sorted(axes)),
+        mode="linear_onnx" if mode == "linear" and rank(x) < 5 else mode,
+        shape_calculation_mode="sizes",
+        coordinate_transformation_mode="align_corners" if align_corners else "asymmetric",
+        nearest_mode="simple",
+        antialias=antialias,
+        pads_begin=pads_begin,
+        pads_end=pads_end,
+    )
+
+
+@lowers("Interpolate", since=4)
+def interpolate(
+    x: Value,
+    *operands: Value,
+    mode: Mode,
+    shape_calculation_mode: Literal["sizes", "scales"],
+    coordinate_transformation_mode: Coordinates = "half_pixel",
+    nearest_mode: Nearest = "round_prefer_floor",
+    antialias: bool = False,
+    pads_begin: Ints = (),
+    pads_end: Ints = (),
+    cube_coeff: float = -0.75,
+) -> Value:
+    """Until opset 11 the operands are sizes, scales and optional axes. Since then only one of the first two is."""
+    by_scales = shape_calculation_mode == "scales"
+    has_both = len(operands) > 1 and not is_integer(operands[1])
+    target, given_axes = operands[has_both and by_scales], operands[1 + has_both :]
+    axes = [from_start(axis, rank(x)) for axis in ints(given_axes[0])] if given_axes else list(range(rank(x)))
+    x = pad(x, *([*pads, *[0] * rank(x)][: rank(x)] for pads in (pads_begin, pads_end)))
+    target = cast(target, F32) if by_scales else vector(target)
+    ratios = _ratios(x, axes, target, by_scales)
+    resized = {axis for axis, ratio in ratios.items() if ratio != 1}
+
+    how: dict[str, Any] = {"coordinate_transformation_mode": coordinate_transformation_mode}
+    if mode == "nearest":
+        how |= _nearest(coordinate_transformation_mode, nearest_mode, [ratios[axis] for axis in resized])
+    else:
+        is_pillow = mode.endswith("pillow")
+        require(
+            coordinate_transformation_mode != "tf_half_pixel_for_nn" and not is_integer(x), "another grid or type"
+        )
+        how |= {"mode": "cubic", "cubic_coeff_a": cube_coeff} if "cubic" in mode else {"mode": "linear"}
+        if is_pillow:
+            how |= {"coordinate_transformation_mode": "half_pixel", "antialias": 1, "exclude_outside": 1}
+        elif mode == "linear" and antialias:
+            require(all(ratio is not None and ratio >= 1 for ratio in ratios.values()), "its own antialiasing")
+        if resized - {2, 3, 4} or rank(x) not in ((4,) if is_pillow or "cubic" in mode else (3, 4, 5)):
+            return _as_image(x, axes, target, by_scales, resized, how)
+    return _resize(x, axes, target, by_scales, how)
+
+
+def _ratios(x: Value, axes: list[int], target: Value, by_scales: bool) -> dict[int, float | None]:
+    """How many times longer each axis becomes, where that is known."""
+    wanted = [None] * len(axes) if target.known is None else target.known.tolist()
+    if by_scales:
+        return dict(zip(axes, wanted, strict=True))
+    pairs = {axis: (new, shape(x)[axis]) for axis, new in zip(axes, wanted, strict=True)}
+    return {
+        axis: new / old if isinstance(new, int) and isinstance(old, int) and old else None
+        for axis, (new, old) in pairs.items()
+    }
+
+
+def _nearest(coordinates: Coordinates, rounding: Nearest, ratios: list[float | None]) -> dict[str, str]:
+    if rounding == "simple":
+        shrinks = {ratio and ratio < 1 for ratio in ratios}
+        require(None not in shrinks and len(shrinks) < 2, "one way of rounding for all axes")
+        rounding = "ceil" if True in shrinks else "floor"
+    if coordinates != "tf_half_pixel_for_nn":
+        return {"nearest_mode": rounding}
+    require(rounding == "floor", "another grid")
+    return {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
+
+
+def _resize(x: Value, axes: list[int], target: Value, by_scales: bool, how: dict[str, Any]) -> Value:
+    if not by_scales:
+        return op("Resize", x, None, None, target, axes=axes, **how)
+    if (given := constant_of(target)) is None:
+        return op("Resize", x, None, target, axes=axes, **how)
+    scales = np.ones(rank(x), F32)  # runtimes find their fast paths only when given every axis
+    scales[axes] = given
+    return op("Resize", x, None, scales, **how)
+
+
+def _as_image(
+    x: Value, axes: list[int], target: Value, by_scales: bool, resized: set[int], how: dict[str, Any]
+) -> Value:
+    """Runtimes blend only along the last two of four axes, so the resized ones are moved there."""
+    require(len(resized) <= 2, "at most two axes to blend")
+    if not resized:
+        return x
+    order = [*(axis for axis in range(rank(x)) if axis not in resized), *sorted(resized)]
+    moved, count = transpose(x, order), len(resized)
+    image = reshape(moved, 1, product(dims(moved, 0, -count)), [1] * (2 - count), dims(moved, -count))
+    target = op(
+        "Concat", *(part(target, 0, axes.index(axis), axes.index(axis) + 1) for axis in order[-count:]), axis=0
+    )
+    y = _resize(image, [2, 3][-count:], target, by_scales, how)
+    return transpose(
+        reshape(y, dims(moved, 0, -count), dims(y, -count)), [order.index(axis) for axis in range(rank(x))]
+    )
+
+
+@lowers("GridSample")
+def grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: bool = False,
+    mode: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Value:
+    return op(
+        "GridSample", x, grid, align_corners=align_corners, mode=mode.removeprefix("bi"), padding_mode=padding_mode
+    )
+
+
+@lowers("ROIAlign")
+def roi_align(
+    x: Value,
+    boxes: Value,
+    images: Value,
+    *,
+    pooled_h: int,
+    pooled_w: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    mode: Literal["avg"],
+    aligned_mode: Literal["asymmetric", "half_pixel_for_nn", "half_pixel"] = "asymmetric",
+) -> Value:
+    return op(
+        "RoiAlign",
+        x,
+        op("Add", boxes, 0.5) if aligned_mode == "half_pixel" else boxes,
+        cast(images, I64),
+        output_height=pooled_h,
+        output_width=pooled_w,
+        sampling_ratio=sampling_ratio,
+        spatial_scale=spatial_scale,
+        coordinate_transformation_mode="output_half_pixel" if aligned_mode == "asymmetric" else "half_pixel",
+    )
+
+
+@lowers("ROIPooling")
+def roi_pooling(
+    x: Value, boxes: Value, *, pooled_h: int, pooled_w: int, spatial_scale: float, method: Literal["max"] = "max"
+) -> Value:
+    return op("MaxRoiPool", x, boxes, pooled_shape=[pooled_h, pooled_w], spatial_scale=spatial_scale)
+
+
+_FROM_YUV = np.array([[1.164, 1.164, 1.164], [0, -0.391, 2.018], [1.596, -0.813, 0]], F32)
+
+
+def convert_colour(interleaved: bool, order: int, *planes: Value) -> Value:
+    luma, *chroma = (cast(plane, F32) for plane in planes)
+    if not chroma:  # the colours, at half the resolution, fill the last third of the rows
+        batch, half = dim(luma, 0), op("Div", dims(luma, 1, 3), [3, 2])
+        height = op("Mul", part(half, 0, 0, 1), 2)
+        luma, rest = part(luma, 1, 0, height), part(luma, 1, height, END)
+        chroma = [reshape(rest, batch, half, 2) if interleaved else move_axis(reshape(rest, batch, 2, half), 1, -1)]
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    colours = _resize(op("Concat", *chroma, axis=3), [1, 2], constant([2, 2], F32), True, how)
+    centred = op("Sub", op("Concat", luma, colours, axis=3), np.array([16, 128, 128], F32))
+    y = op("Clip", op("MatMul", centred, _FROM_YUV[:, ::order]), 0, 255)
+    return cast(op("Floor", op("Add", y, 0.5)) if is_integer(planes[0]) else y, dtype(planes[0]))
+
+
+for _source in ("NV12", "I420"):
+    lowers(f"{_source}toRGB")(partial(convert_colour, _source == "NV12", 1))
+    lowers(f"{_source}toBGR")(partial(convert_colour, _source == "NV12", -1))

@@ -1,0 +1,85 @@
+"""Fourier transforms. A complex tensor has a last axis of two."""
+
+from functools import partial
+
+from ..build import constant
+from ..node import Value
+from .table import lowers
+from .terms import (
+    dim,
+    dtype,
+    flip,
+    from_start,
+    ints,
+    move_axis,
+    op,
+    pad,
+    part,
+    rank,
+    scalar,
+    sizes,
+    unsqueeze,
+    vector,
+)
+
+
+def _axes_and_lengths(x: Value, axes: Value, lengths: Value | None) -> list[tuple[int, Value | None]]:
+    wanted = ints(lengths) if lengths else [-1] * len(ints(axes))
+    return [
+        (from_start(axis, rank(x) - 1), None if length == -1 else sizes(length))
+        for axis, length in zip(ints(axes), wanted, strict=True)
+    ]
+
+
+def _fitted(x: Value, axis: int, length: Value | None) -> Value:
+    """Cut or padded with zeros."""
+    if length is None:
+        return x
+    inner = [0] * (rank(x) - axis - 1)
+    return pad(x, [0, *inner], sizes(op("Sub", length, dim(x, axis)), inner))
+
+
+def _transform(x: Value, axis: int, length: Value | None, **attributes: bool) -> Value:
+    return op("DFT", _fitted(x, axis, length), None, constant(axis, "int64"), **attributes)
+
+
+def dft(inverse: bool, x: Value, axes: Value, lengths: Value | None = None) -> Value:
+    for axis, length in _axes_and_lengths(x, axes, lengths):
+        x = _transform(x, axis, length, inverse=inverse)
+    return x
+
+
+lowers("DFT")(partial(dft, False))
+lowers("IDFT")(partial(dft, True))
+
+
+@lowers("RDFT")
+def real_dft(x: Value, axes: Value, lengths: Value | None = None) -> Value:
+    x = unsqueeze(x, [-1])
+    *others, last = _axes_and_lengths(x, axes, lengths)
+    x = _transform(x, *last, onesided=True)
+    for axis, length in others:
+        x = _transform(x, axis, length)
+    return x
+
+
+@lowers("IRDFT")
+def inverse_real_dft(x: Value, axes: Value, lengths: Value | None = None) -> Value:
+    *others, (last, wanted) = _axes_and_lengths(x, axes, lengths)
+    for axis, length in others:
+        x = _transform(x, axis, length, inverse=True)
+    wanted = wanted or op("Mul", op("Sub", dim(x, last), 1), 2)
+    half = _fitted(x, last, op("Add", op("Div", wanted, 2), 1))
+    mirrored = flip(part(half, last, 1, op("Div", op("Add", wanted, 1), 2)), [last])
+    whole = op("Concat", half, op("Mul", mirrored, constant([1, -1], dtype(x))), axis=last)
+    return op("Gather", _transform(whole, last, None, inverse=True), constant(0, "int64"), axis=-1)
+
+
+@lowers("STFT")
+def stft(signal: Value, window: Value, frame: Value, step: Value, *, transpose_frames: bool) -> Value:
+    spare = op("Sub", vector(frame), dim(window, 0))
+    window = pad(window, before := op("Div", spare, 2), op("Sub", spare, before))
+    batched = unsqueeze(signal, [0, 2] if rank(signal) == 1 else [2])
+    y = op("STFT", batched, scalar(vector(step)), window, scalar(vector(frame)), onesided=1)
+    y = op("Squeeze", y, [0]) if rank(signal) == 1 else y
+    return move_axis(y, -2, -3) if transpose_frames else y
