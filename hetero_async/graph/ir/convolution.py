@@ -90,7 +90,7 @@ def transposed_convolution(
     if output_shape is not None:
         surplus = op("Sub", op("Add", op("Mul", op("Sub", dims(x, 2), 1), strides), span), vector(output_shape))
         if not is_explicit and auto_pad != "valid":
-            before, _ = _halves(op("Max", op("Add", surplus, output_padding or none), 0), auto_pad)
+            _, before = _halves(op("Max", op("Add", surplus, output_padding or none), 0), auto_pad)
         after = op("Sub", surplus, before)
     convolve = partial(
         op, "ConvTranspose", x, weights, kernel_shape=kernel, strides=strides, dilations=dilations, group=group

@@ -126,7 +126,7 @@ def non_max_suppression(
         cast(boxes, F32),
         scores,
         vector(limit) if limit else [0],
-        overlap,
+        op("Mul", overlap, 1 - 2**-24),  # OpenVINO suppresses at the limit, and ONNX above it
         threshold,
         center_point_box=box_encoding == "center",
     )

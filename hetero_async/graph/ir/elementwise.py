@@ -68,7 +68,7 @@ def binary(*op_types: str) -> Callable[[Callable[[Value, Value], Value]], Callab
             b: Value,
             *,
             auto_broadcast: Literal[Broadcasting, "pdpd"] = "numpy",
-            auto_broadcast_auto_broadcast_axis: int = -1,
+            auto_broadcast_auto_broadcast_axis: int = 0,
         ) -> Value:
             if auto_broadcast == "pdpd" and (axis := auto_broadcast_auto_broadcast_axis) >= 0:
                 b = unsqueeze(b, range(rank(b), rank(a) - axis))

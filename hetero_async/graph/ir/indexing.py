@@ -23,6 +23,7 @@ from .terms import (
     positions,
     product,
     rank,
+    require,
     reshape,
     scalar,
     size,
@@ -102,6 +103,8 @@ def slice_scatter(
 def gather(x: Value, indices: Value, axis: Value, *, batch_dims: int = 0) -> Value:
     (across,) = ints(axis)
     batch_dims += rank(indices) if batch_dims < 0 else 0
+    if (fixed := constant_of(indices)) is not None and x.shape and isinstance(length := x.shape[across], int):
+        require(((-length <= fixed) & (fixed < length)).all(), "indices in range, where OpenVINO gives zeros")
     if not batch_dims:
         return op("Gather", x, indices_of(indices), axis=across)
     across = from_start(across, rank(x))

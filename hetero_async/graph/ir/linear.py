@@ -12,6 +12,9 @@ from .terms import BOOL, cast, dim, dims, dtype, move_axis, op, part, positions,
 
 @lowers("MatMul")
 def mat_mul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    if (transpose_a or transpose_b) and (rank(a) == 1) != (rank(b) == 1):
+        # Swapping does the transposing. ONNX Runtime fuses a Transpose wrongly where the other side is a vector.
+        return op("MatMul", b, a) if (transpose_b if rank(a) == 1 else transpose_a) else op("MatMul", a, b)
     if (transpose_a or transpose_b) and rank(a) == rank(b) == 2 and dtype(a).kind == "f":
         return op("Gemm", a, b, transA=transpose_a, transB=transpose_b)
     return op("MatMul", _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
@@ -23,7 +26,7 @@ def _transposed(x: Value) -> Value:
 
 @lowers("Einsum")
 def einsum(*operands: Value, equation: str) -> Value:
-    return op("Einsum", *operands, equation=equation.replace(" ", ""))
+    return op("Einsum", *operands, equation=equation)
 
 
 @lowers("ScaledDotProductAttention")

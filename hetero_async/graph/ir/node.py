@@ -43,9 +43,7 @@ class IrNode(Node):
         return outputs
 
     def own_types(self) -> Sequence[ValueType]:
-        return [
-            self._completed(value_type, index) for index, (value_type, _) in enumerate(self._inferred())
-        ]
+        return [self._completed(value_type, index) for index, (value_type, _) in enumerate(self._inferred())]
 
     def own_contents(self) -> Sequence[Array | None]:
         return [known for _, known in self._inferred()]

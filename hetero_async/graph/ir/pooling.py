@@ -4,7 +4,6 @@ Runtimes disagree about `ceil_mode`, so it is never used: rounding up is the sam
 less than the stride.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -104,23 +103,24 @@ def avg_pool(
     dilations: Ints = (),
     pads_begin: Ints = (),
     pads_end: Ints = (),
-    exclude_pad: bool = False,
+    exclude_pad: bool = True,
     rounding_type: Rounding = "floor",
     auto_pad: AutoPad = "explicit",
 ) -> Value:
-    span, none = spans(kernel, dilations or [1] * len(kernel)), [0] * len(kernel)
+    span = spans(kernel, dilations or [1] * len(kernel))
     before, after = padding(x, span, strides, pads_begin, pads_end, auto_pad)
-    overhang = none if auto_pad.startswith("same") else _overhang(x, span, strides, before, after, rounding_type)
+    # OpenVINO counts the overhang as padding, but only where there is some padding.
+    exclude_pad |= (stated := constant_of(sizes(before, after))) is not None and not stated.any()
+    if not auto_pad.startswith("same"):
+        after = op("Add", after, _overhang(x, span, strides, before, after, rounding_type))
     window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations if set(dilations) - {1} else None}
-    pads = _fit_in(kernel, before, op("Add", after, overhang))
-    if pads and (exclude_pad or not any(overhang)):
+    if pads := _fit_in(kernel, before, after):
         return op("AveragePool", x, pads=pads, count_include_pad=not exclude_pad, **window)
-    if not exclude_pad and (pads := _fit_in(kernel, sizes(none), sizes(overhang))):
-        return op("AveragePool", pad(x, before, after), pads=pads, **window)  # the overhang is never counted
-    counted = filled(1, dtype(x), 1, 1, dims(x, 2))
-    counted = pad(pad(counted, before, after, float(not exclude_pad)), none, overhang)
-    share = op("Max", op("AveragePool", counted, **window), 1 / math.prod(kernel))
-    return op("Div", op("AveragePool", pad(x, before, op("Add", after, overhang)), **window), share)
+    mean = op("AveragePool", pad(x, before, after), **window)
+    if not exclude_pad:
+        return mean
+    share_of_image = op("AveragePool", pad(filled(1, dtype(x), 1, 1, dims(x, 2)), before, after), **window)
+    return op("Div", mean, share_of_image)
 
 
 def _even_windows(x: Value, target: Value) -> list[int] | None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from ..build import constant
 from ..node import Value, constant_of
-from ..protos import dtype_code
 from ..types import Array
 from .element_types import ELEMENT_TYPES
 from .elementwise import Broadcasting
@@ -61,8 +60,7 @@ def _affine(x: Value, scale: Array, shift: Array) -> Value:
 def fake_convert(
     x: Value, scale: Value, shift: Value | None = None, *, destination_type: Literal["f8e4m3", "f8e5m2"] = "f8e4m3"
 ) -> Value:
-    scaled = op("Mul", x, scale)
-    narrow = op(
-        "Cast", op("Sub", scaled, shift) if shift else scaled, to=dtype_code(ELEMENT_TYPES[destination_type])
-    )
-    return op("Div", op("Add", cast(narrow, dtype(x)), shift) if shift else cast(narrow, dtype(x)), scale)
+    scaled = op("Sub", op("Mul", x, scale), shift) if shift else op("Mul", x, scale)
+    half = cast(scaled, ELEMENT_TYPES["f16"])  # OpenVINO rounds twice
+    rounded = cast(cast(half, ELEMENT_TYPES[destination_type]), dtype(x))
+    return op("Div", op("Add", rounded, shift) if shift else rounded, scale)

@@ -22,7 +22,6 @@ from .terms import (
     ops,
     rank,
     scalar,
-    sizes,
     unsqueeze,
     vector,
 )
@@ -60,8 +59,8 @@ def reduce_and(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
 
 
 @lowers("CumSum")
-def cum_sum(x: Value, axis: Value | None = None, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return op("CumSum", x, scalar(vector(axis) if axis else sizes(0)), exclusive=exclusive, reverse=reverse)
+def cum_sum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return op("CumSum", x, scalar(cast(axis, I64)), exclusive=exclusive, reverse=reverse)
 
 
 @lowers("TopK")
@@ -74,7 +73,8 @@ def top_k(
     sort: Literal["value", "index", "none"],
     index_element_type: DType = I32,
 ) -> tuple[Value, Value]:
-    count = op("Min", vector(k), dim(x, axis))
+    length = constant_of(dim(x, axis))
+    count = vector(k) if length is None else op("Min", vector(k), length)
     values, indices = ops("TopK", 2, x, count, axis=axis, largest=mode == "max")
     if sort == "index":
         indices = ops("TopK", 2, indices, count, axis=axis, largest=0)[0]

@@ -38,6 +38,10 @@ Coordinates = Literal["half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half
 Nearest = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"]
 
 
+_SLACK = 1e-6
+"""What OpenVINO adds to a scale before it rounds a size down, so that 10 * 0.7 is 7."""
+
+
 @lowers("Interpolate")
 def interpolate_1(
     x: Value,
@@ -84,6 +88,8 @@ def interpolate(
     axes = [from_start(axis, rank(x)) for axis in ints(given_axes[0])] if given_axes else list(range(rank(x)))
     x = pad(x, *([*pads, *[0] * rank(x)][: rank(x)] for pads in (pads_begin, pads_end)))
     target = cast(target, F32) if by_scales else vector(target)
+    if by_scales and mode.endswith("pillow"):  # these modes work out the scales again from the sizes
+        target, by_scales = _scaled(op("Gather", dims(x), axes), target), False
     ratios = _ratios(x, axes, target, by_scales)
     resized = {axis for axis, ratio in ratios.items() if ratio != 1}
 
@@ -103,6 +109,12 @@ def interpolate(
         if resized - {2, 3, 4} or rank(x) not in ((4,) if is_pillow or "cubic" in mode else (3, 4, 5)):
             return _as_image(x, axes, target, by_scales, resized, how)
     return _resize(x, axes, target, by_scales, how)
+
+
+def _scaled(lengths: Value, scales: Value) -> Value:
+    if (fixed := constant_of(lengths)) is not None and (given := constant_of(scales)) is not None:
+        return constant(fixed * (given + _SLACK), I64)
+    return cast(op("Mul", cast(lengths, F32), op("Add", scales, _SLACK)), I64)
 
 
 def _ratios(x: Value, axes: list[int], target: Value, by_scales: bool) -> dict[int, float | None]:
@@ -135,7 +147,10 @@ def _resize(x: Value, axes: list[int], target: Value, by_scales: bool, how: dict
         return op("Resize", x, None, target, axes=axes, **how)
     scales = np.ones(rank(x), F32)  # runtimes find their fast paths only when given every axis
     scales[axes] = given
-    return op("Resize", x, None, scales, **how)
+    for axis, (length, scale) in enumerate(zip(shape(x), scales.tolist(), strict=True)):
+        if isinstance(length, int) and (wanted := int(length * (scale + _SLACK))) != int(length * scale):
+            x, scales[axis] = _resize(x, [axis], sizes(wanted), False, how), 1
+    return op("Resize", x, None, scales, **how) if (scales != 1).any() else x
 
 
 def _as_image(
