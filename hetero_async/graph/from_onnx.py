@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, numpy_helper
+from attrs import define
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+    inliner,
+    numpy_helper,
+    version_converter,
+)
 
 from ..errors import ModelError
+from . import limits
+from .bulk import collector_paused
 from .control_flow import (
     BodyOutputDescription,
     ConcatOutputDescription,
@@ -26,19 +40,82 @@ from .inference import infer_types
 from .model import Model
 from .names import Names
 from .node import Constant, Node, Parameter, Result, Value
-from .protos import type_from_proto
-from .types import STRING, Array, without_shape
+from .protos import dtype_from_code, type_from_proto
+from .types import STRING, Array, TensorType, filler, smallest_shape, without_shape
 
 TensorReader = Callable[[TensorProto], Array]
 
 
-def from_onnx(proto: onnx.ModelProto, read_tensor: TensorReader = numpy_helper.to_array) -> Model:
-    """The model with its types inferred. Local functions must have been inlined."""
-    opsets = {_domain(opset.domain): opset.version for opset in proto.opset_import}
-    model = _GraphReader(opsets, read_tensor, None).read(proto.graph)
+_OLDEST_OPSET = 7
+
+
+@collector_paused()
+def from_onnx(
+    proto: onnx.ModelProto,
+    read_tensor: TensorReader = numpy_helper.to_array,
+    raw_data: Mapping[str, Array] | None = None,
+) -> Model:
+    """The model with its types inferred. `raw_data` is what `wire.parse_model` left out of the protobuf."""
+    if proto.functions:
+        limits.check_inlined_size(proto)
+        proto = inliner.inline_local_functions(proto, convert_version=True)
+    if (opset := _opsets(proto).get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
+        proto = _modernised(proto, opset)
+    model = _GraphReader(_Source(_opsets(proto), read_tensor), None).read(proto.graph, raw_data or {})
     model.rt_info.update((entry.key, entry.value) for entry in proto.metadata_props)
     infer_types(model, strict=False)
     return model
+
+
+def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
+    return {_domain(opset.domain): opset.version for opset in proto.opset_import}
+
+
+def _modernised(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    if all(node.domain == "ai.onnx.ml" for node in proto.graph.node):
+        return proto  # converters of classical models state opset 1, and do not use it
+    try:
+        return version_converter.convert_version(proto, _OLDEST_OPSET)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(
+            f"the model uses ONNX opset {opset} and cannot be converted to {_OLDEST_OPSET}, the oldest that is "
+            f"supported; export it again with a later one ({error})"
+        ) from error
+
+
+@define
+class _Source:
+    """What the readers of one file's graphs share."""
+
+    opsets: dict[str, int]
+    read_tensor: TensorReader
+    nodes: int = 0
+    densified_bytes: int = 0
+
+    def tensor(self, proto: TensorProto, raw_data: Array | None = None) -> Array:
+        dims = tuple(proto.dims)
+        limits.check_dims(dims, proto.name)
+        if raw_data is None:
+            return self.read_tensor(proto)
+        dtype = dtype_from_code(proto.data_type)
+        if dtype != STRING and raw_data.size == math.prod(dims) * dtype.itemsize:
+            return raw_data.view(dtype).reshape(dims)
+        packed = TensorProto(name=proto.name, dims=dims, data_type=proto.data_type, raw_data=raw_data.tobytes())
+        return self.read_tensor(packed)
+
+    def dense(self, sparse: SparseTensorProto) -> Array:
+        dims, name = tuple(sparse.dims), sparse.values.name
+        limits.check_dims(dims, name)
+        values, indices = self.tensor(sparse.values), self.tensor(sparse.indices)
+        self.densified_bytes += math.prod(dims) * values.itemsize
+        if self.densified_bytes > limits.MAX_DENSIFIED_BYTES:
+            limit = f"{limits.MAX_DENSIFIED_BYTES >> 30} GiB"
+            raise ModelError(
+                f"sparse tensor {name!r} of shape {list(dims)} takes dense ones beyond the limit of {limit}"
+            )
+        dense = filler(TensorType(values.dtype, dims))
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dims)] = values
+        return dense
 
 
 def _domain(name: str) -> str:
@@ -48,41 +125,48 @@ def _domain(name: str) -> str:
 class _GraphReader:
     """Reads one graph. What a body takes from the graphs around it becomes extra parameters."""
 
-    def __init__(self, opsets: dict[str, int], read_tensor: TensorReader, outer: _GraphReader | None) -> None:
-        self._opsets = opsets
-        self._read_tensor = read_tensor
+    def __init__(self, source: _Source, outer: _GraphReader | None) -> None:
+        self._source = source
+        self._opsets = source.opsets
         self._outer = outer
+        self._depth: int = outer._depth + 1 if outer else 0
         self._values: dict[str, Value] = {}
         self._unread: dict[str, Value] = {}  # stand-ins for tensors that are read before they are made
         self._made_here: set[str] = set()
         self._captured: dict[Value, Parameter] = {}
 
-    def read(self, graph: GraphProto) -> Model:
-        self._made_here = {name for node in graph.node for name in node.output}
-        given_names = [node.name for node in graph.node]
+    def read(self, graph: GraphProto, raw_data: Mapping[str, Array]) -> Model:
+        self._source.nodes += len(graph.node)
+        limits.check_node_count(self._source.nodes)
+        if self._depth > limits.MAX_NESTING:
+            raise ModelError(f"bodies are nested more than {limits.MAX_NESTING} deep, which is the limit")
+        protos = list(graph.node)
+        output_names = [_trimmed(proto.output) for proto in protos]
+        self._made_here = {name for outputs in output_names for name in outputs if name}
+        given_names = [proto.name for proto in protos]
         names = Names(given_names)
+        arrays = {
+            tensor.name: self._source.tensor(tensor, raw_data.get(tensor.name)) for tensor in graph.initializer
+        }
+        arrays |= {sparse.values.name: self._source.dense(sparse) for sparse in graph.sparse_initializer}
         # Old exporters list every weight among the inputs too. A body's inputs are positional, so all stay.
-        weights = set() if self._outer else {tensor.name for tensor in graph.initializer}
         parameters = [
-            Parameter(type_from_proto(info.type), names.claim(info.name))
-            for info in graph.input
-            if info.name not in weights
+            self._parameter(info, names) for info in graph.input if self._outer or info.name not in arrays
         ]
-        for parameter, name in zip(parameters, (i.name for i in graph.input if i.name not in weights), strict=True):
-            self._define(name, parameter.outputs[0])
-        arrays = {tensor.name: self._read_tensor(tensor) for tensor in graph.initializer}
-        arrays |= {sparse.values.name: self._dense(sparse) for sparse in graph.sparse_initializer}
         for name, array in arrays.items():
             if name not in self._values:
                 self._define(name, Constant(array, names.claim(name)).outputs[0])
 
         unused_names = set(given_names) - {""}
-        for position, (proto, name) in enumerate(zip(graph.node, given_names, strict=True)):
-            node = self._read_node(proto)
+        for position, (proto, name, outputs) in enumerate(zip(protos, given_names, output_names, strict=True)):
+            node = self._read_node(proto, len(outputs))
             node.name = name if name in unused_names else names.claim(name or f"{proto.op_type}_{position}")
             unused_names.discard(name)
-            node.rt_info.update((entry.key, entry.value) for entry in proto.metadata_props)
-            for tensor_name, value in zip(proto.output, node.outputs, strict=False):
+            if proto.metadata_props:
+                node.rt_info = _metadata(proto)
+            if len(outputs) > len(node.outputs):
+                raise ModelError(f"node {node} lists {len(outputs)} outputs, but has only {len(node.outputs)}")
+            for tensor_name, value in zip(outputs, node.outputs, strict=False):
                 if tensor_name:
                     self._define(tensor_name, value)
 
@@ -91,16 +175,24 @@ class _GraphReader:
             if info.name in self._made_here and not isinstance(self._values[info.name].node, Constant):
                 self._values[info.name].type = without_shape(type_from_proto(info.type))
         results = [Result(self._value(i.name), i.name, type_from_proto(i.type)) for i in graph.output]
-        for result in results:
-            result.name = names.claim(result.name)
+        for result, info in zip(results, graph.output, strict=True):
+            result.name, result.outputs[0].rt_info = names.claim(result.name), _metadata(info)
         return Model(results, [*parameters, *self._captured.values()], name=graph.name or "model")
+
+    def _parameter(self, info: ValueInfoProto, names: Names) -> Parameter:
+        parameter = Parameter(type_from_proto(info.type), names.claim(info.name))
+        value = parameter.outputs[0]
+        limits.check_dims(smallest_shape(value.shape or ()), info.name)
+        value.rt_info = _metadata(info)
+        self._define(info.name, value)
+        return parameter
 
     def _define(self, name: str, value: Value) -> None:
         if name in self._values:
             raise ModelError(f"tensor {name!r} is produced twice")
-        value.name = name
+        value.names = (name,)
         self._values[name] = value
-        if early := self._unread.pop(name, None):
+        if self._unread and (early := self._unread.pop(name, None)):
             for reader in list(early.readers):
                 reader.inputs = [value if each is early else each for each in reader.inputs]
 
@@ -116,14 +208,17 @@ class _GraphReader:
         self._define(name, self._captured[outer].outputs[0])
         return self._values[name]
 
-    def _read_node(self, proto: NodeProto) -> Node:
+    def _read_node(self, proto: NodeProto, outputs: int) -> Node:
         domain = _domain(proto.domain)
         if not domain and domain not in self._opsets:
             raise ModelError("the model does not say which ONNX opset it uses")
         inputs = [self._value(name) if name else None for name in _trimmed(proto.input)]
-        graphs = {a.name: a.g for a in proto.attribute if a.type == AttributeProto.GRAPH}
-        attributes = {a.name: self._attribute(a) for a in proto.attribute if a.name not in graphs}
-        outputs = len(_trimmed(proto.output))
+        graphs, attributes = {}, {}
+        for attribute in proto.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                graphs[attribute.name] = attribute.g
+            else:
+                attributes[attribute.name] = self._attribute(attribute)
         if proto.op_type == "Constant" and not domain:
             return Constant(_constant_array(attributes))
         if graphs:
@@ -159,8 +254,8 @@ class _GraphReader:
         for index, name in enumerate(node.body_names):
             if name not in graphs:
                 raise ModelError(f"a {op_type} node has no {name}")
-            reader = _GraphReader(self._opsets, self._read_tensor, self)
-            node.functions[index] = reader.read(graphs[name])
+            reader = _GraphReader(self._source, self)
+            node.functions[index] = reader.read(graphs[name], {})
             for position, outer in enumerate(reader._captured, start=len(graphs[name].input)):
                 input_index = captured_at.setdefault(outer, len(inputs) + len(captured_at))
                 node.input_descriptions[index].append(InvariantInputDescription(input_index, position))
@@ -169,6 +264,10 @@ class _GraphReader:
         return node
 
     def _attribute(self, proto: AttributeProto) -> Any:
+        if proto.type == AttributeProto.INTS:
+            return tuple(proto.ints)
+        if proto.type in (AttributeProto.UNDEFINED, AttributeProto.GRAPHS):
+            raise ModelError(f"attribute {proto.name!r} has no type that an operator takes")
         value = onnx.helper.get_attribute_value(proto)
         return tuple(map(self._decoded, value)) if isinstance(value, list) else self._decoded(value)
 
@@ -177,22 +276,20 @@ class _GraphReader:
             case bytes():
                 return value.decode(errors="surrogateescape")
             case TensorProto():
-                return self._read_tensor(value)
+                return self._source.tensor(value)
             case SparseTensorProto():
-                return self._dense(value)
+                return self._source.dense(value)
             case onnx.TypeProto():
                 return type_from_proto(value)
         return value
 
-    def _dense(self, sparse: SparseTensorProto) -> Array:
-        values, indices = self._read_tensor(sparse.values), self._read_tensor(sparse.indices)
-        dense = np.zeros(tuple(sparse.dims), values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-        return dense
+
+def _metadata(proto: NodeProto | ValueInfoProto) -> dict[str, Any]:
+    return {entry.key: entry.value for entry in proto.metadata_props}
 
 
 def _trimmed(names: Sequence[str]) -> list[str]:
-    kept = list(names)
+    kept = list(names[:])
     while kept and not kept[-1]:
         kept.pop()
     return kept
@@ -207,6 +304,10 @@ def _constant_array(attributes: dict[str, Any]) -> Array:
 
 
 def _scan(inputs: int, outputs: int, attributes: dict[str, Any]) -> TensorIterator:
+    if attributes.get("num_scan_inputs") not in range(1, inputs + 1):
+        raise ModelError(
+            f"a Scan node with {inputs} inputs cannot scan {attributes.get('num_scan_inputs')} of them"
+        )
     carried = inputs - attributes["num_scan_inputs"]
 
     def walk(side: str, index: int) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from operator import is_
 
 from ..errors import ModelError
 from .body_inference import check_ports, through_bodies
+from .bulk import collector_paused
 from .control_flow import MultiSubGraphOp
 from .lowering import expansion
 from .model import Model
@@ -13,16 +14,17 @@ from .node import Constant, Node, Parameter
 from .protos import schema_of
 from .schema_inference import infer_from_schema
 from .sizes import known_contents
-from .types import UNKNOWN, ValueType, without_shape
+from .types import UNKNOWN, ValueType, is_unknown, without_shape
 
 _GIVEN = (Parameter, Constant)
 
 
+@collector_paused()
 def infer_types(model: Model, *, strict: bool = True) -> None:
     """Check and infer every node if `strict`, and otherwise those that are new or that an edit has reached."""
     edited = False
     for node in model.get_ordered_ops():
-        if not isinstance(node, _GIVEN) and ((stale := _is_stale(node)) or strict):
+        if not isinstance(node, _GIVEN) and ((stale := _is_stale(node)) or (strict and not _is_custom(node))):
             edited = edited or (stale and node.evidence is not None)
             infer_node(node, strict=strict)
     if edited:
@@ -34,6 +36,16 @@ def forget_declared_shapes(model: Model) -> None:
     for result in model.results:
         result.declared = without_shape(result.declared)
         infer_node(result)
+
+
+def refresh_node(node: Node) -> None:
+    if _is_stale(node):
+        infer_node(node, strict=False)
+
+
+def _is_custom(node: Node) -> bool:
+    """Nothing can be checked or inferred, so the shapes that a user declared hold until an edit reaches it."""
+    return type(node) is Node and schema_of(node) is None
 
 
 def _evidence(node: Node) -> list[object]:
@@ -94,8 +106,10 @@ def _through_bodies(node: MultiSubGraphOp) -> Sequence[ValueType]:
 def _infer_plain(node: Node, strict: bool) -> None:
     if (types := node.own_types()) is not None:
         _assign(node, types)
+        for value, known in zip(node.outputs, node.own_contents(), strict=False):
+            value.known = known
     elif node.is_onnx:
-        typed = schema_of(node) and all(value is None or value.type != UNKNOWN for value in node.inputs)
+        typed = schema_of(node) and not any(value and is_unknown(value.type) for value in node.inputs)
         _assign(node, _from_schema(node, strict) if typed else ())
         node.outputs[0].known = known_contents(node)
     else:
@@ -109,7 +123,7 @@ def _infer_plain(node: Node, strict: bool) -> None:
 def _assign(node: Node, types: Sequence[ValueType]) -> None:
     for index, value in enumerate(node.outputs):
         inferred = types[index] if index < len(types) else UNKNOWN
-        value.type = without_shape(value.type) if inferred == UNKNOWN else inferred
+        value.type = without_shape(value.type) if is_unknown(inferred) else inferred
 
 
 def _from_schema(node: Node, strict: bool) -> Sequence[ValueType]:

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ..errors import ModelError, suggest
 from . import editing
+from .bulk import collector_paused
 from .node import Constant, Node, Parameter, Result, Value, as_node, as_value, listed
 from .order import check_order, topological_order
 from .variables import Assign, Variable, VariableOp, check_variables, users_by_variable, variable_of
@@ -308,6 +309,7 @@ class Model:
     def __deepcopy__(self, memo: Any) -> Model:
         return self.clone()
 
+    @collector_paused()
     def rewritten(self, rewrite: Rewriter) -> Model:
         """A copy in which `rewrite` has had its say on each node other than a Parameter or Result."""
         values: dict[Value | None, Any] = {None: None}

@@ -12,7 +12,7 @@ from attrs import define, field
 from ..errors import ModelError, suggest
 from .accessors import NodeAccessors, ValueAccessors
 from .arithmetic import Arithmetic
-from .types import STRING, UNKNOWN, Array, DType, Shape, ValueType, as_dtype, completed, static_type
+from .types import STRING, UNKNOWN, Array, DType, Shape, ValueType, as_dtype, completed, shared, static_type
 
 if TYPE_CHECKING:
     from .model import Model
@@ -166,6 +166,10 @@ class Node(NodeAccessors):
         """The output types, where the node knows them without an ONNX schema or a lowering."""
         return None
 
+    def own_contents(self) -> Sequence[Array | None]:
+        """What a node that has `own_types` knows of its outputs' contents."""
+        return ()
+
     def other_evidence(self) -> Iterable[object]:
         """The immutable objects, besides attributes and inputs, on which the output types depend."""
         return ()
@@ -182,7 +186,7 @@ class Parameter(Node):
 
     def __init__(self, value_type: ValueType, name: str | None = None) -> None:
         super().__init__("Parameter", name=name)
-        self.outputs[0].type = value_type
+        self.outputs[0].type = shared(value_type)
 
 
 class Constant(Node):

@@ -47,7 +47,7 @@ class OnnxWriter:
             if index in captured:
                 self._names[value] = captured[index]
             else:
-                graph.input.add(name=self._name(value), type=type_to_proto(value.type))
+                _describe(graph.input.add(name=self._name(value), type=type_to_proto(value.type)), value.rt_info)
         copies = []
         for result in model.results:
             source, output = result.source, result.outputs[0]
@@ -60,7 +60,8 @@ class OnnxWriter:
                     self._names[source] = name
                 else:
                     copies.append((source, name))
-            graph.output.add(name=name, type=type_to_proto(without_shape(source.type) if is_body else output.type))
+            declared = type_to_proto(without_shape(source.type) if is_body else output.type)
+            _describe(graph.output.add(name=name, type=declared), source.rt_info | output.rt_info)
         for node in model.get_ordered_ops():
             if isinstance(node, Constant):
                 self._write_constant(node, graph)
@@ -111,9 +112,10 @@ class OnnxWriter:
             inputs = self._write_bodies(node, proto, inputs)
             attributes = _scan_attributes(node) if isinstance(node, TensorIterator) else attributes
         proto.input.extend(inputs)
-        proto.attribute.extend(attribute_to_proto(*item, schema) for item in attributes.items())
-        for key, text in _texts(node.rt_info).items():
-            proto.metadata_props.add(key=key, value=text)
+        if attributes:
+            proto.attribute.extend(attribute_to_proto(*item, schema) for item in attributes.items())
+        if node.rt_info:
+            _describe(proto, node.rt_info)
         if schema is None:
             for value in node.outputs:
                 if value.type != UNKNOWN:
@@ -140,6 +142,11 @@ def _scan_attributes(node: TensorIterator) -> dict[str, Any]:
             attributes[f"scan_{side}_axes"] = tuple(each.axis for each in descriptions)
             attributes[f"scan_{side}_directions"] = tuple(int(each.stride < 0) for each in descriptions)
     return attributes
+
+
+def _describe(proto: NodeProto | onnx.ValueInfoProto, rt_info: Mapping[str, Any]) -> None:
+    for key, text in _texts(rt_info).items():
+        proto.metadata_props.add(key=key, value=text)
 
 
 def _texts(rt_info: Mapping[str, Any]) -> dict[str, str]:

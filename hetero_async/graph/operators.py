@@ -204,6 +204,8 @@ def _as_inputs(signature: _Signature, operands: Sequence[Any]) -> list[Value | N
         return inputs
     bound = {f.type_parameter: v.dtype for f, v in zip(formals, inputs, strict=False) if v and v.dtype is not None}
     arrays = {index: natural_array(operands[index]) for index in pending}
+    if signature.op_type == "Pow" and len(bound) == 1:  # the two may differ, but `2 ** x` is meant as x's type
+        bound = dict.fromkeys((formal.type_parameter for formal in formals), *bound.values())
     for index in sorted(pending, key=lambda i: arrays[i].dtype.kind != "f"):  # where(c, 0, 0.5) is of floats
         formal, array = formals[index], arrays[index]
         dtype = bound.setdefault(formal.type_parameter, _fitting_dtype(array, formal))

@@ -13,7 +13,7 @@ from ..errors import ModelError, suggest
 from . import build, operators
 from .control_flow import If, Loop, TensorIterator
 from .editing import PortFinder, inline
-from .inference import infer_node
+from .inference import infer_node, refresh_node
 from .model import Model
 from .node import Constant, Node, Outputs, Parameter, Result, Value, as_value, listed, natural_array
 from .python_op import Function, PythonOp
@@ -185,7 +185,7 @@ def call(model: Model, *inputs: Any, name: str | None = None, **named_inputs: An
         twin.name = prefix + twin.name
         for value in twin.outputs:
             value.names = tuple([prefix + each for each in value.names])
-        infer_node(twin, strict=False)
+        refresh_node(twin)
     for variable in {node.variable for node in model.all_nodes() if isinstance(node, VariableOp)}:
         variable.variable_id = prefix + variable.variable_id
     sinks = tuple(twins[sink] for sink in model.sinks)

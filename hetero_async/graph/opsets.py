@@ -1,12 +1,10 @@
 """Bringing ONNX nodes to a later opset. ONNX's converter is slow to start, so it is asked as seldom as can be."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import onnx
-from attrs import field, frozen
 from onnx import version_converter
 
 from ..errors import ModelError
@@ -19,7 +17,7 @@ from .lowering import credit
 from .model import Model
 from .node import Node, Parameter, Value, constant_of, is_computing, next_serial
 from .onnx_writer import OnnxWriter
-from .protos import attributes_key, find_schema, schema_of
+from .protos import Once, find_schema, operator_key, schema_of
 from .types import TensorType, ValueType, without_shape
 
 _CHANGED_IN = {
@@ -107,8 +105,7 @@ def _resize_nearest(data: Value, scales: Value, *, opset: int) -> list[Value]:
 
 def _convert(node: Node, inputs: Sequence[Value], opset: int) -> list[Value]:
     types = tuple([None if value is None else _rank_only(value.type) for value in node.inputs])
-    key = (node.op_type, node.opset, len(node.outputs), attributes_key(node))
-    outputs, made = inline(_converted(_Conversion(key, types, opset, [node])), inputs)
+    outputs, made = inline(_converted(operator_key(node), types, opset, Once(node)), inputs)
     for each in made.values():
         infer_node(each, strict=False)
         for value in each.outputs:
@@ -123,18 +120,10 @@ def _rank_only(value_type: ValueType) -> ValueType:
     return TensorType(value_type.dtype, [None] * len(value_type.shape))
 
 
-@frozen
-class _Conversion:
-    key: tuple[Any, ...]
-    types: tuple[ValueType | None, ...]
-    opset: int
-    node: list[Node] = field(eq=False)  # emptied once converted, so that the cache keeps no graph alive
-
-
 @lru_cache(maxsize=1024)
-def _converted(conversion: _Conversion) -> Model:
-    node, opset = conversion.node.pop(), conversion.opset
-    inputs = [None if each is None else Parameter(each).outputs[0] for each in conversion.types]
+def _converted(key: Hashable, types: tuple[ValueType | None, ...], opset: int, example: Once) -> Model:
+    node = example.take()
+    inputs = [None if each is None else Parameter(each).outputs[0] for each in types]
     alone = node.copy(inputs)
     infer_node(alone, strict=False)
     proto = OnnxWriter({"": node.opset}).write(Model(alone.outputs, list(filter(None, inputs))))

@@ -98,6 +98,29 @@ def _encoded(value: Any) -> Any:
     return type_to_proto(value) if isinstance(value, ValueType) else value
 
 
+class Once:
+    """Passes a node to a cached function without being part of the key, or keeping its graph alive after."""
+
+    __slots__ = ("_held",)
+
+    def __init__(self, node: Node) -> None:
+        self._held = [node]
+
+    def take(self) -> Node:
+        return self._held.pop()
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+
+def operator_key(node: Node) -> tuple[Any, ...]:
+    """What a node does, its inputs aside, in a form that can key a cache."""
+    return node.op_type, node.domain, node.opset, len(node.outputs), attributes_key(node) if node.attributes else ()
+
+
 def attributes_key(node: Node) -> tuple[Any, ...]:
     """The node's attributes in a form that can key a cache."""
     return tuple([(name, _hashable(value)) for name, value in node.attributes.items()])

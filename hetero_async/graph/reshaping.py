@@ -1,14 +1,17 @@
 """Giving a model's inputs and variables other shapes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from ..errors import ModelError, suggest
 from .editing import PortFinder
 from .inference import forget_declared_shapes, infer_types
 from .model import Model
+from .node import Result
 from .types import Dim, Shape, TensorType, are_compatible, parse_shape
-from .variables import VariableOp, check_variables
+from .variables import Variable, VariableOp, check_variables
 
 
 def reshape(model: Model, shapes: Any, variables_shapes: Mapping[str, Any]) -> None:
@@ -26,13 +29,36 @@ def reshape(model: Model, shapes: Any, variables_shapes: Mapping[str, Any]) -> N
     for name in variables_shapes.keys() - known:
         raise ModelError(f"the model has no variable {name!r}{suggest(name, known)}")
     by_variable = {name: parse_shape(shape) for name, shape in variables_shapes.items()}
-    trial = model.clone()
-    _declare(trial, by_position, by_variable)
-    infer_types(trial)
-    check_variables(trial.all_nodes())
-    _declare(model, by_position, by_variable)
-    infer_types(model, strict=False)
+    with _restored_on_failure(model):
+        _declare(model, by_position, by_variable)
+        infer_types(model)
+        check_variables(model.all_nodes())
     forget_declared_shapes(model)
+
+
+@contextmanager
+def _restored_on_failure(model: Model) -> Iterator[None]:
+    nodes = list(model.all_nodes())
+    values = [value for node in nodes for value in node.outputs]
+    fields: list[tuple[list[Any], str]] = [
+        (nodes, "evidence"),
+        (values, "type"),
+        (values, "known"),
+        ([node for node in nodes if isinstance(node, Result)], "declared"),
+        (list(_all_variables(model)), "type"),
+    ]
+    saved = [list(map(attrgetter(name), owners)) for owners, name in fields]
+    try:
+        yield
+    except BaseException:
+        for (owners, name), earlier in zip(fields, saved, strict=True):
+            for owner, content in zip(owners, earlier, strict=True):
+                setattr(owner, name, content)
+        raise
+
+
+def _all_variables(model: Model) -> set[Variable]:
+    return {*model.variables, *(node.variable for node in model.all_nodes() if isinstance(node, VariableOp))}
 
 
 def _declare(model: Model, by_position: Mapping[int, Shape], by_variable: Mapping[str, Shape]) -> None:
@@ -44,11 +70,9 @@ def _declare(model: Model, by_position: Mapping[int, Shape], by_variable: Mappin
         if shape is not None:
             port.layout.spelt_out(len(shape))
         port.type = TensorType(port.dtype, shape)
-    if by_variable:
-        used = (node.variable for node in model.all_nodes() if isinstance(node, VariableOp))
-        for variable in {*model.variables, *used}:
-            if variable.variable_id in by_variable:
-                variable.type = TensorType(variable.type.dtype, by_variable[variable.variable_id])
+    for variable in _all_variables(model) if by_variable else ():
+        if variable.variable_id in by_variable:
+            variable.type = TensorType(variable.type.dtype, by_variable[variable.variable_id])
 
 
 def _batch_axes(model: Model) -> dict[int, int]:

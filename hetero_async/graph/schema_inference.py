@@ -1,19 +1,21 @@
 """Output types of one ONNX node, as `onnx` infers them. Graphs repeat themselves, so answers are cached."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import onnx
-from attrs import field, frozen
 from onnx import helper, numpy_helper
 
 from ..errors import ModelError
+from .limits import MAX_RANK
 from .node import OPSET, Node, Value
-from .protos import attribute_to_proto, attributes_key, schema_of, type_from_proto, type_to_proto
+from .protos import Once, attribute_to_proto, operator_key, schema_of, type_from_proto, type_to_proto
 from .sizes import SIZE_INPUTS, contents_of
-from .types import UNKNOWN, TensorType, ValueType, without_shape
+from .types import UNKNOWN, TensorType, ValueType, shared, without_shape
 
 _TAKE_A_SHAPE = ("ConstantOfShape", "Expand", "Reshape")
 
@@ -21,35 +23,36 @@ _Operand = tuple[ValueType, tuple[Any, ...] | None] | None
 """An input's type and, if they matter and are known, its contents."""
 
 
-@frozen
-class _Question:
-    key: tuple[Any, ...]
-    operands: tuple[_Operand, ...]
-    node: list[Node] = field(eq=False)  # emptied once answered, so that the cache keeps no graph alive
-
-
 def infer_from_schema(node: Node, *, shapes: bool = True) -> Sequence[ValueType]:
     """With `shapes` off, only element types are inferred and checked."""
     sizing = SIZE_INPUTS.get(node.op_type, ()) if shapes else ()
-    operands = tuple([_operand(value, shapes, i in sizing) for i, value in enumerate(node.inputs)])
-    key = (node.op_type, node.domain, node.opset, len(node.outputs), attributes_key(node))
-    return _answer(_Question(key, operands, [node]))
+    if sizing or not shapes:
+        operands = tuple([_operand(value, shapes, i in sizing) for i, value in enumerate(node.inputs)])
+    else:
+        operands = tuple([None if value is None else (value.type, None) for value in node.inputs])
+    return _answer(operator_key(node), operands, Once(node))
 
 
 def _operand(value: Value | None, shapes: bool, decides_size: bool) -> _Operand:
     if value is None:
         return None
+    if decides_size and value.shape and isinstance(value.shape[0], int) and value.shape[0] > 2 * MAX_RANK:
+        return TensorType(value.dtype, [None] * len(value.shape)), None  # ONNX would make a shape of that rank
     known = contents_of(value) if decides_size else None
     contents = None if known is None else tuple(known.ravel().tolist())
     return value.type if shapes else without_shape(value.type), contents
 
 
 @lru_cache(maxsize=8192)
-def _answer(question: _Question) -> tuple[ValueType, ...]:
-    node = question.node.pop()
+def _answer(key: Hashable, operands: tuple[_Operand, ...], example: Once) -> tuple[ValueType, ...]:
+    node = example.take()
     try:
-        model = _one_node_model(node, question.operands)
+        model = _one_node_model(node, operands)
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
+        found = {info.name: type_from_proto(info.type) for info in inferred.graph.value_info}
+        types = [_without_invented_names(found.get(f"output{i}", UNKNOWN)) for i in range(len(node.outputs))]
+        if node.qualified_type == "Reshape" and operands[0]:
+            _check_same_count(operands[0][0], types[0])
     except (
         onnx.shape_inference.InferenceError,
         onnx.checker.ValidationError,
@@ -57,9 +60,18 @@ def _answer(question: _Question) -> tuple[ValueType, ...]:
         ValueError,
     ) as error:
         given = ", ".join(str(value.type) if value else "none" for value in node.inputs)
-        raise ModelError(f"node {node} cannot take ({given}): {str(error).strip()}") from error
-    types = {info.name: _without_invented_names(type_from_proto(info.type)) for info in inferred.graph.value_info}
-    return tuple(types.get(f"output{index}", UNKNOWN) for index in range(len(node.outputs)))
+        raise ModelError(f"node {node} cannot take ({given}): {_plain(error)}") from error
+    return tuple(map(shared, types))
+
+
+def _plain(error: Exception) -> str:
+    return re.sub(r"\[\w+Error\] |\(op_type:\w+\): |Inference error\(s\): ", "", str(error)).strip()
+
+
+def _check_same_count(before: ValueType, after: ValueType) -> None:
+    """ONNX takes a Reshape's target on trust."""
+    if before.is_static and after.is_static and math.prod(before.shape) != math.prod(after.shape):  # type: ignore[arg-type]
+        raise ValueError(f"it would become {after}, which has another number of elements")
 
 
 def _one_node_model(node: Node, operands: Sequence[_Operand]) -> onnx.ModelProto:

@@ -188,7 +188,6 @@ def parse_type(declared: Any) -> ValueType:
 
 @lru_cache(maxsize=4096)
 def static_type(dtype: DType, shape: tuple[int, ...]) -> TensorType:
-    """Shared, since graphs repeat themselves and types that are one object compare at once."""
     return TensorType(dtype, shape)
 
 
@@ -221,6 +220,16 @@ def type_of(data: Any) -> ValueType:
     if isinstance(data, list):
         return SequenceType(without_shape(type_of(data[0])) if data else UNKNOWN)
     return TensorType(data.dtype, data.shape) if isinstance(data, np.ndarray) else UNKNOWN
+
+
+def is_unknown(value_type: ValueType) -> bool:
+    return value_type.dtype is None and value_type == UNKNOWN
+
+
+@lru_cache(maxsize=4096)
+def shared(value_type: ValueType) -> ValueType:
+    """One object for equal types, since graphs repeat themselves and one object compares at once."""
+    return value_type
 
 
 def without_shape(value_type: ValueType) -> ValueType:

@@ -1,0 +1,60 @@
+"""Building, cloning, reshaping and editing take time in proportion to the model, beside OpenVINO's Model."""
+
+import gc
+import time
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ov_ops
+
+from hetero_async.graph import ops
+from hetero_async.graph.editing import replace_node
+from hetero_async.graph.model import Model
+
+SIZES = (10_000, 100_000)
+
+
+def timings(nodes, ops, make_model, replace):
+    """Seconds for each step on a chain of residual blocks. Both libraries take the same calls."""
+
+    def build():
+        x = value = ops.parameter([1, 16], np.float32, name="x")
+        for _ in range(nodes // 2):
+            value = ops.add(ops.relu(value), value)
+        return make_model([value], [x])
+
+    def replace_every_relu():
+        for node in model.get_ordered_ops():
+            if node.get_type_name() == "Relu":
+                replace(node, ops.tanh(node.input_value(0)))
+        model.validate_nodes_and_infer_types()
+
+    seconds = {}
+
+    def measure(name, step):
+        gc.collect()
+        start = time.perf_counter()
+        outcome = step()
+        seconds[name] = time.perf_counter() - start
+        return outcome
+
+    model = measure("build", build)
+    measure("clone", model.clone)
+    measure("reshape", lambda: model.reshape({"x": [8, 16]}))
+    measure("replace", replace_every_relu)
+    assert list(model.output(0).get_shape()) == [8, 16]
+    assert sum(node.get_type_name() == "Tanh" for node in model.get_ops()) == nodes // 2
+    return seconds
+
+
+def main():
+    small, large = (timings(nodes, ops, Model, replace_node) for nodes in SIZES)
+    peer = timings(SIZES[0], ov_ops, ov.Model, ov.utils.replace_node)
+    print(f"{'':8}{SIZES[0]:>10,}{SIZES[1]:>10,}  growth   OpenVINO at {SIZES[0]:,}  ours/peer")
+    for step in small:
+        growth, ratio = large[step] / small[step], small[step] / peer[step]
+        print(f"{step:8}{small[step]:9.3f}s{large[step]:9.3f}s{growth:7.1f}x{peer[step]:20.3f}s{ratio:10.2f}x")
+
+
+if __name__ == "__main__":
+    main()
