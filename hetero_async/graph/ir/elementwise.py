@@ -175,6 +175,15 @@ def convert_like(x: Value, like: Value) -> Value:
     return convert(x, destination_type=dtype(like))
 
 
+@lowers("ConvertPromoteTypes")
+def convert_promote_types(a: Value, b: Value, *, pytorch_scalar_promotion: bool = False) -> tuple[Value, Value]:
+    low, high = sorted((dtype(a), dtype(b)), key=lambda each: ("buif".find(each.kind), each.itemsize))
+    require(2 not in (low.isbuiltin, high.isbuiltin) and (low.kind, high.kind) != ("u", "i"), "a simpler promotion")
+    if pytorch_scalar_promotion and low.kind == high.kind and (rank(a) == 0) != (rank(b) == 0):
+        high = dtype(a if rank(a) else b)
+    return cast(a, high), cast(b, high)
+
+
 # Logic and bits
 
 

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import numpy as np
+
 from ..node import Value, constant_of
 from .elementwise import divide
 from .table import Ints, lowers
@@ -17,6 +19,7 @@ from .terms import (
     from_start,
     indices_of,
     ints,
+    is_integer,
     move_axis,
     op,
     part,
@@ -230,6 +233,18 @@ def embedding_segments_sum(
     weights: Value | None = None,
 ) -> Value:
     return _bagged(table, indices, vector(segments), vector(count), default, weights, mean=False)
+
+
+@lowers("SegmentMax")
+def segment_max(
+    x: Value, segments: Value, count: Value | None = None, *, fill_mode: Literal["zero", "lowest"]
+) -> Value:
+    segments = vector(segments)
+    count = vector(count) if count else op("Add", op("ReduceMax", segments), 1)
+    rows = unsqueeze(op("Min", segments, count), [1])  # those beyond the count go to an extra row
+    least = (np.iinfo if is_integer(x) else np.finfo)(dtype(x)).min
+    empty = filled(least if fill_mode == "lowest" else 0, dtype(x), op("Add", count, 1), dims(x, 1))
+    return part(op("ScatterND", op("ScatterND", empty, rows, x), rows, x, reduction="max"), 0, 0, -1)
 
 
 def _embedded(table: Value, indices: Value, weights: Value | None) -> Value:

@@ -5,9 +5,26 @@ import math
 import ml_dtypes
 
 from ..build import constant
-from ..node import Value
+from ..node import Value, constant_of
 from .table import lowers
-from .terms import BOOL, cast, dim, dims, dtype, move_axis, op, part, positions, rank, shape, sizes, unsqueeze
+from .terms import (
+    BOOL,
+    I32,
+    U8,
+    cast,
+    dim,
+    dims,
+    dtype,
+    move_axis,
+    op,
+    part,
+    positions,
+    rank,
+    shape,
+    sizes,
+    unsqueeze,
+    unwidened,
+)
 
 
 @lowers("MatMul")
@@ -17,7 +34,31 @@ def mat_mul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool 
         return op("MatMul", b, a) if (transpose_b if rank(a) == 1 else transpose_a) else op("MatMul", a, b)
     if (transpose_a or transpose_b) and rank(a) == rank(b) == 2 and dtype(a).kind == "f":
         return op("Gemm", a, b, transA=transpose_a, transB=transpose_b)
+    if dtype(a) == I32 and (left := _as_bytes(a)) and (right := _as_bytes(b)) and min(rank(a), rank(b)) > 1:
+        (a, a_zero), (b, b_zero) = left, right
+        return op(
+            "MatMulInteger",
+            _transposed(a) if transpose_a else a,
+            _transposed(b) if transpose_b else b,
+            a_zero,
+            b_zero,
+        )
     return op("MatMul", _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
+
+
+def _as_bytes(x: Value) -> tuple[Value, Value | None] | None:
+    """The bytes and zero point that an int32 operand was made from, as it is in a dynamically quantised model.
+
+    They are unsigned: on processors without VNNI, ONNX Runtime's product of mixed bytes saturates.
+    """
+    if (weights := constant_of(unwidened(x))) is not None:
+        zero = -int(weights.min(initial=0))
+        fits = zero + int(weights.max(initial=0)) <= 255
+        return (constant(weights.astype(I32) + zero, U8), constant(zero, U8)) if fits else None
+    terms = [unwidened(term) for term in (filter(None, x.node.inputs) if x.node.qualified_type == "Sub" else [x])]
+    if any(dtype(term) != U8 for term in terms) or any(term.shape != () for term in terms[1:]):
+        return None
+    return terms[0], terms[1] if terms[1:] else None
 
 
 def _transposed(x: Value) -> Value:

@@ -14,7 +14,7 @@ from ..types import Array
 from .element_types import ELEMENT_TYPES
 from .elementwise import Broadcasting
 from .table import lowers
-from .terms import cast, dtype, is_integer, op, require
+from .terms import cast, dtype, is_integer, op, require, unwidened
 
 
 @lowers("FakeQuantize")
@@ -44,10 +44,7 @@ def fake_quantize(
 
 def _stored(x: Value) -> Array | None:
     """A constant's contents, also where they are kept in a narrower type."""
-    is_widened = (
-        x.node.qualified_type == "Cast" and x.node.inputs[0] and np.can_cast(x.node.inputs[0].dtype, dtype(x))
-    )
-    array = constant_of(x.node.inputs[0] if is_widened else x)
+    array = constant_of(unwidened(x))
     return None if array is None else array.astype(np.promote_types(dtype(x), np.float32))
 
 

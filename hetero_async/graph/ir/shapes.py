@@ -17,6 +17,7 @@ from .terms import (
     dim,
     dims,
     dtype,
+    filled,
     flip,
     from_start,
     ints,
@@ -153,6 +154,15 @@ def range_(start: Value, stop: Value, step: Value, *, output_type: DType) -> Val
         else F32
     )
     return cast(op("Range", *(cast(scalar(value), working) for value in (start, stop, step))), output_type)
+
+
+@lowers("RandomUniform")
+def random_uniform(
+    lengths: Value, low: Value, high: Value, *, output_type: DType, global_seed: int = 0, op_seed: int = 0
+) -> Value:
+    require(not global_seed and not op_seed and output_type.kind == "f", "floats, from a generator of its own")
+    unit = op("RandomUniformLike", filled(0, output_type, vector(lengths)))
+    return op("Add", op("Mul", unit, op("Sub", scalar(high), scalar(low))), scalar(low))
 
 
 @lowers("Eye")

@@ -1,12 +1,16 @@
 """Fourier transforms. A complex tensor has a last axis of two."""
 
+import math
 from functools import partial
+
+import numpy as np
 
 from ..build import constant
 from ..node import Value
 from .table import lowers
 from .terms import (
     dim,
+    dims,
     dtype,
     flip,
     from_start,
@@ -77,9 +81,40 @@ def inverse_real_dft(x: Value, axes: Value, lengths: Value | None = None) -> Val
 
 @lowers("STFT")
 def stft(signal: Value, window: Value, frame: Value, step: Value, *, transpose_frames: bool) -> Value:
-    spare = op("Sub", vector(frame), dim(window, 0))
-    window = pad(window, before := op("Div", spare, 2), op("Sub", spare, before))
+    window = _centred(window, frame)
     batched = unsqueeze(signal, [0, 2] if rank(signal) == 1 else [2])
     y = op("STFT", batched, scalar(vector(step)), window, scalar(vector(frame)), onesided=1)
     y = op("Squeeze", y, [0]) if rank(signal) == 1 else y
     return move_axis(y, -2, -3) if transpose_frames else y
+
+
+@lowers("ISTFT")
+def istft(
+    spectra: Value,
+    window: Value,
+    frame: Value,
+    step: Value,
+    length: Value | None = None,
+    *,
+    center: bool,
+    normalized: bool,
+) -> Value:
+    (width,), (hop,) = ints(frame), ints(step)
+    frames = inverse_real_dft(spectra if rank(spectra) == 4 else unsqueeze(spectra, [0]), sizes(1), sizes(width))
+    window = unsqueeze(_centred(window, frame), [0, 2])
+    # A transposed convolution with the identity adds up frames that overlap.
+    identity = constant(np.eye(width)[:, None], dtype(spectra))
+    signal, energy = (
+        op("Squeeze", op("ConvTranspose", each, identity, kernel_shape=[width], strides=[hop]), [1])
+        for each in (op("Mul", frames, window), op("Expand", op("Mul", window, window), sizes(1, dims(frames, 1))))
+    )
+    signal = op("Where", op("Equal", energy, 0), 0, op("Div", signal, energy))
+    signal = op("Mul", signal, math.sqrt(width)) if normalized else signal
+    margin = width // 2 if center else 0
+    signal = _fitted(pad(signal, -margin, 0 if length else -margin), 1, length and vector(length))
+    return signal if rank(spectra) == 4 else op("Squeeze", signal, [0])
+
+
+def _centred(window: Value, frame: Value) -> Value:
+    spare = op("Sub", vector(frame), dim(window, 0))
+    return pad(window, before := op("Div", spare, 2), op("Sub", spare, before))

@@ -10,17 +10,21 @@ import numpy.typing as npt
 from ...errors import ModelError
 from ..build import constant
 from ..inference import infer_node
-from ..node import KNOWN_SIZE_LIMIT, Constant, Node, Value, constant_of
+from ..node import KNOWN_SIZE_LIMIT, OPSET, Constant, Node, Value, constant_of
 from ..protos import dtype_code
 from ..types import Array, Dim, DType
 from .table import Inexpressible
 
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
+U8: DType = np.dtype(np.uint8)
 F32: DType = np.dtype(np.float32)
 BOOL: DType = np.dtype(bool)
 END = 2**63 - 1
 """As a bound of a Slice: as far as the axis goes."""
+
+_RECENT_TYPES = ("float4_e2m1fn", "float8_e8m0fnu", "uint2")
+"""Few runtimes can cast these, so weights of these types are widened here."""
 
 Operand: TypeAlias = Value | float | Sequence[int] | Array | None
 """A number takes the element type of the first value beside it, and a list is a vector of int64."""
@@ -34,14 +38,14 @@ def op(op_type: str, *operands: Operand, **attributes: Any) -> Value:
     return output if (contents := constant_of(output)) is None else constant(contents)
 
 
-def ops(op_type: str, count: int, *operands: Operand, **attributes: Any) -> Sequence[Value]:
+def ops(op_type: str, count: int, *operands: Operand, opset: int = OPSET, **attributes: Any) -> Sequence[Value]:
     """The outputs of a new ONNX node. Attributes that are None are left out."""
     like = next((each.dtype for each in operands[op_type == "Where" :] if isinstance(each, Value)), None)
     inputs = [_as_value(operand, like) for operand in operands]
     while inputs[-1] is None:
         inputs.pop()
     given = {name: _as_attribute(value) for name, value in attributes.items() if value is not None}
-    node = Node(op_type, inputs, given, outputs=count)
+    node = Node(op_type, inputs, given, outputs=count, opset=opset)
     try:
         infer_node(node)
     except ModelError as error:
@@ -132,10 +136,17 @@ def uniform(x: Value) -> float | None:
 def cast(x: Value, to: DType) -> Value:
     if dtype(x) == to:
         return x
-    if x.known is not None and (array := constant_of(x)) is not None and to.isbuiltin == 1:
+    is_recent = dtype(x).name in _RECENT_TYPES
+    if (x.known is not None or is_recent) and (array := constant_of(x)) is not None and to.isbuiltin != 2:
         with np.errstate(all="ignore"):
-            return constant(array.astype(to))
-    return op("Cast", x, to=dtype_code(to))
+            return Constant(array.astype(to)).outputs[0]
+    return op("Cast", x, to=dtype_code(to), opset=25 if is_recent else OPSET)
+
+
+def unwidened(x: Value) -> Value:
+    """What a value was before it was cast to a type that holds it exactly."""
+    source = x.node.inputs[0] if x.node.qualified_type == "Cast" else None
+    return source if source and np.can_cast(dtype(source), dtype(x)) else x
 
 
 def vector(x: Value) -> Value:
