@@ -20,9 +20,10 @@ class Cancel:
     `interrupt` back to None. The function is called from another thread, after `requested` has become true.
     """
 
-    __slots__ = ("interrupt", "requested")
+    __slots__ = ("callers", "interrupt", "requested")
 
-    def __init__(self) -> None:
+    def __init__(self, callers: int = 1) -> None:
+        self.callers = callers  # how many requests share the call
         self.requested = False
         self.interrupt: Callable[[], object] | None = None
 
@@ -135,6 +136,10 @@ class Device(ABC):
     def compile(self, model: Model, settings: Settings) -> Program | Runner:
         """A plain function must be safe to call from several threads at once. `model` must not be changed."""
 
+    def to_host(self, handle: Any) -> Any:
+        """The array that one of this device's handles stands for."""
+        return handle
+
     def fingerprint(self) -> str:
         """Changes whenever an exported compiled form may stop being valid: the runtime's version, the hardware."""
         return ""
@@ -142,6 +147,15 @@ class Device(ABC):
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program | Runner:
         """The inverse of `Program.export`."""
         return self.compile(model, settings)
+
+
+@frozen
+class DeviceSource:
+    """A device that may not have started yet."""
+
+    name: str
+    open: Callable[[], Device]
+    """Starts it or raises DeviceError. It can be pickled if the device can, to start it in another process."""
 
 
 def runner_of(compiled: Program | Runner) -> Runner:

@@ -43,6 +43,5 @@ def bytes_tensor(data: bytes) -> Any:
 
 def last_line(error: Exception) -> str:
     """OpenVINO's messages start with a trail of its source files, and end with the cause."""
-    lines = [line.strip("- ") for line in str(error).splitlines() if line.strip("- ")]
-    causes = [line for line in lines if not line.startswith(("Exception from", "Summary", "To facilitate", "http"))]
-    return causes[-1] if causes else type(error).__name__
+    lines = str(error).partition("Summary:")[0].strip().splitlines()
+    return lines[-1] if lines else type(error).__name__

@@ -1,22 +1,56 @@
 """Operators, types and attributes that OpenVINO accepts and then gets wrong."""
 
+from collections.abc import Callable
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
-from hetero_async.graph.control_flow import ConcatOutputDescription, Loop, MultiSubGraphOp, SliceInputDescription
+from hetero_async.graph.control_flow import (
+    ConcatOutputDescription,
+    GraphOp,
+    InvariantInputDescription,
+    Loop,
+    MultiSubGraphOp,
+    SliceInputDescription,
+    TensorIterator,
+)
 from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.types import STRING, TensorType
 
-from .operands import CASTS
+from .operands import CASTS, data_inputs, names
+
+_IGNORED: dict[str, dict[str, Any]] = {
+    "Attention": {"left_window_size": -1, "right_window_size": -1},
+    "LpPool": {"ceil_mode": 0},
+    "LSTM": {"input_forget": 0},
+    "MaxPool": {"storage_order": 0},
+    "Resize": {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch"},
+    "RoiAlign": {"mode": "avg"},
+    "SpaceToDepth": {"mode": "DCR"},
+    "Unique": {"sorted": 1},
+    **{name: {"noop_with_empty_axes": 0} for name in names("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare")},
+    **{name: {"seed": None} for name in names("Bernoulli Multinomial RandomNormal RandomNormalLike")},
+    **{name: {"seed": None} for name in names("RandomUniform RandomUniformLike")},
+}
+"""ONNX attributes that come out right at one value only."""
+
+_PASS_EMPTY_TENSORS = CASTS | names("Concat Identity If Loop")
 
 
 def fault(node: Node) -> str | None:
     for value in filter(None, (*node.inputs, *node.outputs)):
         if why := _type_fault(node, value):
             return why
+    if node.op_type not in _PASS_EMPTY_TENSORS and any(0 in (value.shape or ()) for value in data_inputs(node)):
+        return "may crash on an empty tensor"
     if isinstance(node, MultiSubGraphOp):
-        return _loop_fault(node)
-    return None
+        return _body_fault(node)
+    for name, right in _IGNORED.get(node.qualified_type, {}).items():
+        if node.attributes.get(name, right) != right:
+            return f"computes {name}={node.attributes[name]!r} wrongly"
+    rule = _RULES.get(node.qualified_type)
+    return rule(node) if rule else None
 
 
 def _type_fault(node: Node, value: Value) -> str | None:
@@ -36,7 +70,12 @@ def _type_fault(node: Node, value: Value) -> str | None:
     return None
 
 
-def _loop_fault(node: MultiSubGraphOp) -> str | None:
+def _body_fault(node: MultiSubGraphOp) -> str | None:
+    if isinstance(node, GraphOp):
+        return "unknown operator"
+    is_scan = isinstance(node, TensorIterator) and node.is_onnx
+    if is_scan and any(isinstance(each, InvariantInputDescription) for each in node.input_descriptions[0]):
+        return "the body of a Scan cannot read values from outside"
     for walk in (*node.input_descriptions[0], *node.output_descriptions[0]):
         if isinstance(walk, SliceInputDescription | ConcatOutputDescription):
             ends = (walk.start, walk.end) if walk.stride > 0 else (walk.end, walk.start)
@@ -47,3 +86,105 @@ def _loop_fault(node: MultiSubGraphOp) -> str | None:
         if count is not None and (count < 0).any():
             return "would take a negative trip count for no limit"
     return None
+
+
+def _has_input(node: Node, *positions: int) -> bool:
+    return any(value is not None for position, value in enumerate(node.inputs) if position in positions)
+
+
+def _attention(node: Node) -> str | None:
+    is_offset = node.attributes.get("is_causal") and _has_input(node, 4, 6)
+    return "misplaces the causal mask over cached keys" if is_offset else None
+
+
+def _extreme(node: Node) -> str | None:
+    is_tested = any(reader.op_type in ("Equal", "IsInf", "IsFinite") for reader in node.outputs[0].readers)
+    is_float = node.outputs[0].dtype is None or node.outputs[0].dtype.kind not in "biu"
+    return "gives the largest finite number for infinity" if is_tested and is_float else None
+
+
+def _pool(node: Node) -> str | None:
+    given, kernel = node.attributes.get, node.attributes.get("kernel_shape", ())
+    if not given("ceil_mode"):
+        return None
+    windows = zip(kernel, given("strides", [1] * len(kernel)), given("pads", [0] * 8)[len(kernel) :], strict=False)
+    if any(stride + pad > size for size, stride, pad in windows):
+        return "may add a window that starts in the padding"
+    return "counts cells beyond the padding" if given("count_include_pad") and len(kernel) > 2 else None
+
+
+def _recurrence(node: Node) -> str | None:
+    activations = () if node.domain else node.attributes.get("activations", ())
+    half = len(activations) // 2
+    if node.attributes.get("direction") == "bidirectional" and activations[:half] != activations[half:]:
+        return "uses one direction's activations for both"
+    if _has_input(node, 7):
+        return "ignores peepholes"
+    lengths = node.inputs[2 + (node.op_type == "LSTMSequence")] if node.domain else (*node.inputs, None, None)[4]
+    is_dynamic = not (node.inputs[0] and node.inputs[0].type.is_static)
+    return (
+        "ignores fixed lengths of a dynamic sequence" if is_dynamic and constant_of(lengths) is not None else None
+    )
+
+
+def _split(node: Node) -> str | None:
+    shape = node.inputs[0] and node.inputs[0].shape
+    is_fixed = shape and isinstance(shape[node.attributes.get("axis", 0)], int)
+    return None if is_fixed or "num_outputs" not in node.attributes else "cannot split a dynamic axis unevenly"
+
+
+def _tile(node: Node) -> str | None:
+    repeats, shape = node.inputs[1], node.outputs[0].shape
+    if repeats is None or constant_of(repeats) is not None or (shape is not None and len(shape) <= 3):
+        return None
+    is_simple = repeats.known is not None and sum(count != 1 for count in repeats.known.tolist()) <= 2
+    return None if is_simple else "leaves most of its output unset when many axes repeat"
+
+
+def _transposed_convolution(node: Node) -> str | None:
+    return "ignores auto_pad" if node.attributes.get("auto_pad", "").startswith("SAME") else None
+
+
+def _local_response(node: Node) -> str | None:
+    return None if float(node.attributes.get("bias", 1)).is_integer() else "rounds its bias down"
+
+
+def _fake_quantize(node: Node) -> str | None:
+    data, *limits = node.inputs
+    if constant_of(data) is not None or data is None:
+        return None  # it is folded, by other code
+    if len(data.shape or ()) == 2 and any(v and len(v.shape or ()) == 1 and v.shape != (1,) for v in limits):
+        return "uses the first of its limits for all columns"
+    low, high = map(constant_of, limits[:2])
+    is_degenerate = low is not None and high is not None and max(low.size, high.size) > 1 and (low == high).any()
+    return "gives NaN for a channel whose limits are equal" if is_degenerate else None
+
+
+def _real_transform(node: Node) -> str | None:
+    if not _has_input(node, 2):
+        return None
+    shape, axes, sizes = node.inputs[0] and node.inputs[0].shape, *map(constant_of, node.inputs[1:3])
+    if shape and axes is not None and sizes is not None:
+        dims = [shape[: -1 if node.op_type == "IRDFT" else None][axis] for axis in axes.tolist()]
+        if node.op_type == "IRDFT" and isinstance(dims[-1], int):
+            dims[-1] = 2 * dims[-1] - 2
+        if all(size < 0 or (isinstance(dim, int) and size >= dim) for size, dim in zip(sizes, dims, strict=False)):
+            return None
+    return "gets a transform that crops its signal wrong"
+
+
+_RULES: dict[str, Callable[[Node], str | None]] = {
+    "Attention": _attention,
+    "ConvTranspose": _transposed_convolution,
+    "DFT": lambda node: "gets axes and one-sided shapes wrong",
+    "OneHot": lambda node: "ignores negative indices",
+    "Split": _split,
+    "openvino::FakeQuantize": _fake_quantize,
+    **dict.fromkeys(("LRN", "openvino::LRN"), _local_response),
+    **dict.fromkeys(("openvino::IRDFT", "openvino::RDFT"), _real_transform),
+    **dict.fromkeys(("AveragePool", "MaxPool"), _pool),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrence),
+    **dict.fromkeys(("openvino::GRUSequence", "openvino::LSTMSequence", "openvino::RNNSequence"), _recurrence),
+    **dict.fromkeys(("ReduceMax", "ReduceMin", "openvino::ReduceMax", "openvino::ReduceMin"), _extreme),
+    **dict.fromkeys(("Tile", "openvino::Tile"), _tile),
+}

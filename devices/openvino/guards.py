@@ -12,13 +12,14 @@ from hetero_async.graph.node import Node, Value
 from hetero_async.graph.types import Array
 
 from .integers import FLOAT32, Span, held_span, span_of_type
-from .operands import CASTS, RESHAPES, SHAPE_READERS, is_bound, is_integer, names
+from .operands import CASTS, RESHAPES, SHAPE_READERS, data_inputs, is_bound, is_integer, names
 
 Guard: TypeAlias = Callable[[Array], Array]
 """Returns the array to feed, or raises InputError."""
 
 _Uses: TypeAlias = dict[Value, list[tuple[Node, int]]]
 _ARITHMETIC = names("Div Divide FloorMod Mod Mul Multiply CumSum ReduceMax ReduceMin ReduceProd ReduceSum")
+_NEED_ELEMENTS = names("AveragePool AvgPool LpPool MaxPool GRU GRUSequence LSTM LSTMSequence RNN RNNSequence")
 _FEW = 32
 
 
@@ -35,6 +36,8 @@ def guards_of(model: Model) -> list[tuple[int, Guard]]:
     if reads_sizes and any(node.op_type in _ARITHMETIC and is_integer(node.outputs[0]) for node in order):
         dynamic = [(index, value) for index, value in enumerate(model.inputs) if not value.type.is_static]
         guards += [(index, partial(_short_enough, value.name)) for index, value in dynamic]
+    fragile = _must_have_elements(order)
+    guards += [(i, partial(_not_empty, value.name)) for i, value in enumerate(model.inputs) if value in fragile]
     return [(index, guard) for index, guard in guards if guard]
 
 
@@ -61,6 +64,21 @@ def _rows_indexed(value: Value, uses: _Uses) -> int | None:
             elif position == 1 and node.qualified_type in ("Gather", "GatherElements") and table and table.shape:
                 lengths.append(table.shape[node.attributes.get("axis", 0)])
     return min((length for length in lengths if isinstance(length, int)), default=None)
+
+
+def _must_have_elements(order: list[Node]) -> set[Value]:
+    """Dynamic values that lead to an operator which crashes, or makes up a result, when it is given none."""
+    values: set[Value] = set()
+    for node in reversed(order):
+        if node.op_type in _NEED_ELEMENTS or (node.op_type != "Concat" and not values.isdisjoint(node.outputs)):
+            values.update(value for value in data_inputs(node) if not value.type.is_static)
+    return values
+
+
+def _not_empty(name: str, array: Array) -> Array:
+    if not array.size:
+        raise InputError(f"input {name!r} is empty, which OpenVINO's pooling and recurrent operators cannot take")
+    return array
 
 
 def _within(span: Span, why: str, array: Array) -> Array:

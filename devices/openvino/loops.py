@@ -49,7 +49,7 @@ def _fixed(value: Any) -> int | None:
 
 
 def _like(number: int, value: Any) -> Any:
-    return ops.constant(number, value.element_type)
+    return ops.constant(number, value.get_element_type())
 
 
 def _drop_stale_parts(loop: Any) -> None:
@@ -75,6 +75,6 @@ def _read_switch(loop: Any, switch: Array) -> None:
     # An index that depends on the iteration keeps the compiler from reading the switch once and for all.
     iteration = ops.reshape(body.get_parameters()[counter], np.zeros(0, np.int64), special_zero=False)
     shared = ov.op.Constant(switch, shared_memory=True)
-    is_on = ops.gather(shared, ops.minimum(iteration, _like(1, iteration)), 0)
+    is_on = ops.gather(shared, ops.minimum(iteration, _like(1, iteration.output(0))), 0)
     port = body.get_results()[condition].input(0)
     port.replace_source_output(ops.logical_and(port.get_source_output(), ops.convert(is_on, "boolean")).output(0))

@@ -9,7 +9,7 @@ from hetero_async.graph.protos import attributes_key
 
 from .binding import core, last_line
 from .convert import convert
-from .operands import names
+from .operands import is_integer, names
 
 _MAX_ANSWERS = 8192
 _RANK_FROM_A_LENGTH = names("Broadcast ConstantOfShape Expand Reshape Tile")
@@ -56,8 +56,9 @@ class Prober:
 def _form(value: Value | None) -> Any:
     if value is None:
         return None
-    dims = value.shape and tuple([min(dim, 2) if isinstance(dim, int) else None for dim in value.shape])
-    return str(value.dtype), dims, constant_of(value) is None
+    longest = 8 if is_integer(value) and len(value.shape or ()) == 1 else 2  # a list of sizes gives a rank
+    dims = value.shape and tuple([min(dim, longest) if isinstance(dim, int) else None for dim in value.shape])
+    return value.dtype and value.dtype.num, dims, constant_of(value) is None
 
 
 def _details(value: Value | None) -> Any:

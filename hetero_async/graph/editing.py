@@ -9,7 +9,6 @@ import numpy as np
 
 from ..errors import ModelError, suggest
 from .node import Node, Parameter, Result, Value, as_node, as_value, listed
-from .variables import Assign, ReadValue, Variable
 
 if TYPE_CHECKING:
     from .model import Model
@@ -137,27 +136,6 @@ def add_outputs(model: Model, outputs: Any) -> list[Value]:
             results[source] = Result(source)
             model.results.append(results[source])
     return [results[source].outputs[0] for source in sources]
-
-
-def make_stateful(model: Model, pairs: Mapping[Any, Any]) -> None:
-    inputs = list(map(PortFinder(model.inputs, "input"), pairs))
-    outputs = list(map(PortFinder(model.outputs, "output"), pairs.values()))
-    if len(set(inputs)) < len(inputs):
-        raise ModelError("make_stateful is given the same input twice")
-    for before, after in zip(inputs, outputs, strict=True):
-        Variable(before.name, before.type).check(after.type, f"output {after.name!r}")
-        if model.get_variable_by_id(before.name):
-            raise ModelError(f"the model has a variable {before.name!r} already")
-    variables = [Variable(before.name, before.type) for before in inputs]
-    for variable, before in zip(variables, inputs, strict=True):
-        read = ReadValue(variable, name=before.node.name).outputs[0]
-        read.names, read.rt_info = before.names, before.rt_info.copy()
-        redirect(before, read)
-        model.remove_parameter(before)
-    for variable, after in zip(variables, outputs, strict=True):
-        model.add_sinks(Assign(variable, as_value(after), name=f"{variable.variable_id}_assign"))
-        model.remove_result(after)
-    model.add_variables(variables)
 
 
 def inline(model: Model, inputs: Sequence[Value]) -> tuple[list[Value], dict[Node, Node]]:

@@ -206,7 +206,9 @@ class Model:
 
     def make_stateful(self, pairs: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
         """Turn each pair of an input and an output into a variable, named after the input."""
-        editing.make_stateful(self, dict(pairs))
+        from .stateful import make_stateful
+
+        make_stateful(self, dict(pairs))
 
     # Editing. Adding and removing neither validates the model nor deletes nodes.
 

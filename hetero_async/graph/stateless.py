@@ -4,6 +4,7 @@ In a loop's body a variable becomes a carried value, so each iteration reads wha
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from attrs import frozen
@@ -13,16 +14,16 @@ from .build import constant, make, select
 from .control_flow import If, MultiSubGraphOp, SubGraphOp
 from .editing import redirect
 from .inference import infer_types
-from .lowering import credit, stand_in
+from .initial_values import Pattern, Stretch, find_patterns
+from .lowering import credit
 from .model import Model
 from .names import Names
-from .node import Node, Parameter, Result, Value, constant_of, next_serial
-from .types import STRING, Array, TensorType, ValueType, filler
+from .node import Node, Parameter, Result, Value, next_serial
+from .types import Array, TensorType, ValueType, filler
 from .variables import Assign, ReadValue, VariableOp, checked_type, users_by_variable
 
 _FLAG = TensorType(np.bool_, ())
 _WHERE_TYPES = (np.float32, np.float64, np.int32, np.int64)
-_FILL_DEPTH = 6
 
 
 @frozen(eq=False)
@@ -34,11 +35,20 @@ class StateSlot:
     input_index: int
     output_index: int
     initial: Array
-    """What to feed on the first call and after a reset."""
+    """The value until the first call, and after a reset. It is read-only. Feed it through `initial_for`."""
     fresh_input_index: int | None = None
     """Where the graph computes the initial value itself: a bool scalar input that tells it to."""
     fresh_output_index: int | None = None
     """Where it does so in a body that may not run: what to feed as that flag next time, instead of False."""
+    stretches: tuple[Stretch, ...] = ()
+    """The axes along which `initial`, of size 1 there, is to be repeated to the size of an input."""
+
+    def initial_for(self, inputs: Sequence[Any]) -> Array:
+        """What to feed on the first call and after a reset, given the model's own inputs in that call."""
+        initial = self.initial
+        for axis, input_index, input_axis in self.stretches:
+            initial = initial.repeat(inputs[input_index].shape[input_axis], axis)
+        return initial
 
 
 @frozen
@@ -56,10 +66,11 @@ def without_state(model: Model) -> tuple[Model, tuple[StateSlot, ...]]:
         return model, ()
     model = model.rewritten(lambda node, inputs: None)
     names = Names(value.name for node in model.get_ordered_ops() for value in node.outputs)
-    entering, initials = {}, {}
+    patterns = find_patterns(model, _initial_values(model.all_nodes()))
+    entering, starts = {}, {}
     for name, users in users_by_variable(model.all_nodes()).items():
         state_type = checked_type(users)
-        initials[name], is_computed = _initial(users, state_type)
+        starts[name], is_computed = _start(users, state_type, patterns)
         entering[name] = _Cell(
             Parameter(state_type, names.claim(f"{name}_state")).outputs[0],
             Parameter(_FLAG, names.claim(f"{name}_fresh")).outputs[0] if is_computed else None,
@@ -80,45 +91,27 @@ def without_state(model: Model) -> tuple[Model, tuple[StateSlot, ...]]:
         fresh, still_fresh = cell.fresh, leaving[name].fresh
         fresh_input = None if fresh is None else add_input(fresh)
         fresh_output = None if still_fresh is None else add_output(still_fresh, f"{name}_next_fresh")
-        slots.append(StateSlot(name, cell.state.type, *place, initials[name], fresh_input, fresh_output))
+        initial, stretches = starts[name]
+        initial.flags.writeable = False
+        slots.append(StateSlot(name, cell.state.type, *place, initial, fresh_input, fresh_output, stretches))
     infer_types(model, strict=False)
     return model, tuple(slots)
 
 
-def _initial(users: Sequence[VariableOp], state_type: TensorType) -> tuple[Array, bool]:
+def _start(
+    users: Sequence[VariableOp], state_type: TensorType, patterns: Mapping[Value, Pattern]
+) -> tuple[Pattern, bool]:
     """What the first call is fed, and whether that only stands in for what the graph computes."""
-    sources = [node.initial for node in users if isinstance(node, ReadValue) and node.initial]
-    fixed = _fixed(sources[0], _FILL_DEPTH) if len(sources) == 1 else None
-    if fixed is None:
-        shapes = [value.shape for node in users for value in filter(None, node.inputs)]
-        shape = next((each for each in (state_type.shape, *shapes) if each is not None), [None])
-        initial = filler(TensorType(state_type.dtype, shape))
-    else:
-        initial = fixed.copy()
-    initial.flags.writeable = False
-    return initial, bool(sources) and fixed is None
+    sources = _initial_values(users)
+    if len(sources) == 1 and sources[0] in patterns:
+        return patterns[sources[0]], False
+    shapes = [value.shape for node in users for value in filter(None, node.inputs)]
+    shape = next((each for each in (state_type.shape, *shapes) if each is not None), [None])
+    return (filler(TensorType(state_type.dtype, shape)), ()), bool(sources)
 
 
-def _fixed(value: Value, depth: int) -> Array | None:
-    """The contents of a constant that is at most converted and repeated to a static shape."""
-    node, contents = value.node, constant_of(value)
-    if contents is not None or not depth or not value.type.is_static or value.dtype == STRING or node.bodies:
-        return contents
-    if not node.is_onnx:
-        meaning = node.lower([each and _fixed_or_stand_in(each, depth - 1) for each in node.inputs])
-        return _fixed(meaning[value.index], depth - 1) if meaning else None
-    if node.qualified_type == "ConstantOfShape":
-        contents = node.attributes.get("value", np.zeros(())).reshape(())
-    elif node.qualified_type in ("Cast", "Expand", "Identity"):
-        contents = _fixed(node.input_value(0), depth - 1)
-        if contents is not None and not np.can_cast(contents.dtype, value.dtype):  # type: ignore[arg-type]
-            return None
-    return None if contents is None else np.broadcast_to(contents.astype(value.dtype), value.get_shape())
-
-
-def _fixed_or_stand_in(value: Value, depth: int) -> Value:
-    contents = _fixed(value, depth)
-    return stand_in(value) if contents is None else constant(contents)
+def _initial_values(nodes: Iterable[Node]) -> list[Value]:
+    return [node.initial for node in nodes if isinstance(node, ReadValue) and node.initial]
 
 
 def _thread(model: Model, entering: Mapping[str, _Cell]) -> dict[str, _Cell]:

@@ -30,10 +30,11 @@ class Stream:
     def __init__(self, model):
         self.model, self.slots = without_state(model)
         self.own_outputs = len(model.results)
-        self.state = {slot.input_index: slot.initial for slot in self.slots}
-        self.state |= {slot.fresh_input_index: True for slot in self.slots if slot.fresh_input_index is not None}
+        self.state = {slot.fresh_input_index: True for slot in self.slots if slot.fresh_input_index is not None}
 
     def __call__(self, *inputs):
+        for slot in self.slots:
+            self.state.setdefault(slot.input_index, slot.initial_for(list(map(np.asarray, inputs))))
         outputs = run(self.model, *inputs, *(self.state[index] for index in sorted(self.state)))
         for slot in self.slots:
             self.state[slot.input_index] = outputs[slot.output_index]

@@ -44,6 +44,15 @@ def test_a_fixed_initial_value_adds_no_node(initial, first):
     assert {"ReadValue", "Assign"} <= {node.op_type for node in model.get_ops()}
 
 
+def test_an_initial_value_sized_by_an_input_adds_no_node():
+    namesake, x = ops.parameter(["n"]), ops.parameter([2, "n"])
+    read = ops.read_value(ops.expand([[1.0], [2.0]], ops.shape(x)), "sum")
+    total = ops.add(read, x, name="total")
+    stream = Stream(Model(total, [ops.assign(total, read)], [namesake, x]))
+    assert [stream([0], np.ones((2, 3))) for _ in range(2)] == [[[[2] * 3, [3] * 3]], [[[3] * 3, [4] * 3]]]
+    assert [node.name for node in computing(stream.model)] == ["total"]
+
+
 @pytest.mark.parametrize("shape", [[2], [None]])
 def test_a_computed_initial_value_is_used_only_at_first(shape):
     x = ops.parameter(shape)
@@ -129,6 +138,17 @@ def test_make_stateful_turns_a_pair_of_ports_into_a_variable():
     assert [variable.variable_id for variable in model.get_variables()] == ["h"]
     stream = Stream(model)
     assert [stream([n]) for n in (1, 2, 3)] == [[[-1]], [[-3]], [[-6]]]
+
+
+def test_make_stateful_starts_with_the_inputs_batch_and_an_empty_past():
+    text = """g (float[b, t] x, float[b, t] past, float[1, b] h) => (float[] y, float[] present, float[] h_out) {
+        present = Concat<axis=1>(past, x) h_out = Exp(h) y = MatMul(h_out, present) }"""
+    model = read_onnx(parse(text))
+    model.make_stateful({"past": "present", "h": "h_out"})
+    stream = Stream(model)
+    assert stream([[1], [2]]) == [[[3]]]
+    np.testing.assert_allclose(stream([[3], [4]]), [[[3 * np.e, 7 * np.e]]], rtol=1e-6)
+    assert len(computing(stream.model)) == 3
 
 
 def test_each_call_of_a_stateful_model_has_its_own_variables():

@@ -1,0 +1,113 @@
+"""Seeing inside a compiled graph: what runs, for how long, and on which tensors."""
+
+import hashlib
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetero_async.device import KernelReport
+from hetero_async.graph.names import Names
+from hetero_async.graph.types import STRING, Array
+
+from .graph import Edge, Graph, Op
+
+_Function = Callable[..., Any]
+
+
+class Profile:
+    """Runs and seconds by op, over all streams."""
+
+    def __init__(self) -> None:
+        self._totals: dict[Op, tuple[int, float]] = {}
+        self._lock = threading.Lock()
+
+    def timed(self, op: Op, function: _Function) -> _Function:
+        def run(*inputs: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*inputs)
+            self.add(op, time.perf_counter() - start)
+            return result
+
+        return run
+
+    def add(self, op: Op, seconds: float) -> None:
+        with self._lock:
+            runs, total = self.of(op)
+            self._totals[op] = runs + 1, total + seconds
+
+    def of(self, op: Op) -> tuple[int, float]:
+        return self._totals.get(op, (0, 0.0))
+
+
+def kernel_reports(
+    graph: Graph,
+    output_names: Sequence[str],
+    profile: Profile,
+    implementation: Callable[[Op], str],
+    layout: Callable[[Edge], str] = lambda edge: "planar",
+) -> list[KernelReport]:
+    names = {edge: edge.name for edge in graph.inputs}
+    for edge, name in zip(graph.outputs, output_names, strict=True):
+        names.setdefault(edge, name)
+    tensor_names, op_names = Names(names.values()), Names()
+    names |= {edge: tensor_names.claim(edge.name) for op in graph.ops for edge in op.outputs if edge not in names}
+    return [
+        KernelReport(
+            op_names.claim(op.name),
+            op.op_type,
+            implementation(op),
+            op.origins,
+            tuple(names[edge] for edge in op.inputs if edge in names),
+            tuple(names[edge] for edge in op.outputs),
+            tuple(map(_precision, op.outputs)),
+            tuple(map(layout, op.outputs)),
+            _precision(op.input(0) or op.outputs[0]),
+            *profile.of(op),
+        )
+        for op in graph.ops
+    ]
+
+
+def _precision(edge: Edge) -> str:
+    return "" if edge.dtype is None else "string" if edge.dtype == STRING else edge.dtype.name
+
+
+def dumping(name: str, function: _Function, folder: Path, host: Callable[[Any], Array]) -> _Function:
+    """`function`, writing its tensors as `<name>.input0.npy`, `<name>.output0.npy` and so on in each call."""
+    stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)[-120:]
+    if stem != name:
+        stem += "-" + hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
+
+    def write(side: str, values: Sequence[Any]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, value in enumerate(values):
+            for suffix, tensor in _tensors(value, str(index)):
+                np.save(folder / f"{stem}.{side}{suffix}.npy", _storable(host(tensor)), allow_pickle=False)
+
+    def run(*inputs: Any) -> Any:
+        write("input", inputs)
+        result = function(*inputs)
+        write("output", result if isinstance(result, tuple) else [result])
+        return result
+
+    return run
+
+
+def _tensors(value: Any, suffix: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _tensors(item, f"{suffix}.{index}")
+    elif hasattr(value, "shape"):
+        yield suffix, value
+
+
+def _storable(array: Array) -> Array:
+    """The format would pickle strings, and knows only NumPy's own element types."""
+    if array.dtype == STRING:
+        return array.astype(str)
+    return array.astype(np.float32) if array.dtype.isbuiltin == 2 else array

@@ -1,0 +1,128 @@
+"""NumPy as the shared kernels see it, with what it lacks or does slowly written out."""
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from hetero_async.graph.types import DType
+
+from ..kernels.namespace import FLOAT32, FLOAT64, Namespace, Tensor, along
+from .layout import inverse, memory_order, padded
+
+_ATANH_OF_ERF = (1.128379705, 0.1027654815, -1.843837337e-4, -6.257195318e-4, 8.971256935e-5, -5.985687395e-6, 1.589600194e-7)
+"""Coefficients of x, x^3, x^5 and so on: a minimax fit with which tanh gives erf to 6e-8 for every x."""
+_GELU_EXPONENT = tuple(-2 * each * 0.5 ** (index + 0.5) for index, each in enumerate(_ATANH_OF_ERF))
+
+_LARGE = 4096
+_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    square = x * x
+    y = np.multiply(square, coefficients[-1], out=np.empty_like(x))
+    for each in coefficients[-2:0:-1]:
+        y += each
+        y *= square
+    y += coefficients[0]
+    y *= x
+    return y
+
+
+def erf(x: Tensor) -> Tensor:
+    if x.dtype == FLOAT64:
+        return np.fromiter(map(math.erf, x.reshape(-1).tolist()), FLOAT64, x.size).reshape(x.shape)
+    y = _odd_polynomial(astype(x, FLOAT32), _ATANH_OF_ERF)
+    return astype(np.tanh(y, out=y), x.dtype)
+
+
+def _over_one_plus_exp(numerator: Any, exponent: Tensor) -> Tensor:
+    """Overwrites `exponent`."""
+    np.exp(exponent, out=exponent)
+    exponent += 1
+    return np.divide(numerator, exponent, out=exponent)
+
+
+def gelu(x: Tensor) -> Tensor:
+    if x.dtype != FLOAT32:
+        return (erf(x * 0.5**0.5) + 1) * 0.5 * x
+    return _over_one_plus_exp(x, _odd_polynomial(x, _GELU_EXPONENT))
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return _over_one_plus_exp(1, np.negative(x, out=np.empty_like(x)))
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    y = x - np.maximum.reduce(x, axis, keepdims=True)
+    np.exp(y, out=y)
+    y /= total(y, (axis,), keepdims=True)
+    return y
+
+
+def clip(x: Tensor, low: Any, high: Any, out: Tensor = None) -> Tensor:
+    low, high = (bound.reshape(()) if hasattr(bound, "shape") else bound for bound in (low, high))
+    if x.size >= _LARGE and x.dtype.kind == "f":  # with two scalar bounds, it is thrice as fast as a maximum
+        return np.clip(x, -math.inf if low is None else low, math.inf if high is None else high, out=out)
+    x = x if low is None else np.maximum(x, low, out=out)
+    return x if high is None else np.minimum(x, high, out=out)
+
+
+def total(x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
+    is_last = keepdims and len(axes) == 1 and axes[0] in (-1, x.ndim - 1)
+    if is_last and x.dtype == FLOAT32 and x.shape[-1] <= _LARGE < x.size and x.flags.c_contiguous:
+        return matmul(x, np.ones((x.shape[-1], 1), FLOAT32))  # NumPy's own sum is slow on short rows
+    return np.add.reduce(x, axes, keepdims=keepdims)
+
+
+def mean(x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
+    return total(x, axes, keepdims) / math.prod([x.shape[axis] for axis in axes])
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product, where NumPy would make many
+        return np.matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+    return np.matmul(a, b)
+
+
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    return np.einsum(equation, *operands, optimize=len(operands) > 1 and max(x.size for x in operands) >= _LARGE)
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's would first copy the whole of a strided `x`."""
+    if indices.ndim == 0:
+        return x[along(axis, int(indices))]
+    order = memory_order(x) if indices.ndim == 1 else list(range(x.ndim))
+    if not (stored := x.transpose(order)).flags.c_contiguous:
+        return x[along(axis, indices)]
+    y = np.take(stored, indices, order.index(axis))
+    return y.transpose(inverse(order)) if indices.ndim == 1 else y
+
+
+def astype(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def scatter(x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
+    y = np.array(x)
+    if reduction == "none":
+        y[index] = updates
+    else:
+        _COMBINE[reduction].at(y, index, updates)
+    return y
+
+
+xp = cast(
+    Namespace,
+    SimpleNamespace(
+        **{name: getattr(np, name) for name in Namespace.__annotations__}
+        | {function.__name__: function for function in (astype, clip, einsum, erf, gelu, matmul, mean, scatter)}
+        | {function.__name__: function for function in (sigmoid, softmax, take, np.asarray, np.full)}
+        | {"dtype": lambda x: x.dtype, "host": np.asarray, "pad": padded, "sum": total}
+        | {"max": np.maximum.reduce, "min": np.minimum.reduce, "transpose": lambda x, axes: x.transpose(axes)}
+        | {"argsort": lambda x, axis: np.argsort(x, axis, kind="stable")}
+    ),
+)

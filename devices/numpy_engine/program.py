@@ -1,0 +1,129 @@
+"""Compiles a subgraph for NumPy."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
+from hetero_async.errors import PlacementError
+from hetero_async.graph.model import Model
+from hetero_async.graph.types import Array
+
+from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
+from ..kernels.graph import Edge, Graph, Op
+from ..kernels.observation import Profile, dumping, kernel_reports
+from ..kernels.optimise import optimise
+from ..kernels.steps import Schedule
+from . import convolution, fused, pooling, spectra  # noqa: F401  (importing them registers their kernels)
+from .chains import Chain, bind_chain, extend_chain
+from .namespace import xp
+from .passes import choose_layouts, pack_weights
+from .reference import by_reference
+from .registry import bound, kernel
+from .replay import Replayer
+
+_UFUNC_BUFFER = 1024
+"""With NumPy's larger default, broadcasting copies operands through more memory than the first-level cache holds."""
+
+
+def _numpy_context() -> contextvars.Context:
+    """NumPy keeps its settings in a context variable. Entering a context costs a tenth of `np.errstate`."""
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    context.run(np.setbufsize, _UFUNC_BUFFER)
+    return context
+
+
+def host_function(op: Op, *, reference_fallback: bool = True) -> Callable[..., Any]:
+    """A function of the inputs of an op that is not control flow."""
+    if found := kernel.find(op):
+        return bound(found, op)
+    if not reference_fallback:
+        raise PlacementError(f"node {op} has no kernel of its own, and `reference_fallback` is off")
+    return by_reference(op)
+
+
+def evaluate(op: Op, inputs: Sequence[Array | None], *, reference_fallback: bool = True) -> Any:
+    with np.errstate(all="ignore"):
+        return host_function(op, reference_fallback=reference_fallback)(*inputs)
+
+
+class NumpyProgram(Program):
+    def __init__(self, model: Model, settings: Settings) -> None:
+        properties = settings.properties
+        self._settings = settings
+        self._fallback = bool(properties.get("reference_fallback", True))
+        dumps = properties.get("dump_tensors") and settings.dump_dir is not None
+        self._dump_dir = Path(str(settings.dump_dir)) if dumps else None
+        self._optimise = bool(properties.get("optimise", True)) and not dumps
+        self._output_names = [value.name for value in model.outputs]
+        self._profile = Profile()
+        self._graph = Graph.of(model)
+        self._channels_last: set[Edge] = set()
+        if self._optimise:
+            optimise(self._graph, partial(evaluate, reference_fallback=self._fallback))
+            for graph in self._graph.walk():
+                pack_weights(graph)
+                self._channels_last |= choose_layouts(graph, planar_outputs=graph is self._graph)
+                graph.rewrite(extend_chain)
+        self._spare = [NumpyRunner(self)]  # binding may fail, and should do so now
+
+    def runner(self) -> Runner:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return NumpyRunner(self)
+
+    def replayer(self, stream: Stream, body: Graph | None = None, prefix: str = "") -> Replayer:
+        def implement(op: Op) -> Callable[..., Any]:
+            if is_control_flow(op):
+                bodies = [self.replayer(stream, each, f"{prefix}{op.name}/").run for each in op.bodies]
+                function = bind_control_flow(op, xp, bodies, stream)
+            elif isinstance(op, Chain):
+                function = bind_chain(op, host_function)
+            else:
+                function = host_function(op, reference_fallback=self._fallback)
+            return dumping(prefix + op.name, function, self._dump_dir, np.asarray) if self._dump_dir else function
+
+        return Replayer(
+            Schedule.of(body or self._graph, implement),
+            self._settings.threads,
+            isolate=body is None,
+            trace=self._optimise,
+            observe=self._profile.timed if self._settings.profiling and body is None else None,
+        )
+
+    def kernels(self) -> Sequence[KernelReport]:
+        return kernel_reports(self._graph, self._output_names, self._profile, _implementation, self._layout)
+
+    def _layout(self, edge: Edge) -> str:
+        return "channels_last" if edge in self._channels_last else "planar"
+
+
+def _implementation(op: Op) -> str:
+    if isinstance(op, Chain):
+        return "+".join([_implementation(op.parts[0]), *[part.op_type for part in op.parts[1:]]])
+    if is_control_flow(op):
+        return "control_flow"
+    if op.is_a("Conv") and (weights := op.constant(1)) is not None:
+        return convolution.method(weights.shape, op.attributes.get("group", 1))
+    return "numpy" if kernel.find(op) else "reference"
+
+
+class NumpyRunner:
+    """One stream's calls, plans and arena."""
+
+    def __init__(self, program: NumpyProgram) -> None:
+        self._stream = Stream()
+        self.replayer = program.replayer(self._stream)
+        self._run = partial(_numpy_context().run, self.replayer.run)
+
+    def __call__(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
+        self._stream.cancel = cancel
+        return self._run(inputs, cancel)

@@ -1,0 +1,77 @@
+"""The long tail of operators, run one node at a time by `onnx.reference`."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from hetero_async.graph.model import Model
+from hetero_async.graph.node import Parameter
+from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, as_dtype, type_of
+
+from ..kernels.graph import Edge, Op
+from .tracing import Traced, Untraceable, found, mapped
+
+_TRUSTED_OPSET = 19
+"""`onnx.reference` gives wrong answers for some operators of older opsets."""
+
+
+def _evaluator(proto: Any, **options: Any) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator(proto, **options)
+
+
+@lru_cache(maxsize=1024)
+def is_implemented(op_type: str, domain: str, opset: int) -> bool:
+    from onnx.reference.op_run import RuntimeImplementationError
+
+    try:
+        node = helper.make_node(op_type, [], [], domain=domain)
+        _evaluator(node, opsets={"": _TRUSTED_OPSET, domain: opset if domain else max(opset, _TRUSTED_OPSET)})
+    except (NotImplementedError, RuntimeImplementationError):
+        return False
+    except Exception:  # it was found, and misses the attributes and types that a real node has
+        pass
+    return True
+
+
+def by_reference(op: Op) -> Callable[..., Any]:
+    """A function of the op's inputs. Some operators need their inputs' types to be set up, so that waits for a call."""
+    node = op.node
+    assert node is not None  # passes make only ops that have a kernel
+
+    @lru_cache(maxsize=4)
+    def evaluator_for(*types: ValueType | None) -> Any:
+        parameters = [each and Parameter(each) for each in types]
+        twin = node.copy(each and each.outputs[0] for each in parameters)
+        return _evaluator(to_onnx(Model(twin.outputs, filter(None, parameters)), min_opset=_TRUSTED_OPSET))
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        if found(Traced, inputs):
+            raise Untraceable
+        evaluator = evaluator_for(*map(_type_without_sizes, op.inputs, inputs))
+        # Some of its operators write to their inputs.
+        given = [mapped(np.ndarray.copy, np.ndarray, x) for edge, x in zip(op.inputs, inputs, strict=True) if edge]
+        outputs = evaluator.run(None, dict(zip(evaluator.input_names, given, strict=True)))
+        return tuple(map(_as_declared, op.outputs, outputs))
+
+    return run
+
+
+def _type_without_sizes(edge: Edge | None, value: Any) -> ValueType | None:
+    if isinstance(value, np.ndarray):
+        return TensorType(value.dtype, [None] * value.ndim)
+    return edge and (type_of(value) if edge.type == UNKNOWN else edge.type)
+
+
+def _as_declared(edge: Edge, value: Any) -> Any:
+    """It often widens a result, or returns a scalar or fixed-width text."""
+    if isinstance(value, list):
+        return [_as_declared(Edge(edge.name), item) for item in value]
+    if not isinstance(value, np.ndarray | np.generic | int | float | str):
+        return value
+    return np.asarray(value, as_dtype(np.asarray(value).dtype) if edge.dtype is None else edge.dtype)

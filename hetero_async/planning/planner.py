@@ -1,0 +1,182 @@
+"""From a model to a Plan: prepare it, place its nodes, split it, and wire the stages together."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import partial
+
+from attrs import evolve
+
+from ..config import Options
+from ..errors import ConfigError, ModelError, suggest
+from ..graph.model import Model
+from ..graph.names import Names
+from ..graph.node import Constant, Node, Parameter, Value, is_computing
+from ..graph.python_op import Function, PythonOp
+from ..graph.stateless import without_state
+from ..graph.to_onnx import all_nodes
+from ..graph.types import Array, Port
+from .batching import plan_legs, set_apart
+from .constants import Constants, Evaluator, find_constants, settle
+from .device_list import DeviceList
+from .legs import form_legs
+from .placement import Placement, place, unplaceable
+from .plan import Plan, StagePlan, ports_of
+from .splitter import split
+from .subgraph import Subgraph
+from .support import Support
+
+
+class Planner:
+    """Holds what every plan for one model has in common. The model is only read."""
+
+    def __init__(
+        self, model: Model, devices: DeviceList, options: Options, functions: Mapping[str, Function], fold: Evaluator
+    ) -> None:
+        model.refresh_types()
+        self.model, self._states = without_state(_with_functions(model, functions))
+        self.devices = devices
+        self.options = options
+        self.support = Support(self.model, devices)
+        self.notes: list[str] = []
+        self._evaluate = fold
+        self._order = self.model.get_ordered_ops()
+        self._constants = find_constants(self._order)
+        self.nodes = [node for node in self._order if is_computing(node)]
+        declared = set(self.model.parameters)
+        for node in self._order:
+            if isinstance(node, Parameter) and node not in declared:
+                raise ModelError(f"the model reads {node}, which is not among its parameters")
+
+    def place(self) -> Placement:
+        """By pins and priority."""
+        constants = self._constants
+        optional = constants.floating | {v.node for v in constants.contents if len(v.node.outputs) == 1}
+        manual = self.options.placement == "manual"
+        return place(self.nodes, self.devices, self.support, optional=optional, manual=manual)
+
+    def plan(self, placement: Placement, extra_cuts: Collection[Value] = ()) -> Plan:
+        constants = self._constants.copy()
+        roots = [*self.model.sinks, *self.model.results]
+        nodes = settle(self._order, roots, constants, placement.devices, self._can_run, self._fold)
+        if homeless := [node for node in nodes if node not in placement.devices]:
+            raise unplaceable(dict.fromkeys(homeless, self.devices.names), self.devices, self.support)
+        batching = self.options.max_batch_size != 1
+        apart = set(set_apart(self.model)) if batching else set()
+        keys: list[Hashable] = [
+            node if isinstance(node, PythonOp) else (placement.devices[node], node in apart) for node in nodes
+        ]
+        cuts = {*self._named_cuts(), *extra_cuts}
+        groups = split(nodes, keys, cuts, constants.contents)
+        plan = self._wire(groups, constants, placement, partial(self._reason, placement, cuts, apart))
+        if batching:
+            return evolve(plan, legs=plan_legs(plan, self.options.pad or {}))
+        legs = form_legs(plan, [False] * len(plan.stages))
+        return evolve(plan, legs=tuple(evolve(leg, refusal="max_batch_size is 1") for leg in legs))
+
+    def _can_run(self, node: Node, device: str) -> bool:
+        return self.support.refusal(node, device) is None
+
+    def _fold(self, node: Node) -> Sequence[Array] | None:
+        unfolded = Constants({v: a for v, a in self._constants.contents.items() if v.node is not node})
+        unfolded.floating = self._constants.floating
+        outputs = {value: f"output_{value.index}" for value in node.outputs}
+        return self._evaluate(Subgraph([node], unfolded, _parameter_name).model(outputs, "constants"))
+
+    def _named_cuts(self) -> list[Value]:
+        if not self.options.cuts:
+            return []
+        named = {name: v for node in self._order for v in node.outputs for name in v.names or [v.name]}
+        for name in self.options.cuts:
+            if name not in named:
+                raise ConfigError(f"cuts names {name!r}, which is no tensor of the model{suggest(name, named)}")
+        sources = {result.outputs[0]: result.source for result in self.model.results}
+        return [sources.get(named[name], named[name]) for name in self.options.cuts]
+
+    def _wire(self, groups: list[list[Node]], constants: Constants, placement: Placement, reason: "partial[str]") -> Plan:
+        model, names = self.model, Names()
+        blobs = {value: names.claim(value.name) for value in model.inputs}
+        for result in model.results:
+            wanted = names.claim(result.outputs[0].name)
+            if not constants.covers(result.source):
+                blobs.setdefault(result.source, wanted)
+
+        def parameter_name(value: Value, reader: Node, index: int) -> str:
+            return blobs[value] if isinstance(value.node, Parameter) else names.claim(_parameter_name(value, reader, index))
+
+        subgraphs = [Subgraph(group, constants, parameter_name) for group in groups]
+        crossing = [value for subgraph in subgraphs for value in subgraph.entering]
+        for value in (*crossing, *(value for sink in model.sinks for value in sink.outputs)):
+            if value not in blobs:
+                blobs[value] = names.claim(value.name)
+        stages = []
+        for index, (group, subgraph) in enumerate(zip(groups, subgraphs, strict=True)):
+            outputs = {value: blobs[value] for node in group for value in node.outputs if value in blobs}
+            stage_model = subgraph.model(outputs, f"{model.name}_{index}")
+            stage_model.rt_info = dict(model.rt_info)
+            stages.append(
+                StagePlan(
+                    index,
+                    placement.devices[group[0]],
+                    stage_model,
+                    tuple([node.name for node in group]),
+                    tuple([blobs[value] for value in subgraph.entering]),
+                    reason(groups[index - 1], group) if index else "",
+                )
+            )
+        skipped = [f"{name} was skipped: {why}" for name, why in self.devices.failures.items()]
+        return Plan(
+            model.name,
+            self.devices.names,
+            tuple(Port(blobs[value], value.type, value.names[1:]) for value in model.inputs),
+            ports_of(model.outputs),
+            tuple(_source(result.source, blobs, constants) for result in model.results),
+            tuple(stages),
+            states=self._states,
+            notes=(*skipped, *self.notes),
+        )
+
+    def _reason(
+        self, placement: Placement, cuts: set[Value], apart: set[Node], before: list[Node], group: list[Node]
+    ) -> str:
+        node, device, previous = group[0], placement.devices[group[0]], placement.devices[before[0]]
+        if isinstance(node, PythonOp):
+            return f"{node} is a Python function, which has a stage of its own"
+        if device == previous:
+            if cut := next((value for each in group for value in each.inputs if value in cuts), None):
+                return f"a cut was asked for at {cut.name!r}"
+            return f"{node if node in apart else before[0]} cannot be batched, so it is set apart"
+        if node in placement.reasons:
+            return placement.reasons[node]
+        if node.affinity:
+            return f"{node} is pinned to {node.affinity}"
+        ahead = self.devices.names[: self.devices.names.index(device)]
+        refusals = [f"{name} cannot run {node}: {why}" for name in ahead if (why := self.support.refusal(node, name))]
+        return "; ".join(refusals) or f"{device} is the first in the list that can run {node}"
+
+
+def _parameter_name(value: Value, reader: Node, index: int) -> str:
+    return f"{reader.name}_{index}_parameter"
+
+
+def _source(value: Value, blobs: Mapping[Value, str], constants: Constants) -> str | Array:
+    if value in constants.contents:
+        return constants.contents[value]
+    return value.node.array if isinstance(value.node, Constant) else blobs[value]
+
+
+def _with_functions(model: Model, functions: Mapping[str, Function]) -> Model:
+    """A copy in which each operator that the user supplied is a PythonOp, or the model itself if there is none."""
+
+    def is_supplied(node: Node) -> bool:
+        return node.qualified_type in functions and not isinstance(node, PythonOp)
+
+    def supply(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+        if not is_supplied(node):
+            return None
+        op = PythonOp(functions[node.qualified_type], inputs, [value.type for value in node.outputs], node.name)
+        op.op_type, op.domain, op.attributes = node.op_type, node.domain, node.attributes.copy()
+        op.rt_info = node.rt_info.copy()
+        for old, new in zip(node.outputs, op.outputs, strict=True):
+            new.names = old.names
+        return op.outputs
+
+    return model.rewritten(supply) if functions and any(map(is_supplied, all_nodes(model))) else model

@@ -1,0 +1,68 @@
+"""Copying some of a model's nodes into a model of their own."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from ..graph.model import Model
+from ..graph.node import Constant, Node, Parameter, Result, Value
+from .constants import Constants
+
+
+class Subgraph:
+    """Constants come along by reference. Any other value from outside becomes a Parameter."""
+
+    def __init__(
+        self, nodes: Iterable[Node], constants: Constants, parameter_name: Callable[[Value, Node, int], str]
+    ) -> None:
+        self.entering: list[Value] = []
+        self._constants = constants
+        self._twins: dict[Value, Value] = {}
+        twins = self._twins
+        for node in nodes:
+            for index, value in enumerate(node.inputs):
+                if value is None or value in twins:
+                    continue
+                if constants.covers(value):
+                    self._bring_constant(value)
+                else:
+                    self._bring_parameter(value, parameter_name(value, node, index))
+            self._copy(node)
+
+    def model(self, outputs: Mapping[Value, str], name: str) -> Model:
+        results = [Result(self._twins[value], output_name) for value, output_name in outputs.items()]
+        parameters = [self._twins[value].node for value in self.entering]
+        return Model(results, parameters, name=name)  # type: ignore[arg-type]
+
+    def _copy(self, node: Node) -> None:
+        twins = self._twins
+        twin = node.copy([value and twins[value] for value in node.inputs])
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            if old not in self._constants.contents:
+                twins[old] = new
+
+    def _bring_parameter(self, value: Value, name: str) -> None:
+        twin = self._twins[value] = Parameter(value.type, name).outputs[0]
+        twin.name, twin.known, twin.rt_info = name, value.known, value.rt_info.copy()
+        self.entering.append(value)
+
+    def _bring_constant(self, wanted: Value) -> None:
+        pending = [wanted]
+        while pending:
+            value = pending[-1]
+            if value in self._twins:
+                pending.pop()
+            elif value in self._constants.contents:
+                self._twins[value] = Constant(self._constants.contents[value], value.node.name).outputs[0]
+                self._twins[value].name = value.name
+            elif missing := [each for each in value.node.inputs if each is not None and each not in self._twins]:
+                pending += reversed(missing)
+            else:
+                self._copy(value.node)
+
+
+def carve(nodes: Iterable[Node], constants: Constants) -> Model:
+    """A model of these nodes that outputs whatever they do not read themselves."""
+    chosen = list(nodes)
+    read = {value for node in chosen for value in node.inputs}
+    outputs = [v for node in chosen for v in node.outputs if v not in read and v not in constants.contents]
+    subgraph = Subgraph(chosen, constants, lambda value, reader, index: f"{reader.name}_{index}_parameter")
+    return subgraph.model({value: f"output_{index}" for index, value in enumerate(outputs)}, "part")

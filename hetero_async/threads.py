@@ -1,0 +1,66 @@
+"""Background threads, which never keep the process alive and are never left running at its end."""
+
+import atexit
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+
+class Stoppable(Protocol):
+    def abort(self) -> None:
+        """Make this object's threads end soon."""
+
+
+_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_stoppables: weakref.WeakSet[Stoppable] = weakref.WeakSet()
+
+
+def start_thread(target: Callable[[], object], name: str) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"hetero-async {name}", daemon=True)
+    thread.start()
+    _threads.add(thread)
+    return thread
+
+
+def abort_at_exit(stoppable: Stoppable) -> None:
+    _stoppables.add(stoppable)
+
+
+@atexit.register
+def _end_threads() -> None:
+    """A daemon thread that is still inside a runtime when the interpreter ends aborts the process."""
+    for stoppable in list(_stoppables):
+        stoppable.abort()
+    while running := [thread for thread in list(_threads) if thread.is_alive()]:
+        running[0].join()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stoppables.clear)
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def thread_budget() -> int:
+    """`OMP_NUM_THREADS`, or else the cores that the affinity mask and the cgroup's quota allow."""
+    stated = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if stated.isdigit() and int(stated):
+        return int(stated)
+    cores = len(usable_cores())
+    return min(cores, cgroup_quota(Path("/sys/fs/cgroup")) or cores)
+
+
+def cgroup_quota(root: Path) -> int | None:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in files).split())
+        except (OSError, ValueError):
+            continue  # another version of cgroups, or "max"
+        return math.ceil(quota / period) if quota > 0 else None
+    return None
