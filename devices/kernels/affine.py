@@ -40,7 +40,12 @@ def _arithmetic(op: Op) -> _Affine | None:
             continue
         if array.size in (1, ((1,) * (rank - array.ndim) + array.shape)[1]):
             numbers, one, zero = array.astype(np.float64).reshape(-1), np.ones(1), np.zeros(1)
-            forms = {"Add": (one, numbers), "Sub": (one, -numbers), "Mul": (numbers, zero), "Div": (1 / numbers, zero)}
+            forms = {
+                "Add": (one, numbers),
+                "Sub": (one, -numbers),
+                "Mul": (numbers, zero),
+                "Div": (1 / numbers, zero),
+            }
             return _Affine(x, *forms[op.op_type])
     return None
 
@@ -86,7 +91,12 @@ def fold_padding(conv: Op) -> list[Op] | None:
         return None
     amounts = pad.attributes.get("pads", pad.constant(1))
     value = pad.constant(2) if pad.input(2) else pad.attributes.get("value", 0)
-    if amounts is None or value is None or np.any(value) or conv.attributes.get("auto_pad", "NOTSET").startswith("SAME"):
+    if (
+        amounts is None
+        or value is None
+        or np.any(value)
+        or conv.attributes.get("auto_pad", "NOTSET").startswith("SAME")
+    ):
         return None
     sides = np.reshape(amounts, (2, -1))
     own = conv.attributes.get("pads") if conv.attributes.get("auto_pad") != "VALID" else None

@@ -29,7 +29,7 @@ def _is_one(op_type: str, edge: Edge | None, source: Edge) -> bool:
 
 
 def _state_places(scan: Op, cell: Op) -> list[int] | None:
-    """Which of the Scan's carried values each of the cell's states is, if the body does nothing but step the cell."""
+    """Which of the Scan's carried values each of the cell's states is, if the body only steps the cell."""
     body, count = scan.bodies[0], 2 if cell.is_a("LSTM") else 1
     if len(scan.inputs) - scan.captured != count + 1 or len(cell.outputs) != count + 1:
         return None
@@ -83,7 +83,9 @@ def scan_as_layer(scan: Op) -> list[Op] | None:
     ops.append(evolve(cell, inputs=inputs, outputs=outputs, name=scan.name, origins=scan.origins))
     for place, final in zip(places, finals, strict=True):
         scan.outputs[place].replacement = add("Squeeze", final, axes=(0,))
-    for output, part, (axis, flip) in zip(scan.outputs[count:], body.outputs[count:], scan.attributes["joined"], strict=False):
+    for output, part, (axis, flip) in zip(
+        scan.outputs[count:], body.outputs[count:], scan.attributes["joined"], strict=False
+    ):
         order = list(range(1, (part.rank or 0) + 1))
         order.insert(axis % (len(order) + 1), 0)
         output.replacement = add("Transpose", each_step(history, _path(part)[1], flip), perm=tuple(order))

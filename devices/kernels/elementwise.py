@@ -16,7 +16,9 @@ from .registry import kernel
 
 _SAME_NAME = "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log"
 FUNCTIONS = {
-    **{op_type: op_type.lower() for op_type in f"{_SAME_NAME} Log1p Reciprocal Sign Sin Sinh Sqrt Tan Tanh".split()},
+    **{
+        op_type: op_type.lower() for op_type in f"{_SAME_NAME} Log1p Reciprocal Sign Sin Sinh Sqrt Tan Tanh".split()
+    },
     "And": "logical_and",
     "BitwiseAnd": "bitwise_and",
     "BitwiseNot": "bitwise_not",
@@ -131,7 +133,9 @@ def elu(xp: Namespace, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 
 @kernel("Selu", widens=True)
-def selu(xp: Namespace, x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+def selu(
+    xp: Namespace, x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
     return elu(xp, x, alpha=alpha) * gamma
 
 
@@ -219,6 +223,6 @@ def converted(xp: Namespace, x: Tensor, dtype: DType, saturate: int) -> Tensor:
     if source != dtype and dtype.isbuiltin == 2:  # ml_dtypes converts its types only from NumPy's own
         x = xp.astype(x, FLOAT64) if source.isbuiltin == 2 or source.itemsize < 4 else x
         if saturate and dtype.name.startswith("float8"):
-            largest = float(ml_dtypes.finfo(dtype).max)
+            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
             x = xp.clip(xp.astype(x, FLOAT64), -largest, largest)
     return xp.astype(x, dtype)

@@ -1,5 +1,6 @@
 """Passes that do at compile time what need not be done in each call."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hetero_async.graph.protos import dtype_code
-from hetero_async.graph.types import Array, TensorType
+from hetero_async.graph.types import Array, TensorType, smallest_shape
 
 from .graph import Edge, Graph, Op
 
@@ -19,7 +20,15 @@ GROWTH = 4
 ALLOWANCE = 16 << 20
 """...and this many bytes more."""
 
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_RANDOM = (
+    "Bernoulli",
+    "Dropout",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
 
 
 def is_repeatable(op: Op) -> bool:
@@ -50,7 +59,9 @@ def drop_identity(op: Op) -> list[Op] | None:
 
 def fold_constants(graph: Graph, evaluate: Evaluator) -> None:
     """An op whose outputs would pass the limit, or that fails, is left for each call to run."""
-    constants = {edge: edge.constant for op in graph.ops for edge in op.inputs if edge and edge.constant is not None}
+    constants = {
+        edge: edge.constant for op in graph.ops for edge in op.inputs if edge and edge.constant is not None
+    }
     room = (GROWTH - 1) * sum(array.nbytes for array in constants.values()) + ALLOWANCE
     inputs = set(graph.inputs)
 
@@ -64,7 +75,7 @@ def fold_constants(graph: Graph, evaluate: Evaluator) -> None:
         if sum(map(_declared_bytes, op.outputs)) > available:
             return None
         try:
-            result = evaluate(op, [edge and edge.constant for edge in op.inputs])
+            result = evaluate(op, [edge.constant if edge else None for edge in op.inputs])
         except Exception:
             return None
         arrays = result if isinstance(result, tuple) else (result,)
@@ -89,4 +100,4 @@ def _declared_bytes(edge: Edge) -> int:
     declared = edge.type
     if not isinstance(declared, TensorType) or not declared.is_static or declared.dtype is None:
         return 0
-    return int(np.prod(declared.shape, dtype=object)) * declared.dtype.itemsize  # type: ignore[arg-type]
+    return math.prod(smallest_shape(declared.shape or ())) * declared.dtype.itemsize

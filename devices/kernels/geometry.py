@@ -97,7 +97,11 @@ def transposed_window(
 
 
 def _defaults(
-    sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
+    sizes: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
 ) -> tuple[tuple[int, ...], tuple[int, ...], list[tuple[int, int]]]:
     rank = len(sizes)
     if len(kernel) != rank:

@@ -175,13 +175,15 @@ class Graph:
 
 def op_of(node: Node, edge_of: Callable[[Value], Edge] = lambda value: Edge(value.name, value.type)) -> Op:
     """The node without its bodies. By default it is cut off from its graph, which is enough to find its kernel."""
-    inputs = [value and edge_of(value) for value in node.inputs]
+    inputs = [edge_of(value) if value else None for value in node.inputs]
     op = Op(onnx_type(node), inputs, [], node.attributes, node.domain, node.opset, node.name, (node.name,), node)
     op.outputs = [Edge(value.name, value.type, None, op) for value in node.outputs]
     return op
 
 
-def fused(op_type: str, inputs: Sequence[Edge | None], parts: Sequence[Op], domain: str = "", **attributes: Any) -> Op:
+def fused(
+    op_type: str, inputs: Sequence[Edge | None], parts: Sequence[Op], domain: str = "", **attributes: Any
+) -> Op:
     """One op in place of `parts`. It takes the first one's name and the last one's outputs."""
     origins = tuple(dict.fromkeys(origin for part in parts for origin in part.origins))
     return Op(op_type, list(inputs), parts[-1].outputs, attributes, domain, OPSET, parts[0].name, origins)
@@ -189,7 +191,11 @@ def fused(op_type: str, inputs: Sequence[Edge | None], parts: Sequence[Op], doma
 
 def _copy_bodies(node: MultiSubGraphOp, op: Op) -> None:
     captures = [
-        {each.input_index: each.body_parameter_index for each in ports if isinstance(each, InvariantInputDescription)}
+        {
+            each.input_index: each.body_parameter_index
+            for each in ports
+            if isinstance(each, InvariantInputDescription)
+        }
         for ports in node.input_descriptions
     ]
     captured = sorted({index for each in captures for index in each})

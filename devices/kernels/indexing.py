@@ -96,7 +96,9 @@ def top_k(xp: Namespace, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1,
 
 
 @kernel("ReverseSequence")
-def reverse_sequence(xp: Namespace, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+def reverse_sequence(
+    xp: Namespace, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
+) -> Tensor:
     times, rows = positions(xp, x.shape[time_axis], time_axis, 2), positions(xp, x.shape[batch_axis], batch_axis, 2)
     ends = xp.astype(lengths, INT64).reshape(rows.shape)
     sources = xp.where(times < ends, ends - 1 - times, times)

@@ -40,7 +40,9 @@ def _instance(owner: Op, body: Graph, arguments: Sequence[Edge | None]) -> tuple
     for op in body.ops:
         outputs = [Edge(edge.name, edge.type) for edge in op.outputs]
         inputs = [twins.get(edge, edge) for edge in op.inputs]
-        ops.append(evolve(op, inputs=inputs, outputs=outputs, name=f"{owner.name}/{op.name}", origins=owner.origins))
+        ops.append(
+            evolve(op, inputs=inputs, outputs=outputs, name=f"{owner.name}/{op.name}", origins=owner.origins)
+        )
         twins.update(zip(op.outputs, outputs, strict=True))
     return ops, [twins.get(edge) or edge for edge in body.outputs]
 
@@ -68,7 +70,9 @@ def _unrolled(loop: Op) -> list[Op] | None:
         carried = list(results[: len(carried)])
         rows.append([made_for(loop, "Unsqueeze", [part, first_axis]) for part in results[len(carried) :]])
         ops += made + rows[-1]
-    joins = [made_for(loop, "Concat", [part.outputs[0] for part in column], axis=0) for column in zip(*rows, strict=True)]
+    joins = [
+        made_for(loop, "Concat", [part.outputs[0] for part in column], axis=0) for column in zip(*rows, strict=True)
+    ]
     for output, result in zip(loop.outputs, [*carried, *[join.outputs[0] for join in joins]], strict=False):
         output.replacement = result
     return ops + joins

@@ -126,7 +126,9 @@ def sliced(xp: Namespace, x: Tensor, starts: Any, ends: Any, axes: Any = None, s
 
 
 @kernel("Pad")
-def pad(xp: Namespace, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Tensor:
+def pad(
+    xp: Namespace, x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
+) -> Tensor:
     amounts = ints(pads)
     chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in ints(axes)]
     widths = [(0, 0)] * x.ndim

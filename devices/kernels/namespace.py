@@ -123,7 +123,7 @@ class Namespace(Protocol):
         """With one number, by a (before, after) pair for every axis."""
 
     def scatter(self, x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
-        """A copy of `x` with `x[index]` set to, or combined with, `updates`. `reduction` is none, add, mul, max or min."""
+        """A copy of `x` with `updates` at `index`. `reduction` is none, add, mul, max or min."""
 
 
 def ints(given: Any) -> list[int]:

@@ -88,7 +88,14 @@ def instance_norm(xp: Namespace, x: Tensor, scale: Tensor, bias: Tensor, *, epsi
 
 @kernel("GroupNormalization", widens=True)
 def group_norm(
-    xp: Namespace, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    xp: Namespace,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Tensor:
     groups = x.reshape((x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     y = _standardised(xp, groups, range(2, groups.ndim), epsilon)[0]
@@ -97,7 +104,9 @@ def group_norm(
 
 
 @kernel("MeanVarianceNormalization", widens=True)
-def mean_variance_norm(xp: Namespace, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+def mean_variance_norm(
+    xp: Namespace, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
     centred = x - xp.mean(x, tuple(axes), keepdims=True)
     return centred / (xp.sqrt(xp.mean(centred * centred, tuple(axes), keepdims=True)) + epsilon)
 

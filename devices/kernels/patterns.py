@@ -126,7 +126,11 @@ def _softmax(last: Op) -> Op | None:
         return None
     if (last.is_a("Sub") and not log) or left is not (shift if log else exp).outputs[0]:
         return None
-    if len(peak.axes) != 1 or peak.axes != total.axes or not all(op.attributes.get("keepdims", 1) for op in (peak, total)):
+    if (
+        len(peak.axes) != 1
+        or peak.axes != total.axes
+        or not all(op.attributes.get("keepdims", 1) for op in (peak, total))
+    ):
         return None
     parts = [part for part in (peak, shift, exp, total, log, last) if part]
     return fused("LogSoftmax" if log else "Softmax", peak.inputs[:1], parts, axis=peak.axes[0])

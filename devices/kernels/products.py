@@ -41,7 +41,9 @@ def einsum(xp: Namespace, *operands: Tensor, equation: str) -> Tensor:
 
 
 @kernel("ScaledAttention", domain=FUSED, widens=True)
-def scaled_attention(xp: Namespace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None, *, scale: float) -> Tensor:
+def scaled_attention(
+    xp: Namespace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None, *, scale: float
+) -> Tensor:
     """`softmax(q @ k * scale + mask) @ v`. The keys come transposed, and every input broadcasts."""
     scores = xp.matmul(q if scale == 1 else q * scale, k)
     scores = scores if mask is None else scores + mask
@@ -77,7 +79,9 @@ def attention(
     if past_key is not None:
         k, v = xp.concatenate([past_key, k], 2), xp.concatenate([past_value, v], 2)
     (batch, heads, length, size), (_, groups, total, _) = q.shape, k.shape
-    grouped = (q * (size**-0.5 if scale is None else scale)).reshape((batch, groups, heads // groups * length, size))
+    grouped = (q * (size**-0.5 if scale is None else scale)).reshape(
+        (batch, groups, heads // groups * length, size)
+    )
     scores = xp.matmul(grouped, xp.transpose(k, (0, 1, 3, 2))).reshape((batch, heads, length, total))
     if softcap > 0:
         scores = xp.tanh(scores / softcap) * softcap
@@ -122,7 +126,9 @@ def rotary_embedding(
     if position_ids is not None:
         cos, sin = xp.take(cos, position_ids, 0), xp.take(sin, position_ids, 0)
     cos, sin = cos[:, None, :, : width // 2], sin[:, None, :, : width // 2]
-    halves = (slice(0, width, 2), slice(1, width, 2)) if interleaved else (slice(width // 2), slice(width // 2, width))
+    halves = (
+        (slice(0, width, 2), slice(1, width, 2)) if interleaved else (slice(width // 2), slice(width // 2, width))
+    )
     real, imaginary = (heads[..., half] for half in halves)
     turned = xp.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], 4 if interleaved else 3)
     y = xp.concatenate([turned.reshape((*heads.shape[:3], width)), heads[..., width:]], 3)

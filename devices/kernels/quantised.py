@@ -27,7 +27,7 @@ def _spread(xp: Namespace, parameter: Tensor, x: Tensor, axis: int, block_size: 
 
 def rounded(xp: Namespace, x: Tensor, zero_point: Tensor, dtype: DType) -> Tensor:
     """`x`, already divided by its scale, as integers."""
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     x = xp.rint(xp.astype(x, FLOAT64) if limits.bits > 16 else x)
     x = x if zero_point is None else x + xp.astype(zero_point, xp.dtype(x))
     return xp.astype(xp.clip(x, int(limits.min), int(limits.max)), dtype)
@@ -46,7 +46,9 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    dtype = dtype_from_code(output_dtype) if output_dtype else _UINT8 if zero_point is None else xp.dtype(zero_point)
+    dtype = (
+        dtype_from_code(output_dtype) if output_dtype else _UINT8 if zero_point is None else xp.dtype(zero_point)
+    )
     scale = _spread(xp, scale, x, axis, block_size)
     zero_point = None if zero_point is None else _spread(xp, zero_point, x, axis, block_size)
     ratio = xp.astype(x, FLOAT32) / xp.astype(scale, FLOAT32)
@@ -97,7 +99,9 @@ def matmul_integer(xp: Namespace, a: Tensor, b: Tensor, a_zero: Tensor = None, b
     return xp.astype(xp.matmul(centred(xp, a, per_row(a_zero), FLOAT64), centred(xp, b, b_zero, FLOAT64)), INT32)
 
 
-def requantized(xp: Namespace, sums: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def requantized(
+    xp: Namespace, sums: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor:
     factor = xp.astype(a_scale, FLOAT32) * xp.astype(b_scale, FLOAT32) / xp.astype(scale, FLOAT32)
     return rounded(xp, xp.astype(sums, FLOAT32) * factor, zero, xp.dtype(zero))
 

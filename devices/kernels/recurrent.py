@@ -29,7 +29,9 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 }
 
 
-def _activations(xp: Namespace, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[_Activation]:
+def _activations(
+    xp: Namespace, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
+) -> list[_Activation]:
     given = {"alpha": iter(alphas), "beta": iter(betas)}
     chosen = [_ACTIVATIONS[name.lower()] for name in names]
     return [
@@ -43,7 +45,12 @@ def _rnn_cell(xp: Namespace, r: Tensor, functions: Sequence[_Activation], clippe
 
 
 def _gru_cell(
-    xp: Namespace, r: Tensor, functions: Sequence[_Activation], clipped: _Activation, late_bias: Tensor, reset_last: int
+    xp: Namespace,
+    r: Tensor,
+    functions: Sequence[_Activation],
+    clipped: _Activation,
+    late_bias: Tensor,
+    reset_last: int,
 ) -> _Cell:
     size, (gate, activate) = r.shape[0], functions
     r_gates, r_candidate = r[:, : 2 * size], r[:, 2 * size :]
@@ -63,7 +70,12 @@ def _gru_cell(
 
 
 def _lstm_cell(
-    xp: Namespace, r: Tensor, functions: Sequence[_Activation], clipped: _Activation, peepholes: Tensor, coupled: int
+    xp: Namespace,
+    r: Tensor,
+    functions: Sequence[_Activation],
+    clipped: _Activation,
+    peepholes: Tensor,
+    coupled: int,
 ) -> _Cell:
     size, (gate, activate, squash) = r.shape[0], functions
     i, o, f, c = (slice(index * size, (index + 1) * size) for index in range(4))
@@ -154,7 +166,9 @@ def _register(op_type: str, default_activations: tuple[str, ...]) -> None:
             if op_type == "LSTM":
                 cell = _lstm_cell(*common, None if peepholes is None else peepholes[way], input_forget)
             else:
-                cell = _gru_cell(*common, late_bias, linear_before_reset) if op_type == "GRU" else _rnn_cell(*common)
+                cell = (
+                    _gru_cell(*common, late_bias, linear_before_reset) if op_type == "GRU" else _rnn_cell(*common)
+                )
             state = [each[way] for each in initial]
             sweeps.append(_sweep(xp, cell, weighted, state, lengths, way == 1 or direction == "reverse"))
         steps, *states = zip(*sweeps, strict=True)

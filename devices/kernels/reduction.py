@@ -70,7 +70,9 @@ _REDUCTIONS: dict[str, Callable[[Namespace, Tensor, _Axes], Tensor]] = {
 
 def _register(kind: str) -> None:
     @kernel(f"Reduce{kind}", widens=True)
-    def reduce(xp: Namespace, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
+    def reduce(
+        xp: Namespace, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
         chosen = tuple(sorted({axis_of(axis, x.ndim) for axis in ints(() if axes is None else axes)}))
         if not chosen and not noop_with_empty_axes:
             chosen = tuple(range(x.ndim))
@@ -80,7 +82,9 @@ def _register(kind: str) -> None:
 
 def _register_position(op_type: str) -> None:
     @kernel(op_type, widens=True)
-    def position(xp: Namespace, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    def position(
+        xp: Namespace, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Tensor:
         find = getattr(xp, op_type.lower())
         if select_last_index:
             return x.shape[axis] - 1 - xp.astype(find(xp.flip(x, (axis,)), axis, keepdims=bool(keepdims)), INT64)

@@ -58,7 +58,9 @@ def filter_weight(xp: Any, distance: Tensor, cubic: float | None) -> Tensor:
     return xp.where(distance <= 1, near, xp.where(distance < 2, far, 0))
 
 
-def taps(coordinates: Array, size: int, cubic: float | None, stretch: float, exclude_outside: int) -> tuple[Array, Array]:
+def taps(
+    coordinates: Array, size: int, cubic: float | None, stretch: float, exclude_outside: int
+) -> tuple[Array, Array]:
     """The positions and weights to sum, one row per tap. Antialiasing stretches the filter."""
     radius = math.ceil((1 if cubic is None else 2) * stretch)
     sources = np.floor(coordinates).astype(np.int64) + np.arange(1 - radius, radius + 1)[:, None]

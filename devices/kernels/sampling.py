@@ -43,14 +43,22 @@ def _grid_taps(
 
 @kernel("GridSample", widens=True)
 def grid_sample(
-    xp: Namespace, x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+    xp: Namespace,
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
 ) -> Tensor:
     per_axis = [
-        _grid_taps(xp, grid[..., ~axis], size, mode, padding_mode, align_corners) for axis, size in enumerate(x.shape[2:])
+        _grid_taps(xp, grid[..., ~axis], size, mode, padding_mode, align_corners)
+        for axis, size in enumerate(x.shape[2:])
     ]
     image, rows = xp.moveaxis(x, 1, -1), positions(xp, x.shape[0], 0, x.ndim - 1)
     terms = (
-        image[(rows, *[source for source, _ in taps])] * reduce(xp.multiply, [weight for _, weight in taps])[..., None]
+        image[(rows, *[source for source, _ in taps])]
+        * reduce(xp.multiply, [weight for _, weight in taps])[..., None]
         for taps in product(*per_axis)
     )
     return xp.astype(xp.moveaxis(reduce(xp.add, terms), -1, 1), xp.dtype(x))
@@ -80,13 +88,19 @@ def _register_roi_align(since: int, default_mode: str) -> None:
         sampling_ratio: int = 0,
         spatial_scale: float = 1.0,
     ) -> Tensor:
-        is_centred, dtype, bins = coordinate_transformation_mode == "half_pixel", xp.dtype(x), (output_height, output_width)
+        is_centred, dtype, bins = (
+            coordinate_transformation_mode == "half_pixel",
+            xp.dtype(x),
+            (output_height, output_width),
+        )
         boxes = xp.host(rois) * np.float32(spatial_scale) - (0.5 if is_centred else 0)
         pooled = []
         for row, (left, top, right, bottom) in zip(ints(batch_indices), boxes, strict=True):
             window, matrices = [], []
             for start, end, count, size in zip((top, left), (bottom, right), bins, x.shape[2:], strict=True):
-                weights = _bin_weights(start, end - start if is_centred else max(end - start, 1), count, sampling_ratio, size)
+                weights = _bin_weights(
+                    start, end - start if is_centred else max(end - start, 1), count, sampling_ratio, size
+                )
                 used = np.flatnonzero(weights.any(0))
                 window.append(slice(int(used[0]), int(used[-1]) + 1) if used.size else slice(1))
                 matrices.append(weights[:, window[-1]].astype(dtype))
@@ -128,7 +142,9 @@ def non_max_suppression(
                 break
             best, left = left[0], left[1:]
             chosen.append((image, category, best))
-            sides = np.minimum(high[image, left], high[image, best]) - np.maximum(low[image, left], low[image, best])
+            sides = np.minimum(high[image, left], high[image, best]) - np.maximum(
+                low[image, left], low[image, best]
+            )
             shared = np.maximum(sides, 0).prod(-1)
             left = left[~(shared / (areas[image, left] + areas[image, best] - shared) > overlap_limit)]
     return xp.asarray(np.array(chosen, INT64).reshape(-1, 3))

@@ -73,7 +73,9 @@ class Schedule:
             results = tuple([slots.get(edge, _UNREAD) for edge in op.outputs])
             last_reads = tuple([each for each in range(known, len(initial)) if initial[each] is None])
             steps.append(Step(implement(op), inputs, results, last_reads, op))
-        read = [(at, slots[edge]) for at, edge in enumerate(graph.inputs) if edge in slots and edge.constant is None]
+        read = [
+            (at, slots[edge]) for at, edge in enumerate(graph.inputs) if edge in slots and edge.constant is None
+        ]
         return cls(steps[::-1], initial, read, outputs)
 
     def load(self, inputs: Sequence[Any]) -> list[Any]:

@@ -1,30 +1,35 @@
 """The NUMPY device: always installed, and the last resort of every default device list."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-import numpy as np
-from onnx.reference import ReferenceEvaluator
-
-from hetero_async.device import Cancel, Device, Program, Runner, Settings
+from hetero_async.device import Device, Settings
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
 from hetero_async.graph.protos import schema_of
-from hetero_async.graph.to_onnx import to_onnx
 
-_TRUSTED_OPSET = 19
-"""`onnx.reference` gives wrong answers for some operators of older opsets."""
+from ..kernels.control_flow import is_control_flow
+from ..kernels.graph import op_of
+from .program import NumpyProgram
+from .reference import is_implemented
+from .registry import kernel
 
 
 class NumpyDevice(Device):
+    isolates_outputs = True
+    default_properties: ClassVar[Mapping[str, Any]] = {
+        "optimise": True,
+        "reference_fallback": True,
+        "dump_tensors": False,
+    }
+
     def decline(self, node: Node) -> str | None:
-        return None if schema_of(node) else "unknown operator"
+        if not schema_of(node):
+            return "unknown operator"
+        op = op_of(node)
+        if kernel.find(op) or is_control_flow(op) or is_implemented(op.op_type, op.domain, op.opset):
+            return None
+        return "no kernel, here or in onnx.reference"
 
-    def compile(self, model: Model, settings: Settings) -> Program | Runner:
-        evaluator = ReferenceEvaluator(to_onnx(model, min_opset=_TRUSTED_OPSET))
-
-        def run(inputs: Sequence[Any], cancel: Cancel) -> Any:
-            with np.errstate(all="ignore"):
-                return evaluator.run(None, dict(zip(evaluator.input_names, inputs, strict=True)))
-
-        return run
+    def compile(self, model: Model, settings: Settings) -> NumpyProgram:
+        return NumpyProgram(model, settings)

@@ -37,7 +37,7 @@ class MemoryPlan:
     def place(self, arena: Array, view: View) -> Array:
         if 0 in view.shape:
             return np.empty(view.shape, view.dtype)
-        return np.ndarray(view.shape, view.dtype, arena, self.offsets[view.buffer] + view.offset, view.strides)  # type: ignore[arg-type]
+        return np.ndarray(view.shape, view.dtype, arena, self.offsets[view.buffer] + view.offset, view.strides)
 
 
 def allocate(size: int) -> Array:
@@ -47,7 +47,9 @@ def allocate(size: int) -> Array:
 
 def plan_memory(inputs: Any, calls: Sequence[Call], outputs: Any) -> MemoryPlan:
     """`inputs` and `outputs` hold the views that are written before the calls and read after them."""
-    touched = [found(View, each) for each in (inputs, *[(call.arguments, call.keywords) for call in calls], outputs)]
+    touched = [
+        found(View, each) for each in (inputs, *[(call.arguments, call.keywords) for call in calls], outputs)
+    ]
     last_touch = {view.buffer: tick for tick, views in enumerate(touched) for view in views}
     blocks: dict[Buffer, Block] = {}
     for tick, views in enumerate(touched):
@@ -64,7 +66,9 @@ def plan_memory(inputs: Any, calls: Sequence[Call], outputs: Any) -> MemoryPlan:
 
 def _overwritable(call: Call, out: View, views: list[View], tick: int, blocks: dict[Buffer, Block]) -> Block | None:
     """An elementwise call may write over an operand that nothing reads afterwards."""
-    is_elementwise = call.function is np.clip or (isinstance(call.function, np.ufunc) and not call.function.signature)
+    is_elementwise = call.function is np.clip or (
+        isinstance(call.function, np.ufunc) and not call.function.signature
+    )
     if not is_elementwise or call.keywords["out"] != out:
         return None
     for operand in views:
@@ -77,7 +81,9 @@ def _overwritable(call: Call, out: View, views: list[View], tick: int, blocks: d
 
 
 def peak(blocks: Iterable[Block]) -> int:
-    changes = sorted(change for block in blocks for change in ((block.first, block.size), (block.last + 1, -block.size)))
+    changes = sorted(
+        change for block in blocks for change in ((block.first, block.size), (block.last + 1, -block.size))
+    )
     return max(accumulate(change for _, change in changes), default=0)
 
 

@@ -52,10 +52,27 @@ def extend_chain(op: Op) -> list[Op] | None:
         if not (edge and head and edge.uses == 1 and edge.rank and head.is_a(*_HEADS)):
             continue
         parts = head.parts if isinstance(head, Chain) else [head]
-        if edge.dtype is not None and edge.dtype in (FLOAT32, FLOAT64) and len(parts) < _LONGEST and kernel.find(parts[0]):
+        if (
+            edge.dtype is not None
+            and edge.dtype in (FLOAT32, FLOAT64)
+            and len(parts) < _LONGEST
+            and kernel.find(parts[0])
+        ):
             inputs = head.inputs + [each for each in op.inputs if each is not edge]
             origins = tuple(dict.fromkeys(head.origins + op.origins))
-            return [Chain(head.op_type, inputs, op.outputs, {}, head.domain, head.opset, head.name, origins, parts=[*parts, op])]
+            return [
+                Chain(
+                    head.op_type,
+                    inputs,
+                    op.outputs,
+                    {},
+                    head.domain,
+                    head.opset,
+                    head.name,
+                    origins,
+                    parts=[*parts, op],
+                )
+            ]
     return None
 
 

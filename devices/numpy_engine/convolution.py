@@ -63,7 +63,7 @@ def _patches(x: Tensor, window: Window) -> Tensor:
     if max(spans) == 1:
         view = x[(..., *[None] * rank, slice(None))]
     else:
-        view = sliding_window_view(x, spans, tuple(range(1, rank + 1)))  # type: ignore[call-overload]
+        view = sliding_window_view(x, spans, tuple(range(1, rank + 1)))
         view = view.transpose(*range(rank + 1), *range(rank + 2, 2 * rank + 2), rank + 1)
     return view[(slice(None), *[slice(None, None, step) for step in window.strides + window.dilations])]
 
@@ -138,7 +138,9 @@ def conv_transpose(
 
 
 @kernel("ConvInteger")
-def conv_integer(xp: Namespace, x: Tensor, w: Tensor, x_zero: Tensor = None, w_zero: Tensor = None, **window: Any) -> Tensor:
+def conv_integer(
+    xp: Namespace, x: Tensor, w: Tensor, x_zero: Tensor = None, w_zero: Tensor = None, **window: Any
+) -> Tensor:
     w_zero = None if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1))
     # float32 holds whole numbers up to 2^24, and no partial sum passes the sum of magnitudes.
     weights = centred(xp, w, w_zero, FLOAT32)

@@ -80,7 +80,9 @@ def exact_depth(weights: Array) -> int:
 
 
 @kernel("PackedMatMulInteger", domain=FUSED)
-def packed_matmul_integer(xp: Namespace, a: Tensor, weights: Tensor, a_zero: Tensor = None, *, depth: int) -> Tensor:
+def packed_matmul_integer(
+    xp: Namespace, a: Tensor, weights: Tensor, a_zero: Tensor = None, *, depth: int
+) -> Tensor:
     a = centred(xp, a, per_row(a_zero), FLOAT32)
     if a.shape[-1] != len(weights):
         raise ValueError(f"cannot multiply shapes {a.shape} and {weights.shape}")

@@ -12,7 +12,15 @@ from hetero_async.graph.types import DType
 from ..kernels.namespace import FLOAT32, FLOAT64, Namespace, Tensor, along
 from .layout import inverse, memory_order, padded
 
-_ATANH_OF_ERF = (1.128379705, 0.1027654815, -1.843837337e-4, -6.257195318e-4, 8.971256935e-5, -5.985687395e-6, 1.589600194e-7)
+_ATANH_OF_ERF = (
+    1.128379705,
+    0.1027654815,
+    -1.843837337e-4,
+    -6.257195318e-4,
+    8.971256935e-5,
+    -5.985687395e-6,
+    1.589600194e-7,
+)
 """Coefficients of x, x^3, x^5 and so on: a minimax fit with which tanh gives erf to 6e-8 for every x."""
 _GELU_EXPONENT = tuple(-2 * each * 0.5 ** (index + 0.5) for index, each in enumerate(_ATANH_OF_ERF))
 
@@ -70,7 +78,7 @@ def clip(x: Tensor, low: Any, high: Any, out: Tensor = None) -> Tensor:
     return x if high is None else np.minimum(x, high, out=out)
 
 
-def total(x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
+def total(x: Tensor, axes: Sequence[int], keepdims: Any = False) -> Tensor:
     is_last = keepdims and len(axes) == 1 and axes[0] in (-1, x.ndim - 1)
     if is_last and x.dtype == FLOAT32 and x.shape[-1] <= _LARGE < x.size and x.flags.c_contiguous:
         return matmul(x, np.ones((x.shape[-1], 1), FLOAT32))  # NumPy's own sum is slow on short rows

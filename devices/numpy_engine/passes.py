@@ -18,8 +18,32 @@ _KEEP_LAYOUT = frozenset(
         *FUNCTIONS,
         *("AveragePool", "LpPool", "MaxPool", "Concat", "Pad", "Resize", "Upsample"),
         *("BatchNormalization", "ChannelAffine", "InstanceNormalization", "LRN"),
-        *("Cast", "Clip", "DequantizeLinear", "Div", "Max", "Mean", "Min", "Pow", "QuantizeLinear", "Sum", "WholePower"),
-        *("Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Softplus", "Swish"),
+        *(
+            "Cast",
+            "Clip",
+            "DequantizeLinear",
+            "Div",
+            "Max",
+            "Mean",
+            "Min",
+            "Pow",
+            "QuantizeLinear",
+            "Sum",
+            "WholePower",
+        ),
+        *(
+            "Elu",
+            "Gelu",
+            "HardSigmoid",
+            "HardSwish",
+            "LeakyRelu",
+            "Mish",
+            "PRelu",
+            "Relu",
+            "Selu",
+            "Softplus",
+            "Swish",
+        ),
     ]
 )
 
@@ -75,7 +99,9 @@ def choose_layouts(graph: Graph, *, planar_outputs: bool) -> set[Edge]:
         x, result = op.input(0), op.outputs[0]
         if not op.is_a(*_CONVOLUTIONS) or x is None:
             perm = op.attributes.get("perm", ()) if op.is_a("Transpose") and x not in last else ()
-            keeps = op.is_a(*_KEEP_LAYOUT) and any(edge in last and edge.rank == result.rank for edge in op.inputs if edge)
+            keeps = op.is_a(*_KEEP_LAYOUT) and any(
+                edge in last and edge.rank == result.rank for edge in op.inputs if edge
+            )
             if keeps or (len(perm) > 2 and perm == (0, len(perm) - 1, *range(1, len(perm) - 1))):
                 last.add(result)
             return None
@@ -86,7 +112,11 @@ def choose_layouts(graph: Graph, *, planar_outputs: bool) -> set[Edge]:
         if x not in reordered:
             added = [made := reorder(x, True)]
             if (reshape := private(x, "Reshape")) and len(reshape.inputs) == 2:
-                made.op_type, made.inputs, made.attributes = "ReshapeChannelsLast", reshape.inputs, reshape.attributes
+                made.op_type, made.inputs, made.attributes = (
+                    "ReshapeChannelsLast",
+                    reshape.inputs,
+                    reshape.attributes,
+                )
                 made.name, made.origins = reshape.name, reshape.origins
             last.add(reordered.setdefault(x, made.outputs[0]))
         op.inputs[0] = reordered[x]

@@ -29,7 +29,7 @@ from .registry import bound, kernel
 from .replay import Replayer
 
 _UFUNC_BUFFER = 1024
-"""With NumPy's larger default, broadcasting copies operands through more memory than the first-level cache holds."""
+"""With NumPy's larger default, broadcasting copies operands through more than the first-level cache holds."""
 
 
 def _numpy_context() -> contextvars.Context:
@@ -122,7 +122,7 @@ class NumpyRunner:
     def __init__(self, program: NumpyProgram) -> None:
         self._stream = Stream()
         self.replayer = program.replayer(self._stream)
-        self._run = partial(_numpy_context().run, self.replayer.run)
+        self._run: Runner = partial(_numpy_context().run, self.replayer.run)
 
     def __call__(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
         self._stream.cancel = cancel

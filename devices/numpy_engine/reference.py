@@ -40,14 +40,14 @@ def is_implemented(op_type: str, domain: str, opset: int) -> bool:
 
 
 def by_reference(op: Op) -> Callable[..., Any]:
-    """A function of the op's inputs. Some operators need their inputs' types to be set up, so that waits for a call."""
+    """A function of the op's inputs. Some operators need their inputs' types, so setting up waits for a call."""
     node = op.node
     assert node is not None  # passes make only ops that have a kernel
 
     @lru_cache(maxsize=4)
     def evaluator_for(*types: ValueType | None) -> Any:
-        parameters = [each and Parameter(each) for each in types]
-        twin = node.copy(each and each.outputs[0] for each in parameters)
+        parameters = [Parameter(each) if each else None for each in types]
+        twin = node.copy(each.outputs[0] if each else None for each in parameters)
         return _evaluator(to_onnx(Model(twin.outputs, filter(None, parameters)), min_opset=_TRUSTED_OPSET))
 
     def run(*inputs: Any) -> tuple[Any, ...]:
@@ -65,7 +65,7 @@ def by_reference(op: Op) -> Callable[..., Any]:
 def _type_without_sizes(edge: Edge | None, value: Any) -> ValueType | None:
     if isinstance(value, np.ndarray):
         return TensorType(value.dtype, [None] * value.ndim)
-    return edge and (type_of(value) if edge.type == UNKNOWN else edge.type)
+    return None if edge is None else type_of(value) if edge.type == UNKNOWN else edge.type
 
 
 def _as_declared(edge: Edge, value: Any) -> Any:

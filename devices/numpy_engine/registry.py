@@ -44,6 +44,8 @@ def _widened(function: Callable[..., Any], op: Op) -> Callable[..., Any]:
             return function(*inputs)
         result = function(*[x.astype(FLOAT32) if x is not None and x.dtype in HALVES else x for x in inputs])
         results = zip(result if type(result) is tuple else [result], op.outputs, strict=False)
-        return tuple(y.astype(half if edge.dtype is None else edge.dtype) if y.dtype == FLOAT32 else y for y, edge in results)
+        return tuple(
+            y.astype(half if edge.dtype is None else edge.dtype) if y.dtype == FLOAT32 else y for y, edge in results
+        )
 
     return run

@@ -48,7 +48,9 @@ class Plan:
     memory: MemoryPlan
     held_bytes: int
     is_heavy: bool
-    bound: tuple[list[tuple[int, Array]], list[Callable[[], Any]], list[int], list[Any]] | None = field(default=None)
+    bound: tuple[list[tuple[int, Array]], list[Callable[[], Any]], list[int], list[Any]] | None = field(
+        default=None
+    )
 
 
 class Replayer:
@@ -121,7 +123,9 @@ class Replayer:
         traced = {position: tape.adopt(np.array(inputs[position], order="C")) for position in self._read}
         steps = []
         for index, step in enumerate(self._steps[: self._end]):
-            function: Any = partial(tape.run_kernel, index, self._schedule.steps[index].function, is_repeatable(step.op))
+            function: Any = partial(
+                tape.run_kernel, index, self._schedule.steps[index].function, is_repeatable(step.op)
+            )
             steps.append(step._replace(function=self._observe(step.op, function) if self._observe else function))
         slots = self._schedule.load(traced)  # type: ignore[arg-type]
         try:

@@ -24,7 +24,9 @@ def _parts(z: Tensor, like: Tensor) -> Tensor:
 
 
 @kernel("DFT", since=20, widens=True)
-def dft(xp: Namespace, x: Tensor, length: Tensor = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0) -> Tensor:
+def dft(
+    xp: Namespace, x: Tensor, length: Tensor = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0
+) -> Tensor:
     axis, size = axis_of(-2 if axis is None else number(axis), x.ndim), None if length is None else number(length)
     if not inverse:
         return _parts(_spectrum(_joined(x), size or x.shape[axis], axis, onesided), x)
@@ -34,12 +36,16 @@ def dft(xp: Namespace, x: Tensor, length: Tensor = None, axis: Any = None, *, in
 
 
 @kernel("DFT", widens=True)
-def dft_17(xp: Namespace, x: Tensor, length: Tensor = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0) -> Tensor:
+def dft_17(
+    xp: Namespace, x: Tensor, length: Tensor = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+) -> Tensor:
     return dft(xp, x, length, axis, inverse=inverse, onesided=onesided)
 
 
 @kernel("STFT", widens=True)
-def stft(xp: Namespace, x: Tensor, step: Tensor, window: Tensor = None, length: Tensor = None, *, onesided: int = 1) -> Tensor:
+def stft(
+    xp: Namespace, x: Tensor, step: Tensor, window: Tensor = None, length: Tensor = None, *, onesided: int = 1
+) -> Tensor:
     size = number(length) if length is not None else x.shape[1] if window is None else len(window)
     frames = sliding_window_view(_joined(x) if x.ndim == 3 else x, size, 1)[:, :: number(step)]
     return _parts(_spectrum(frames if window is None else frames * window, size, 2, onesided), x)

@@ -1,7 +1,7 @@
 """Records the NumPy calls that kernels make, so that they can be made again without the kernels.
 
 Kernels are plain NumPy code. Given `Traced` arrays they compute as usual, while a `Tape` notes each call and which
-buffers it touches. Views and shape arithmetic leave no call behind. A kernel that looks at a traced array's contents,
+buffers it touches. Views and shape arithmetic leave no call behind. A kernel that looks at a traced array's values,
 or does anything else that a `Traced` cannot record, is instead noted as one call of the whole kernel.
 """
 
@@ -174,7 +174,9 @@ class Traced(NDArrayOperatorsMixin):
             (keywords["out"],) = keywords["out"]
         return self.tape.into(ufunc if method == "__call__" else ufunc.reduce, inputs, keywords)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
         if function in _VIEWS or function is np.empty_like:
             array = function(arguments[0].array, *arguments[1:], **keywords)
             return self.tape.adopt(array) if function is np.empty_like else self._sibling(array)
