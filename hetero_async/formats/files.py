@@ -2,12 +2,14 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import ModelError
+from .slips import LFS_ADVICE, LFS_POINTER
 
 
 def companion(model_path: Path, name: str) -> Path:
@@ -17,6 +19,9 @@ def companion(model_path: Path, name: str) -> Path:
     allowed = [path for path in candidates if any(path.is_relative_to(folder) for folder in folders)]
     for path in allowed:
         if path.is_file():
+            with path.open("rb") as file:
+                if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise ModelError(f"its weights file {name!r} is {LFS_ADVICE}")
             return path
     if candidates[0] in allowed:
         raise ModelError(f"its weights file {name!r} is missing from {model_path.parent}")
@@ -33,6 +38,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

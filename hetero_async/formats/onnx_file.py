@@ -1,13 +1,15 @@
 """ONNX files, with their external data."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, inliner, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
 from ..graph.from_onnx import from_onnx
@@ -15,37 +17,37 @@ from ..graph.model import Model
 from ..graph.protos import dtype_from_code
 from ..graph.to_onnx import to_onnx
 from ..graph.types import Array
+from ..graph.wire import parse_model
 from .files import companion, replacing
 
 _SINGLE_FILE_BYTES = 1 << 30
 """Heavier models are saved with external data, well before protobuf's limit of 2 GiB."""
 
 
-def read_onnx(source: Path | bytes | onnx.ModelProto) -> Model:
-    path = source if isinstance(source, Path) else None
+def read_onnx(source: Path | IO[bytes] | onnx.ModelProto, path: Path | None = None) -> Model:
+    """`path` says where a stream comes from: external data is looked for beside it."""
+    if isinstance(source, Path):
+        with source.open("rb") as stream:
+            return read_onnx(stream, source)
     try:
-        if isinstance(source, onnx.ModelProto):
-            proto = source
-        else:
-            proto = onnx.load_model_from_string(source.read_bytes() if isinstance(source, Path) else source)
+        proto, raw_data = (source, {}) if isinstance(source, onnx.ModelProto) else parse_model(source)
         if not proto.graph.output:
             raise ModelError("it has no outputs" if proto.HasField("graph") else "it holds no ONNX graph")
-        if proto.functions:
-            proto = inliner.inline_local_functions(proto, convert_version=True)
-        return from_onnx(proto, partial(_read_tensor, model_path=path))
+        locate = cache(partial(companion, path)) if path else None
+        return from_onnx(proto, partial(_read_tensor, locate=locate), raw_data)
     except DecodeError as error:
         raise ModelError("it is not an ONNX model, or it is cut short") from error
     except (LookupError, RuntimeError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"it is not a valid ONNX model: {error}") from error
 
 
-def _read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
+def _read_tensor(tensor: TensorProto, locate: Callable[[str], Path] | None) -> Array:
     if tensor.data_location != TensorProto.EXTERNAL:
         return numpy_helper.to_array(tensor)
-    if model_path is None:
+    if locate is None:
         raise ModelError(f"tensor {tensor.name!r} is in an external file, so the model must be given by its path")
     where = {entry.key: entry.value for entry in tensor.external_data}
-    path, offset = companion(model_path, where.get("location", "")), int(where.get("offset", 0))
+    path, offset = locate(where.get("location", "")), int(where.get("offset", 0))
     dtype, count = dtype_from_code(tensor.data_type), math.prod(tensor.dims)
     is_plain = dtype.isbuiltin == 1 and not dtype.hasobject
     available = path.stat().st_size - offset

@@ -3,7 +3,7 @@
 In a loop's body a variable becomes a carried value, so each iteration reads what the one before assigned.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np

@@ -6,7 +6,7 @@ the large ones are read straight into their arrays, and the protobuf library par
 
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 import onnx
@@ -19,7 +19,7 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-def parse_model(stream: BinaryIO) -> tuple[onnx.ModelProto, dict[str, Array]]:
+def parse_model(stream: IO[bytes]) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model, and by name the `raw_data` that is left out of its main graph's initializers."""
     model, raw_data = onnx.ModelProto(), {}
     end = stream.seek(0, io.SEEK_END)
@@ -37,7 +37,7 @@ def parse_model(stream: BinaryIO) -> tuple[onnx.ModelProto, dict[str, Array]]:
 
 
 def _large_fields(
-    stream: BinaryIO, size: int, message: onnx.ModelProto | onnx.GraphProto | onnx.TensorProto, number: int
+    stream: IO[bytes], size: int, message: onnx.ModelProto | onnx.GraphProto | onnx.TensorProto, number: int
 ) -> Iterator[int]:
     """Parse `size` bytes into `message`, but stop before each large field of that number for the caller to read."""
     unparsed = position = stream.tell()
@@ -64,7 +64,7 @@ def _large_fields(
     parse_until(end)
 
 
-def _varint(stream: BinaryIO) -> int:
+def _varint(stream: IO[bytes]) -> int:
     number = 0
     for shift in range(0, 70, 7):
         if not (byte := stream.read(1)):
