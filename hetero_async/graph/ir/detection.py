@@ -175,7 +175,9 @@ def detection_output(
         best, places = ops("TopK", 2, scores, [top_k])
         scores = op("ScatterElements", filled(-math.inf, F32, dims(scores)), places, best, axis=2)
     limits = (np.array([limit], F32) for limit in (nms_threshold, confidence_threshold))
-    chosen = op("NonMaxSuppression", boxes, scores, [count], *limits)
+    low, high = ops("Split", 2, boxes, axis=2, num_outputs=2)
+    solid = op("Concat", low, op("Max", low, high), axis=2)  # ONNX would turn an inside-out box over
+    chosen = op("NonMaxSuppression", solid, scores, [count], *limits)
     survivors = op("ScatterND", filled(-math.inf, F32, dims(scores)), chosen, op("GatherND", scores, chosen))
 
     kept = min(keep_top_k[0], classes * count)

@@ -13,16 +13,17 @@ from ..types import DType
 from .table import lowers
 from .terms import (
     BOOL,
-    along,
     cast,
     contents,
+    dim,
     dtype,
     is_integer,
     number,
     op,
     rank,
     require,
-    shape,
+    reshape,
+    sizes,
     uniform,
     unsqueeze,
 )
@@ -274,8 +275,8 @@ def swish(x: Value, beta: Value | None = None) -> Value:
 def prelu(x: Value, slope: Value) -> Value:
     if (alpha := uniform(slope)) is not None:
         return op("LeakyRelu", x, alpha=alpha)
-    if rank(slope) == 1 and rank(x) > 2:
-        channels, slopes = shape(x)[1], shape(slope)[0]
-        if channels == slopes or not (isinstance(channels, int) and isinstance(slopes, int)):
-            slope = along(slope, 1, rank(x))
+    if rank(slope) == 1 and rank(x) > 2:  # it lies along the channels if it fits them, and else along the last axis
+        ones, count = [1] * (rank(x) - 2), dim(slope, 0)
+        fits = op("Equal", dim(x, 1), count)
+        slope = reshape(slope, op("Where", fits, sizes(count, ones), sizes(ones, count)))
     return op("PRelu", x, slope)

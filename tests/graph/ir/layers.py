@@ -1,6 +1,6 @@
 """One IR layer as a file that OpenVINO and this library both read."""
 
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
@@ -47,6 +47,11 @@ def i32(*items):
     return np.array(items, np.int32)
 
 
+BOTH = {True, False}
+IMAGE = normal(2, 4, 7, 10)
+BLOCK = normal(2, 3, 4, 5)
+
+
 def _spelt(value):
     return ", ".join(map(_spelt, value)) if isinstance(value, list | tuple) else str(value)
 
@@ -54,8 +59,9 @@ def _spelt(value):
 class Layer:
     """`versioned_type` is like "Add-1". Arrays are inputs of the model, and other operands are constants.
 
-    The lowering may need `fixed_shapes`, or `constants_only`. With `reference`, the oracle is OpenVINO's reference
-    implementation, as its CPU plug-in departs from that.
+    The lowering may need `fixed_shapes`. A layer that is valid only `as_written` is not tried with open shapes, or
+    with inputs for its constants. With `reference`, the oracle is OpenVINO's reference implementation, as its CPU
+    plug-in departs from that.
     """
 
     def __init__(
@@ -64,7 +70,7 @@ class Layer:
         *operands,
         outputs=1,
         fixed_shapes=False,
-        constants_only=False,
+        as_written=False,
         reference=False,
         **attributes,
     ):
@@ -72,7 +78,7 @@ class Layer:
         self.opset = int(opset)
         self.operands = [each if isinstance(each, np.ndarray | Const) else const(each) for each in operands]
         self.outputs = outputs
-        self.needs_fixed_shapes, self.needs_constants, self._by_reference = fixed_shapes, constants_only, reference
+        self.needs_fixed_shapes, self.as_written, self._by_reference = fixed_shapes, as_written, reference
         self.attributes = {
             name.replace("exclude_", "exclude-"): _spelt(value) for name, value in attributes.items()
         }
@@ -114,13 +120,14 @@ class Layer:
         wires = [
             '<edge from-layer="{}" from-port="{}" to-layer="{}" to-port="{}"/>'.format(*edge) for edge in edges
         ]
-        xml = f'<net name="layer" version="11"><layers>{"".join(layers)}</layers><edges>{"".join(wires)}</edges></net>'
-        return xml.encode(), weights
+        graph = f"<layers>{''.join(layers)}</layers><edges>{''.join(wires)}</edges>"
+        return f'<net name="layer" version="11">{graph}</net>'.encode(), weights
 
     def model(self, **form):
         return parse_ir(*self.files(**form))
 
-    def openvino_outputs(self):
+    @cached_property
+    def expected(self):
         import openvino
 
         xml, weights = self.files()
