@@ -105,6 +105,9 @@ class Device(ABC):
     """True promises that runners never write their inputs, and return writable arrays that share memory with
     nothing else. Otherwise they get read-only inputs, and their outputs are copied."""
 
+    needs_types = True
+    """If an input's element type is unknown, compiling waits for a call that shows it."""
+
     memory: str | None = None
     """Devices with the same `memory` accept each other's handles as inputs."""
 

@@ -57,6 +57,8 @@ class Workers:
     """How many cores a call may use while the pool has nothing else to do, if that is more."""
     inline: Literal["never", "cheap", "always"] = "never"
     """When a stage runs on the thread that made it ready. "cheap": if that is measured to beat a hand-over."""
+    strict_order: bool = False
+    """Each call takes its own place in the pool's queue. Otherwise the models that share a pool take turns."""
 
 
 class Executor(ABC):

@@ -1,0 +1,140 @@
+"""Which calls may share a run, joining their inputs, and parting its outputs."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..graph.types import Array
+from ..planning.plan import Batching
+from .costs import MOST_ROWS, Costs
+from .values import owned
+from .waiting import Entry
+
+Shapes: TypeAlias = tuple[Any, ...]
+
+_REMEMBERED_SHAPES = 4096
+_COMPARED_BYTES = 1 << 16  # a larger input without a batch axis is shared only if it is the same array
+_SHORTEST_BUCKET = 8
+
+
+class Batcher:
+    """With no proof, every call runs alone, and shapes serve only to keep their costs apart."""
+
+    def __init__(
+        self, proof: Batching | None, reads: Sequence[str], writes: Sequence[str], fixed_rows: int | None
+    ) -> None:
+        self.proven = proof is not None
+        proof = proof or Batching(dict.fromkeys([*reads, *writes]))
+        self._fixed_rows = fixed_rows
+        self._in_axes = [proof.axes[blob] for blob in reads]
+        self._out_axes = [proof.axes[blob] for blob in writes]
+        self._common = [i for i, axis in enumerate(self._in_axes) if axis is None and self.proven]
+        self._fills = [proof.fills.get(blob) for blob in reads]
+        self._in_lengths = [proof.length_axes.get(blob, ()) if blob in proof.fills else () for blob in reads]
+        self._out_lengths = [proof.length_axes.get(blob, ()) for blob in writes]
+        self._pads = any(self._in_lengths)
+        self._seen: dict[Shapes, tuple[Costs, int]] = {}
+        self._costs: dict[Hashable, Costs] = {}
+
+    def classify(self, values: list[Any]) -> tuple[Hashable, Costs, int]:
+        """A key that is equal for calls which may share a run, the costs of such runs, and the call's rows."""
+        try:
+            shapes = (values[0].shape,) if len(values) == 1 else tuple([value.shape for value in values])
+        except AttributeError:  # a sequence, a map or a device's handle
+            shapes = ()
+        costs, rows = self._seen.get(shapes) or self._learn(shapes)
+        if not self._common:
+            return costs, costs, rows
+        common = [values[position] for position in self._common]
+        return (costs, *[v.tobytes() if v.nbytes <= _COMPARED_BYTES else id(v) for v in common]), costs, rows
+
+    def _learn(self, shapes: Shapes) -> tuple[Costs, int]:
+        if len(self._seen) >= _REMEMBERED_SHAPES:
+            self._seen.clear()
+            self._costs.clear()
+        common, rows = self._without_rows(shapes) if self.proven and shapes else (None, 1)
+        if common is None:
+            costs = Costs(1, learns=False)
+        elif (costs := self._costs.get(common)) is None:  # type: ignore[assignment]
+            costs = self._costs[common] = Costs(self._fixed_rows or MOST_ROWS, learns=not self._fixed_rows)
+        self._seen[shapes] = costs, rows
+        return costs, rows
+
+    def _without_rows(self, shapes: Shapes) -> tuple[Hashable, int]:
+        """What calls must have in common, and this one's rows. None if its own inputs disagree, as in a broadcast."""
+        rows, lengths, rest = set(), set(), []
+        for shape, batch_axis, length_axes in zip(shapes, self._in_axes, self._in_lengths, strict=True):
+            if max(batch_axis or 0, *length_axes, 0) >= len(shape) and batch_axis is not None:
+                return None, 1
+            rows.update([] if batch_axis is None else [shape[batch_axis]])
+            lengths.update(shape[axis] for axis in length_axes)
+            rest.append(tuple(n for axis, n in enumerate(shape) if axis != batch_axis and axis not in length_axes))
+        if len(rows) != 1 or len(lengths) > 1 or 0 in rows | lengths:
+            return None, 1
+        return (*rest, *map(_bucket, lengths)), rows.pop()
+
+    def join(self, entries: Sequence[Entry]) -> list[Any]:
+        calls = [entry[1] for entry in entries]
+        if self._pads:
+            longest = max(map(self._length, calls))
+            calls = [self._padded(values, longest) for values in calls]
+        return [
+            column[0] if axis is None else np.concatenate(column, axis)
+            for column, axis in zip(zip(*calls, strict=True), self._in_axes, strict=True)
+        ]
+
+    def part(self, outputs: Sequence[Any], entries: Sequence[Entry], rows: int) -> list[list[Any]]:
+        """Each call gets copies, so that no caller holds another's rows."""
+        columns = []
+        for output, axis in zip(outputs, self._out_axes, strict=True):
+            if axis is None:
+                columns.append([owned(output) for _ in entries])
+            else:
+                columns.append(_pieces(output, axis, entries, rows))
+        parted = [list(values) for values in zip(*columns, strict=True)] or [[] for _ in entries]
+        if self._pads:
+            return [self._trimmed(values, self._length(e[1])) for values, e in zip(parted, entries, strict=True)]
+        return parted
+
+    def _length(self, values: list[Any]) -> int:
+        return next(int(v.shape[axes[0]]) for v, axes in zip(values, self._in_lengths, strict=True) if axes)
+
+    def _padded(self, values: list[Any], length: int) -> list[Any]:
+        if self._length(values) == length:
+            return values
+        padded = list(values)
+        for position, (value, axes) in enumerate(zip(values, self._in_lengths, strict=True)):
+            if axes:
+                shape = [length if axis in axes else size for axis, size in enumerate(value.shape)]
+                padded[position] = np.full(shape, self._fills[position], value.dtype)
+                padded[position][tuple(map(slice, value.shape))] = value
+        return padded
+
+    def _trimmed(self, values: list[Any], length: int) -> list[Any]:
+        return [
+            value[tuple(slice(length if axis in axes else None) for axis in range(value.ndim))].copy()
+            if axes
+            else value
+            for value, axes in zip(values, self._out_lengths, strict=True)
+        ]
+
+
+def _pieces(output: Array, axis: int, entries: Sequence[Entry], rows: int) -> list[Array]:
+    per_row, left_over = divmod(output.shape[axis], rows)
+    if left_over:
+        raise ValueError(f"an output of shape {output.shape} cannot be shared among {rows} rows")
+    if axis == 0 and rows == len(entries):
+        return [piece.copy() for piece in output.reshape(rows, per_row, *output.shape[1:])]
+    pieces, start, leading = [], 0, (slice(None),) * axis
+    for entry in entries:
+        end = start + entry[2] * per_row
+        pieces.append(output[(*leading, slice(start, end))].copy())
+        start = end
+    return pieces
+
+
+def _bucket(length: int) -> int:
+    """Lengths in one bucket differ by less than a half, which bounds the work spent on padding."""
+    step = max(_SHORTEST_BUCKET, 1 << (length - 1).bit_length() >> 2)
+    return -(-length // step) * step

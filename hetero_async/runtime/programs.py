@@ -1,0 +1,91 @@
+"""One subgraph compiled one way, and the runners that call it."""
+
+import inspect
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from ..device import Cancel, Device, Program, Runner, Settings, runner_of
+from ..graph.lowering import lowered
+from ..graph.model import Model
+from ..graph.types import ValueType, is_unknown, type_of, without_shape
+from .values import owned, read_only
+
+
+class Build:
+    """A worker that initialised a runner keeps it. Any other thread borrows one for the length of a run."""
+
+    def __init__(self, device: Device, model: Model, settings: Settings, form: bytes | None = None) -> None:
+        self.program = compile_on(device, model, settings, form)
+        self._isolated = device.isolates_outputs
+        self._own: dict[int, Runner] = {}
+        self._spare: list[Runner] = []
+
+    def initialise_worker(self) -> None:
+        self._own[threading.get_ident()] = self._new_runner()
+
+    def stock(self, runners: int) -> None:
+        self._spare += [self._new_runner() for _ in range(runners)]
+
+    def _new_runner(self) -> Runner:
+        runner = runner_of(self.program)
+        return runner if self._isolated else _guarded(runner)
+
+    def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
+        if self._own and (runner := self._own.get(threading.get_ident())):
+            return runner(inputs, cancel)
+        try:
+            runner = self._spare.pop()
+        except IndexError:
+            runner = self._new_runner()
+        try:
+            return runner(inputs, cancel)
+        finally:
+            self._spare.append(runner)
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.program)
+
+
+def compile_on(device: Device, model: Model, settings: Settings, form: bytes | None = None) -> Program | Runner:
+    if device.needs_types and any(is_unknown(value.type) for value in model.inputs):
+        return _CompiledOnCall(device, model, settings)
+    model = lowered(model, device.reads_natively)
+    return device.compile(model, settings) if form is None else device.restore(form, model, settings)
+
+
+def _guarded(runner: Runner) -> Runner:
+    def run(inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
+        return [owned(output) for output in runner([read_only(value) for value in inputs], cancel)]
+
+    return run
+
+
+class _CompiledOnCall(Program):
+    """For a stage after a function whose output types nobody declared."""
+
+    def __init__(self, device: Device, model: Model, settings: Settings) -> None:
+        self._device, self._model, self._settings = device, model, settings
+        self._builds: dict[tuple[ValueType, ...], Build] = {}
+        self._lock = threading.Lock()
+
+    def runner(self) -> Runner:
+        return self._run
+
+    def _run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
+        types = tuple([without_shape(type_of(value)) for value in inputs])
+        with self._lock:
+            if types not in self._builds:
+                self._builds[types] = Build(self._device, self._typed(types), self._settings)
+        return self._builds[types].run(inputs, cancel)
+
+    def _typed(self, types: Sequence[ValueType]) -> Model:
+        model = self._model.clone()
+        for value, seen in zip(model.inputs, types, strict=True):
+            if is_unknown(value.type):
+                if is_unknown(seen):
+                    raise TypeError(f"{value.name!r} is not an array")
+                value.type = seen
+        model.refresh_types()
+        return model

@@ -1,0 +1,112 @@
+"""A stage as the pipeline sees it: its builds, its workers and its meter."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+from attrs import evolve
+
+from ..device import Device, KernelReport, Program, Settings
+from ..errors import ClosedError, StageError
+from ..executor import Executor, Workers
+from ..graph.model import Model
+from ..planning.plan import StagePlan
+from ..threads import start_thread
+from .programs import Build
+from .statistics import Meter
+
+_log = logging.getLogger("hetero_async")
+_building = threading.Lock()  # builds in the background take turns, to leave the cores to requests
+
+
+class Station:
+    """Compiles first for a lone call. What a crowd or a batch needs is built when one comes, off its path."""
+
+    def __init__(
+        self, plan: StagePlan, device: Device, executor: Executor, workers: Workers, settings: Settings
+    ) -> None:
+        self.plan = plan
+        self.device = device
+        self.executor = executor
+        self.workers = workers
+        self.settings = settings
+        self.meter = Meter()
+        self.lifted_model: Model | None = None
+        self.lone: Build
+        self.crowd: Build | None = None
+        self.lifted: Build | None = None
+        """Takes any number of rows, where the stage's own model does not."""
+        self._ordered: dict[str, threading.Thread] = {}
+        self._ordering = threading.Lock()
+        self._closed = False
+
+    def compile(self, form: bytes | None = None) -> None:
+        """Also to compile again, after `settings` has changed."""
+        lone_threads = self.workers.lone_threads
+        settings = evolve(self.settings, threads=lone_threads, streams=1) if lone_threads else self.settings
+        try:
+            build = Build(self.device, self.plan.model, settings, form)
+            if not self.workers.pool.initialise(build.initialise_worker):
+                build.stock(settings.streams)
+        except Exception as error:
+            raise self.error("failed to compile", error) from error
+        self.await_orders()
+        self._ordered.clear()
+        self.lone, self.crowd, self.lifted = build, None if lone_threads else build, None
+
+    def order(self, build: str) -> None:
+        """Start on the "crowd" or the "lifted" build, unless that has been done."""
+        if build not in self._ordered and getattr(self, build) is None:
+            with self._ordering:
+                if build not in self._ordered:
+                    self._ordered[build] = start_thread(partial(self._build, build), "builder")
+
+    def await_orders(self) -> None:
+        for thread in list(self._ordered.values()):
+            thread.join()
+
+    def _build(self, name: str) -> None:
+        model = self.lifted_model if name == "lifted" and self.lifted_model else self.plan.model
+        try:
+            with _building:
+                if self._closed:
+                    return
+                build = Build(self.device, model, self.settings)
+                build.stock(self.settings.streams)
+        except Exception:
+            _log.warning("%s goes on without its %s build", self, name, exc_info=True)
+            if name == "crowd" and not self._closed:
+                self.crowd = self.lone
+        else:
+            if not self._closed:
+                setattr(self, name, build)
+
+    def programs(self) -> list[Program]:
+        if self._closed:
+            raise ClosedError("the compiled model is closed")
+        builds = dict.fromkeys(filter(None, (self.lone, self.crowd, self.lifted)))
+        return [build.program for build in builds if isinstance(build.program, Program)]
+
+    def export(self) -> bytes | None:
+        return next((program.export() for program in self.programs()), None)
+
+    def kernels(self) -> Sequence[KernelReport] | None:
+        """Of the build that has run most."""
+        reports = [kernels for program in self.programs() if (kernels := program.kernels()) is not None]
+        return max(reports, key=lambda kernels: max((kernel.runs for kernel in kernels), default=0), default=None)
+
+    def close(self) -> None:
+        self._closed = True
+        self.crowd = self.lifted = None
+        vars(self).pop("lone", None)
+
+    def error(self, what: str, cause: BaseException) -> StageError:
+        error = StageError(f"{self} {what}: {type(cause).__name__}: {cause}", self.plan.index, self.plan.device)
+        error.__cause__ = cause
+        return error
+
+    def __str__(self) -> str:
+        nodes = self.plan.nodes
+        span = repr(nodes[0]) if len(nodes) == 1 else f"{nodes[0]!r} to {nodes[-1]!r}"
+        return f"stage {self.plan.index} on {self.plan.device} ({span})"
