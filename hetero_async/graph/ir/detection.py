@@ -159,7 +159,7 @@ def detection_output(
     clip_after_nms: bool = False,
     decrease_label_id: bool = False,
 ) -> Value:
-    """Rows of image, class, score and corners, by image, class and falling score. A row of -1 and zeros ends them."""
+    """Rows of image, class, score and corners, by image, class and falling score. A row of -1 ends them."""
     require(share_location and normalized and not (decrease_label_id or refinements), "Caffe's usual SSD")
     require(dtype(offsets) == F32 and keep_top_k[0] > 0, "float32 and a limit for each image")
     count, batch = size(priors, 2) // 4, dim(offsets, 0)
