@@ -1,0 +1,104 @@
+"""Making sessions that read our weights where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from attrs import frozen
+
+from hetero_async.errors import DeviceError
+from hetero_async.graph.model import Model
+from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.graph.types import Array
+
+from .binding import FATAL_ONLY, MAX_OPSET, ort
+
+CONFIG = {
+    "session.force_spinning_stop": "1",  # the pool may spin during a call, but not after it
+    "session.use_external_initializer_file_buffers_directly": "1",
+    "session.x64quantprecision": "1",  # else sums of byte products saturate on x86 without VNNI
+    "session.qdq_matmulnbits_accuracy_level": "1",  # else quantised weights get quantised activations
+}
+_FULL_PRECISION = {"CUDAExecutionProvider": {"use_tf32": "0"}}
+
+
+@frozen(eq=False)
+class Graph:
+    """A serialised model, and the contents of the external files that it names. Sessions need it kept alive.
+
+    `add_initializer` would share weights too, but it overrides them by name: the runtime then computes with the
+    original of a weight that its optimiser has transposed.
+    """
+
+    serialised: bytes
+    files: Mapping[str, Array]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    is_optimised: bool
+
+    @classmethod
+    def holding(cls, proto: onnx.ModelProto, weights: Mapping[str, Array], *, is_optimised: bool = False) -> Graph:
+        """Makes each of the named initializers the whole of a file of its own."""
+        files: dict[str, Array] = {}
+        for tensor in proto.graph.initializer:
+            if tensor.name in weights:
+                location = f"weight{len(files)}"
+                files[location] = np.require(weights[tensor.name], requirements=["C", "A"])
+                tensor.data_location = onnx.TensorProto.EXTERNAL
+                del tensor.external_data[:]
+                tensor.external_data.add(key="location", value=location)
+        inputs, outputs = (tuple(info.name for info in side) for side in (proto.graph.input, proto.graph.output))
+        return cls(proto.SerializeToString(), files, inputs, outputs, is_optimised)
+
+    def parsed(self) -> tuple[onnx.ModelProto, dict[str, Array]]:
+        """The inverse of `holding`."""
+        proto = onnx.load_model_from_string(self.serialised)
+        held = (tensor for tensor in proto.graph.initializer if tensor.external_data)
+        return proto, {tensor.name: self.files[tensor.external_data[0].value] for tensor in held}
+
+
+def graph_of(model: Model) -> Graph:
+    weights: dict[str, Array] = {}
+    proto = to_onnx(model, weights=weights, max_opset=MAX_OPSET)
+    for output in proto.graph.output:
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")  # the runtime infers its own, and may disagree
+    return Graph.holding(proto, weights)
+
+
+@frozen
+class Recipe:
+    """What all the sessions of one program have in common."""
+
+    provider: str
+    threads: int = 1
+    config: Mapping[str, Any] = {}
+    provider_options: Mapping[str, Any] = {}
+
+    def open(self, graph: Graph, *, optimise: bool = True, **option_values: Any) -> Any:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = FATAL_ONLY
+        if graph.is_optimised or not optimise:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        for name, value in option_values.items():
+            setattr(options, name, value)
+        for key, value in {**CONFIG, **self.config}.items():
+            options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
+        if files := graph.files:
+            sizes = [array.nbytes for array in files.values()]
+            options.add_external_initializers_from_files_in_memory(list(files), list(files.values()), sizes)
+        provider_options = {**_FULL_PRECISION.get(self.provider, {}), **self.provider_options}
+        session = ort.InferenceSession(
+            graph.serialised,
+            options,
+            providers=[(self.provider, provider_options)],
+            enable_fallback=False,
+            read_config_from_model=False,
+        )
+        if self.provider not in session.get_providers():
+            raise DeviceError(f"{self.provider} did not start")
+        return session

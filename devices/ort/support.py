@@ -1,0 +1,79 @@
+"""Whether the runtime can run a node. Its list of kernels leaves out many that work, so the node is tried."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+
+import numpy as np
+
+from hetero_async.graph.lowering import isolated
+from hetero_async.graph.model import Model
+from hetero_async.graph.node import Constant, Node, Parameter
+from hetero_async.graph.protos import Once, schema_of
+from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, is_unknown, without_shape
+
+from .faults import fault
+from .sessions import Recipe, graph_of
+
+_UNCLEAR = "the outline of the node does not load"
+
+
+def refusal(provider: str, node: Node) -> str | None:
+    if why := _foreign_type(node) or fault(node):
+        return why
+    if node.bodies:
+        return None
+    types = tuple([value and (value.dtype or without_shape(value.type)) for value in (*node.inputs, *node.outputs)])
+    modes = tuple([(name, v if isinstance(v, str | int) else None) for name, v in node.attributes.items()])
+    why = _outline_refusal(
+        provider, (node.op_type, node.domain, node.opset, len(node.inputs), types, modes), Once(node)
+    )
+    if why is _UNCLEAR:  # some kernels need to know shapes or constants, which similar nodes do not share
+        error = _load_error(provider, isolated(node))
+        return error and error.rpartition(" : ")[2].strip()
+    return why
+
+
+def _foreign_type(node: Node) -> str | None:
+    """The Python binding cannot pass the types that NumPy lacks, and any tensor may end up at a cut."""
+    for value in filter(None, (*node.inputs, *node.outputs)):
+        dtype = _element(value.type).dtype
+        if dtype is not None and dtype.isbuiltin == 2 and not isinstance(value.node, Constant):
+            return f"cannot exchange {dtype} tensors"
+    return None
+
+
+def _element(value_type: ValueType) -> TensorType:
+    return value_type if isinstance(value_type, TensorType) else _element(value_type.element)
+
+
+@lru_cache(maxsize=4096)
+def _outline_refusal(provider: str, outline: Hashable, held: Once) -> str | None:
+    """The verdict on all nodes of one operator, element types and modes."""
+    node = held.take()
+    untyped = any(is_unknown(value.type) for value in filter(None, node.inputs))
+    if untyped and schema_of(node):
+        return None  # it will be compiled once a call shows the types
+    types = [v and (TensorType(np.float32) if is_unknown(v.type) else without_shape(v.type)) for v in node.inputs]
+    inputs = [Parameter(value_type).outputs[0] if value_type else None for value_type in types]
+    error = _load_error(provider, isolated(node.copy(inputs)))
+    if error is None:
+        return None
+    if "is not a registered function/op" in error or "No Op registered" in error:
+        return "unknown operator"
+    if "ValidateOpsetForDomain" in error:
+        return f"opset {node.opset} is too new"
+    if untyped:
+        return None
+    if "Could not find an implementation" in error:
+        return f"no kernel for {next(filter(None, node.inputs), node.outputs[0]).dtype}"
+    return _UNCLEAR
+
+
+def _load_error(provider: str, model: Model) -> str | None:
+    for value in (*model.outputs, *(result.source for result in model.results)):
+        value.type = UNKNOWN
+    try:
+        Recipe(provider, config={"session.disable_prepacking": 1}).open(graph_of(model), optimise=False)
+    except Exception as error:  # the runtime's errors have no other base in common
+        return str(error)
+    return None
