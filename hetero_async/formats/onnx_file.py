@@ -1,8 +1,7 @@
 """ONNX files, with their external data."""
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from collections import Counter
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +12,7 @@ from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
 from ..graph.from_onnx import from_onnx
+from ..graph.limits import MAX_OVERLAP
 from ..graph.model import Model
 from ..graph.protos import dtype_from_code
 from ..graph.to_onnx import to_onnx
@@ -22,6 +22,11 @@ from .files import companion, replacing
 
 _SINGLE_FILE_BYTES = 1 << 30
 """Heavier models are saved with external data, well before protobuf's limit of 2 GiB."""
+
+_INVALID = (
+    *(ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
+    *(onnx.checker.ValidationError, onnx.shape_inference.InferenceError, onnx.version_converter.ConvertError),
+)
 
 
 def read_onnx(source: Path | IO[bytes] | onnx.ModelProto, path: Path | None = None) -> Model:
@@ -33,31 +38,49 @@ def read_onnx(source: Path | IO[bytes] | onnx.ModelProto, path: Path | None = No
         proto, raw_data = (source, {}) if isinstance(source, onnx.ModelProto) else parse_model(source)
         if not proto.graph.output:
             raise ModelError("it has no outputs" if proto.HasField("graph") else "it holds no ONNX graph")
-        locate = cache(partial(companion, path)) if path else None
-        return from_onnx(proto, partial(_read_tensor, locate=locate), raw_data)
+        return from_onnx(proto, _Tensors(path).read, raw_data)
     except DecodeError as error:
         raise ModelError("it is not an ONNX model, or it is cut short") from error
-    except (LookupError, RuntimeError, TypeError, ValueError, onnx.checker.ValidationError) as error:
+    except _INVALID as error:
         raise ModelError(f"it is not a valid ONNX model: {error}") from error
 
 
-def _read_tensor(tensor: TensorProto, locate: Callable[[str], Path] | None) -> Array:
-    if tensor.data_location != TensorProto.EXTERNAL:
-        return numpy_helper.to_array(tensor)
-    if locate is None:
-        raise ModelError(f"tensor {tensor.name!r} is in an external file, so the model must be given by its path")
-    where = {entry.key: entry.value for entry in tensor.external_data}
-    path, offset = locate(where.get("location", "")), int(where.get("offset", 0))
-    dtype, count = dtype_from_code(tensor.data_type), math.prod(tensor.dims)
-    is_plain = dtype.isbuiltin == 1 and not dtype.hasobject
-    available = path.stat().st_size - offset
-    length = count * dtype.itemsize if is_plain else int(where.get("length", available))
-    if not 0 <= length <= available:
-        raise ModelError(f"its weights file {where['location']!r} ends before tensor {tensor.name!r} does")
-    data = np.fromfile(path, np.uint8, length, offset=offset)
-    if is_plain:
-        return data.view(dtype).reshape(tuple(tensor.dims))
-    return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes()))
+class _Tensors:
+    """Reads one model's tensors, wherever they lie. Those that share external bytes share an array."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self._files: dict[str, Path] = {}
+        self._spans: dict[tuple[Path, int, int], Array] = {}
+        self._bytes_read: Counter[Path] = Counter()
+
+    def read(self, tensor: TensorProto) -> Array:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        dtype, dims = dtype_from_code(tensor.data_type), tuple(tensor.dims)
+        if dtype.isbuiltin == 1 and not dtype.hasobject:
+            return self._external(tensor, math.prod(dims) * dtype.itemsize).view(dtype).reshape(dims)
+        packed = self._external(tensor, None).tobytes()
+        return numpy_helper.to_array(TensorProto(dims=dims, data_type=tensor.data_type, raw_data=packed))
+
+    def _external(self, tensor: TensorProto, length: int | None) -> Array:
+        if self._model_path is None:
+            raise ModelError(f"tensor {tensor.name!r} is in an external file, so give the model by its path")
+        where = {entry.key: entry.value for entry in tensor.external_data}
+        name, offset = where.get("location", ""), int(where.get("offset", 0))
+        if name not in self._files:
+            self._files[name] = companion(self._model_path, name)
+        path = self._files[name]
+        size = path.stat().st_size
+        length = int(where.get("length", size - offset)) if length is None else length
+        if not 0 <= offset <= offset + length <= size:
+            raise ModelError(f"its weights file {name!r} ends before tensor {tensor.name!r} does")
+        if (span := (path, offset, length)) not in self._spans:
+            self._bytes_read[path] += length
+            if self._bytes_read[path] > MAX_OVERLAP * size:
+                raise ModelError(f"its tensors overlap to more than {MAX_OVERLAP} times the size of {name!r}")
+            self._spans[span] = np.fromfile(path, np.uint8, length, offset=offset)
+        return self._spans[span]
 
 
 def write_onnx(model: Model, path: Path) -> None:

@@ -42,6 +42,7 @@ from .names import Names
 from .node import Constant, Node, Parameter, Result, Value
 from .protos import dtype_from_code, type_from_proto
 from .types import STRING, Array, TensorType, filler, smallest_shape, without_shape
+from .well_formed import check_opset, check_texts, malformation
 
 TensorReader = Callable[[TensorProto], Array]
 
@@ -56,6 +57,8 @@ def from_onnx(
     raw_data: Mapping[str, Array] | None = None,
 ) -> Model:
     """The model with its types inferred. `raw_data` is what `wire.parse_model` left out of the protobuf."""
+    for imported in proto.opset_import:
+        check_opset(imported.domain, imported.version)
     if proto.functions:
         limits.check_inlined_size(proto)
         proto = inliner.inline_local_functions(proto, convert_version=True)
@@ -63,6 +66,7 @@ def from_onnx(
         proto = _modernised(proto, opset)
     model = _GraphReader(_Source(_opsets(proto), read_tensor), None).read(proto.graph, raw_data or {})
     model.rt_info.update((entry.key, entry.value) for entry in proto.metadata_props)
+    check_texts(model)
     infer_types(model, strict=False)
     return model
 
@@ -213,19 +217,26 @@ class _GraphReader:
         if not domain and domain not in self._opsets:
             raise ModelError("the model does not say which ONNX opset it uses")
         inputs = [self._value(name) if name else None for name in _trimmed(proto.input)]
-        graphs, attributes = {}, {}
+        op_type, opset = proto.op_type, self._opsets.get(domain, 1)
+        graphs, attributes, kinds = {}, {}, {}
         for attribute in proto.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                graphs[attribute.name] = attribute.g
+            name = attribute.name
+            kind = kinds[name] = attribute.type
+            if kind == AttributeProto.GRAPH:
+                graphs[name] = attribute.g
             else:
-                attributes[attribute.name] = self._attribute(attribute)
-        if proto.op_type == "Constant" and not domain:
+                attributes[name] = self._attribute(attribute)
+        if op_type == "Loop" and not domain:
+            inputs += [None] * (2 - len(inputs))
+        if fault := malformation((op_type, opset, domain), tuple(map(bool, inputs)), outputs, tuple(kinds.items())):
+            raise ModelError(f"node {proto.name or [*proto.output, ''][0]!r} ({op_type}) {fault}")
+        if op_type == "Constant" and not domain:
             return Constant(_constant_array(attributes))
         if graphs:
-            node: Node = self._read_owner(proto.op_type, domain, inputs, attributes, graphs, outputs)
+            node: Node = self._read_owner(op_type, domain, inputs, attributes, graphs, outputs)
         else:
-            node = Node(proto.op_type, inputs, attributes, outputs=outputs, domain=domain)
-        node.opset = self._opsets.get(domain, 1)
+            node = Node(op_type, inputs, attributes, outputs=outputs, domain=domain)
+        node.opset = opset
         return node
 
     def _read_owner(
@@ -243,7 +254,6 @@ class _GraphReader:
                 node = If()
                 node.output_descriptions = [[BodyOutputDescription(i, i) for i in range(outputs)] for _ in range(2)]
             case "", "Loop":
-                inputs += [None] * (2 - len(inputs))
                 node = onnx_loop(inputs, outputs)
             case "", "Scan" if self._opsets[""] >= 9:
                 node = _scan(len(inputs), outputs, attributes)
@@ -299,8 +309,10 @@ def _constant_array(attributes: dict[str, Any]) -> Array:
     if len(attributes) != 1:
         raise ModelError(f"a Constant node needs exactly one value, not {len(attributes)}")
     ((kind, data),) = attributes.items()
-    dtypes = {"value_float": np.float32, "value_int": np.int64, "value_string": STRING}
-    return np.asarray(data, dtypes.get(kind.removesuffix("s")))  # type: ignore[call-overload, no-any-return]
+    if isinstance(data, np.ndarray):
+        return data
+    dtypes: dict[str, Any] = {"value_float": np.float32, "value_int": np.int64, "value_string": STRING}
+    return np.array(data, dtypes[kind.removesuffix("s")])
 
 
 def _scan(inputs: int, outputs: int, attributes: dict[str, Any]) -> TensorIterator:

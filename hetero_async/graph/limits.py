@@ -18,6 +18,8 @@ MAX_ELEMENTS = 1 << 40
 """Of one tensor whose shape a file states."""
 MAX_DENSIFIED_BYTES = 4 << 30
 """Of all sparse tensors together, once they are made dense."""
+MAX_OVERLAP = 4
+"""How many times over the tensors may cover a file of external data, exact repeats aside."""
 
 
 def check_dims(dims: Sequence[int], name: str) -> None:

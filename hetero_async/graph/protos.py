@@ -73,7 +73,7 @@ def type_to_proto(value_type: ValueType) -> TypeProto:
 
 def attribute_to_proto(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> AttributeProto:
     # A Python value alone does not tell 1 from 1.0, or what an empty list holds.
-    declared = _attribute_kinds(schema).get(name) if schema else None
+    declared = attribute_kinds(schema).get(name) if schema else None
     if declared == AttributeProto.FLOAT:
         value = float(value)
     elif declared == AttributeProto.FLOATS:
@@ -84,7 +84,7 @@ def attribute_to_proto(name: str, value: Any, schema: onnx.defs.OpSchema | None)
 
 
 @lru_cache(maxsize=1024)
-def _attribute_kinds(schema: onnx.defs.OpSchema) -> dict[str, Any]:
+def attribute_kinds(schema: onnx.defs.OpSchema) -> dict[str, Any]:
     return {name: int(attribute.type) for name, attribute in schema.attributes.items()}  # type: ignore[call-overload]
 
 

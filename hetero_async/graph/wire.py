@@ -1,7 +1,7 @@
 """Parsing an ONNX model without passing its weights through the protobuf.
 
 Parsing a whole file holds each weight three times: in the file's bytes, in the message, and in its array. Here
-the large ones are read straight into their arrays, and the protobuf library parses all the rest.
+the large ones are read straight into one buffer, and the protobuf library parses all the rest.
 """
 
 import io
@@ -15,6 +15,9 @@ from google.protobuf.message import DecodeError
 from .types import Array
 
 _LARGE_BYTES = 4096
+_ALIGNMENT = 64
+_CHUNK_BYTES = 1 << 20
+"""The library holds the GIL while it parses, so it is given about this much at a time."""
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
@@ -24,11 +27,13 @@ def parse_model(stream: IO[bytes]) -> tuple[onnx.ModelProto, dict[str, Array]]:
     model, raw_data = onnx.ModelProto(), {}
     end = stream.seek(0, io.SEEK_END)
     stream.seek(0)
+    # One buffer gets huge pages, which fill several times faster. What is never written takes no memory.
+    free = np.empty(end + end // _LARGE_BYTES * _ALIGNMENT, np.uint8)
     for graph_size in _large_fields(stream, end, model, onnx.ModelProto.GRAPH_FIELD_NUMBER):
         for tensor_size in _large_fields(stream, graph_size, model.graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor, data = model.graph.initializer.add(), None
             for data_size in _large_fields(stream, tensor_size, tensor, onnx.TensorProto.RAW_DATA_FIELD_NUMBER):
-                data = np.empty(data_size, np.uint8)
+                data, free = np.split(free[-free.ctypes.data % _ALIGNMENT :], [data_size])
                 if stream.readinto(data.data) != data_size:  # type: ignore[attr-defined]
                     raise DecodeError("the data is cut short")
             if data is not None:
@@ -59,6 +64,9 @@ def _large_fields(
             parse_until(position)
             stream.seek(start)
             yield length
+            unparsed = start + length
+        elif start + length - unparsed > _CHUNK_BYTES:
+            parse_until(start + length)
             unparsed = start + length
         position = stream.seek(start + length)
     parse_until(end)

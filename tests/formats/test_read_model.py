@@ -156,7 +156,7 @@ def test_external_data_is_read_through_links_but_never_from_elsewhere(tmp_path):
         (tmp_path / "snapshot" / name).symlink_to(path.with_name(name).rename(path.with_name(blob)))
     assert_is_the_model(read_model(tmp_path / "snapshot/m.onnx"))
     graph_only = onnx.load(tmp_path / "snapshot/m.onnx", load_external_data=False)
-    assert "given by its path" in refusal(graph_only)
+    assert "by its path" in refusal(graph_only)
     for location in ("../blobs/2", str(tmp_path / "blobs/2")):
         graph_only.graph.initializer[0].external_data[0].value = location
         (tmp_path / "other/m.onnx").write_bytes(graph_only.SerializeToString())
