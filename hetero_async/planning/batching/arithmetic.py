@@ -1,0 +1,182 @@
+"""Computing with small integer tensors whose entries are sizes, as exporters do to build shapes."""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from ...graph.node import KNOWN_SIZE_LIMIT
+from ...graph.types import Array
+from .facts import Entry, Fact, Refusal, holding
+from .site import Site
+from .sizes import Size, derived, has_rows, plus, quotient, times
+
+COUNTS = "computes with the number of rows"
+
+Compute: TypeAlias = Callable[..., Array | Entry]
+
+
+def computed(site: Site) -> Fact | None:
+    """The output's entries, for a node none of whose inputs has rows. None if they cannot be followed."""
+    compute, dtype = _OPERATORS.get(site.node.qualified_type), site.node.outputs[0].dtype
+    if compute is None or dtype is None or dtype.name not in ("int64", "int32", "bool"):
+        return None
+    operands = [fact.entries for fact in site.given]
+    if any(operand is None for operand in operands):
+        return None
+    try:
+        entries = np.asarray(compute(site, *operands), object)
+    except (TypeError, ValueError, IndexError):  # an index or axis is not a number, or is out of range
+        return None
+    return holding(entries) if entries.size <= KNOWN_SIZE_LIMIT else None
+
+
+def _lost(*entries: Entry) -> Entry:
+    if any(map(has_rows, entries)):
+        raise Refusal(COUNTS)
+    return None
+
+
+def _is_size(entry: Entry) -> bool:
+    return isinstance(entry, Size) or (entry is not None and entry >= 0)
+
+
+def _bounded(entry: Entry) -> Entry:
+    """A number that might have wrapped round is unknown."""
+    return _lost(entry) if abs(entry.factor if isinstance(entry, Size) else entry or 0) >= 1 << 31 else entry
+
+
+def _add(a: Entry, b: Entry) -> Entry:
+    if isinstance(a, int) and isinstance(b, int):
+        return _bounded(a + b)
+    if a == 0 or b == 0:
+        return b if a == 0 else a
+    if a is None or b is None or has_rows(a) or has_rows(b) or not (_is_size(a) and _is_size(b)):
+        return _lost(a, b)
+    return plus(a, b)
+
+
+def _subtract(a: Entry, b: Entry) -> Entry:
+    return _add(a, -b) if isinstance(b, int) else 0 if a == b and a is not None else _lost(a, b)
+
+
+def _multiply(a: Entry, b: Entry) -> Entry:
+    if a is None or b is None or not (type(a) is type(b) or (_is_size(a) and _is_size(b))):
+        return _lost(a, b)
+    return _bounded(times(a, b))
+
+
+def _divide(a: Entry, b: Entry) -> Entry:
+    if a is None or b is None or b == 0 or not (_is_size(a) and _is_size(b)):
+        return _lost(a, b)
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    exact = quotient(a, b)
+    return (_lost(a, b) or derived("//", a, b)) if exact is None else exact
+
+
+def _compare(holds: Callable[[int, int], bool], a: Entry, b: Entry) -> Entry:
+    if isinstance(a, int) and isinstance(b, int):
+        return holds(a, b)
+    if a is None or b is None or (a != b and _is_size(a) and _is_size(b)):
+        return _lost(a, b)
+    return holds(0 if isinstance(a, Size) else a, 0 if isinstance(b, Size) else b)
+
+
+def _largest(a: Entry, b: Entry) -> Entry:
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    # A call has at least one row, so what a broadcast of shapes compares with 1 is settled.
+    for size, other in ((a, b), (b, a)):
+        if isinstance(size, Size) and other in (size, 0, 0 if size.symbols else 1):
+            return size
+    return _lost(a, b)
+
+
+def _where(condition: Entry, a: Entry, b: Entry) -> Entry:
+    if isinstance(condition, int):
+        return a if condition else b
+    return a if a == b else _lost(condition, a, b)
+
+
+def _of_numbers(function: Callable[..., int], *entries: Entry) -> Entry:
+    return function(*entries) if all(isinstance(entry, int) for entry in entries) else _lost(*entries)
+
+
+def _each(function: Callable[..., Entry], arity: int = 2) -> Compute:
+    ufunc = np.frompyfunc(function, arity, 1)
+    return lambda site, *operands: reduce(ufunc, operands) if arity == 2 else ufunc(*operands)
+
+
+def _cast(site: Site, x: Array, *like: Array) -> Array | Entry:
+    dtype = site.node.outputs[0].dtype
+    if dtype == np.bool_:
+        return _each(partial(_of_numbers, bool), 1)(site, x)
+    return _each(lambda entry: _bounded(entry) if dtype == np.int32 else entry, 1)(site, x)
+
+
+def _slice(site: Site, x: Array, *_: Array) -> Array:
+    starts, ends = site.entries(1, "starts") or [], site.entries(2, "ends") or []
+    axes, steps = site.entries(3, "axes") or range(len(starts)), site.entries(4) or [1] * len(starts)
+    index = [slice(None)] * x.ndim
+    for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
+        start, end, step = map(operator.index, bounds)  # type: ignore[arg-type]
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)  # type: ignore[index]
+    return x[tuple(index)]
+
+
+def _axes(site: Site) -> tuple[int, ...] | None:
+    axes = site.entries(1, "axes")
+    return tuple(map(operator.index, axes)) if axes else None  # type: ignore[arg-type]
+
+
+def _reshape(site: Site, x: Array, target: Array) -> Array:
+    keeps_zero = site.attribute("allowzero")
+    return x.reshape([size if size != 0 or keeps_zero else x.shape[i] for i, size in enumerate(target)])
+
+
+def _filled(site: Site, shape: Array) -> Array:
+    if np.prod(shape.astype(float)) > KNOWN_SIZE_LIMIT:
+        raise ValueError
+    return np.full(tuple(shape), site.attribute("value").item(), object)
+
+
+def _product(site: Site, x: Array, *_: Array) -> Array:
+    if x.ndim != 1 or site.attribute("noop_with_empty_axes"):
+        raise ValueError
+    return np.full([1] * site.attribute("keepdims", 1), reduce(_multiply, (1, *x)), object)
+
+
+_OPERATORS: dict[str, Compute] = {
+    "Abs": _each(lambda a: abs(a) if isinstance(a, int) else a, 1),
+    "Add": _each(_add),
+    "And": _each(partial(_of_numbers, operator.and_)),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Concat": lambda site, *parts: np.concatenate(parts, site.attribute("axis")),
+    "ConstantOfShape": _filled,
+    "Div": _each(_divide),
+    "Equal": _each(partial(_compare, operator.eq)),
+    "Gather": lambda site, x, indices: x.take(indices.astype(np.int64), site.attribute("axis", 0)),
+    "Greater": _each(partial(_compare, operator.gt)),
+    "GreaterOrEqual": _each(partial(_compare, operator.ge)),
+    "Identity": lambda site, x: x,
+    "Less": _each(partial(_compare, operator.lt)),
+    "LessOrEqual": _each(partial(_compare, operator.le)),
+    "Max": _each(_largest),
+    "Min": _each(partial(_of_numbers, min)),
+    "Mul": _each(_multiply),
+    "Neg": _each(partial(_of_numbers, operator.neg), 1),
+    "Not": _each(partial(_of_numbers, operator.not_), 1),
+    "Or": _each(partial(_of_numbers, operator.or_)),
+    "ReduceProd": _product,
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Squeeze": lambda site, x, *_: x.squeeze(_axes(site)),
+    "Sub": _each(_subtract),
+    "Transpose": lambda site, x: x.transpose(site.attribute("perm")),
+    "Unsqueeze": lambda site, x, *_: np.expand_dims(x, _axes(site) or ()),
+    "Where": _each(_where, 3),
+}

@@ -1,0 +1,88 @@
+"""Which axes have a call's length, where the user has declared that padding changes no result."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from attrs import evolve
+
+from ...errors import ConfigError, suggest
+from ...graph.node import Value
+from ...graph.types import STRING, Port
+from ..plan import Batching, Leg, Plan
+from .facts import Fact
+from .search import Attempt
+from .sizes import Dim, Size, symbol_of
+
+
+def fills_by_blob(plan: Plan, pad: Mapping[str, object]) -> dict[str, object]:
+    ports = {name: port for port in plan.inputs for name in (*port.aliases, port.name)}
+    for name, fill in pad.items():
+        if name not in ports:
+            raise ConfigError(f"pad names {name!r}, which is no input of the model{suggest(name, ports)}")
+        if not _fits(fill, ports[name]):
+            raise ConfigError(f"pad gives {fill!r} for {ports[name]}, which cannot hold that as an element")
+    return {ports[name].name: fill for name, fill in pad.items()}
+
+
+def _fits(fill: object, port: Port) -> bool:
+    if port.dtype is None or port.dtype == STRING:
+        return port.dtype is not None and isinstance(fill, str)
+    if not isinstance(fill, int | float | np.number | np.bool_):
+        return False
+    try:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return port.dtype.kind not in "iub" or bool(np.array(fill).astype(port.dtype) == fill)
+    except OverflowError:
+        return False
+
+
+def with_padding(batching: Batching, plan: Plan, leg: Leg, proof: Attempt, fills: Mapping[str, object]) -> Batching:
+    """Unchanged, unless everything that leaves the leg can be trimmed back to what the call alone would give."""
+    axes = {b: found for b in leg.reads if b in fills and (found := _length_axes(proof.entered[b], proof.blobs[b]))}
+    lengths = _members([proof.blobs[blob].dims[axis] for blob in axes for axis in axes[blob]])
+    others = _members([dim for blob in leg.reads for dim in proof.blobs[blob].dims]) - lengths
+    if not axes or _names(proof, leg, others) & _names(proof, leg, lengths):
+        return batching
+    leaving = {blob: _trimmed_axes(proof.blobs[blob], lengths, others) for blob in leg.writes}
+    trimmed = {blob: found for blob, found in leaving.items() if found}
+    if None in leaving.values():
+        return batching
+    # The promise is about the whole model. What this leg sums over a padded length, a later one may put right
+    # by the padded length too, and that one would now see the true length.
+    elsewhere = {blob for other in plan.legs if other is not leg for blob in other.reads}
+    passed_on, inputs = elsewhere.intersection(leg.writes), {port.name for port in plan.inputs}
+    lengths_go_on = not elsewhere.isdisjoint([*trimmed, *fills])
+    if not inputs.issuperset(leg.reads) or (lengths_go_on and not passed_on <= trimmed.keys()):
+        return batching
+    return evolve(batching, fills={blob: fills[blob] for blob in axes}, length_axes=axes | trimmed)
+
+
+def _length_axes(value: Value, fact: Fact) -> tuple[int, ...]:
+    """The first axis that varies, besides the batch's, and any other of the same name."""
+    varying = {
+        axis: dim for axis, dim in enumerate(value.shape or ()) if axis != fact.axis and type(dim) is not int
+    }
+    first = min(varying, default=0)
+    return tuple(i for i, dim in varying.items() if i == first or (isinstance(dim, str) and dim == varying[first]))
+
+
+def _members(dims: list[Dim]) -> set[int]:
+    return {member for dim in dims if isinstance(dim, Size) for symbol in dim.symbols for member in symbol}
+
+
+def _names(proof: Attempt, leg: Leg, members: set[int]) -> set[str]:
+    """The names under which these unknowns enter."""
+    pairs = (p for b in leg.reads for p in zip(proof.entered[b].shape or (), proof.blobs[b].dims, strict=True))
+    return {name for name, dim in pairs if isinstance(name, str) and _members([dim]) & members}
+
+
+def _trimmed_axes(fact: Fact, lengths: set[int], others: set[int]) -> tuple[int, ...] | None:
+    """None if a size may depend on the length without being it."""
+    axes = []
+    for axis, dim in enumerate(fact.dims):
+        members = _members([dim])
+        if symbol_of(dim) and members & lengths and not members & others:
+            axes.append(axis)
+        elif not members <= others:
+            return None
+    return tuple(axes) if fact.ranked else None

@@ -1,0 +1,35 @@
+"""What rules share to let a node that was written for one row take several."""
+
+from collections.abc import Iterable, Mapping
+
+from ..edits import Edit, Grow, Repeat, Replace
+from ..facts import Fact, Refusal
+from ..site import Site
+from ..sizes import per_row
+
+
+def grown(site: Site, position: int, rank: int, axis: int, source: int = 0, kind: type[Grow] = Grow) -> Grow:
+    rows = site[source]
+    assert rows.axis is not None
+    if not isinstance(size := per_row(rows.dims[rows.axis]), int) or size < 1:
+        raise Refusal("is written for one row")
+    return kind(position, rank, axis, source, rows.axis, size)
+
+
+def repeat_for_rows(site: Site, axes: Mapping[int, int], source: int, zero_if_absent: Iterable[int] = ()) -> None:
+    """Each of these inputs must have the rows of input `source` on the given axis. A shared one is repeated."""
+    rows, edits = site[source], list[Edit]()
+    assert rows.axis is not None
+    for position, axis in axes.items():
+        fact = site.get(position)
+        if fact is None or fact.axis == axis:
+            continue
+        fits = fact.axis is None and fact.dims[axis : axis + 1] == (per_row(rows.dims[rows.axis]),)
+        if not (site.context.lifting and fits and rows.outer == 1):
+            raise Refusal("combines the rows with a value whose size does not follow theirs")
+        if position in zero_if_absent and fact.contents is not None and not fact.contents.any():
+            edits.append(Replace(position, None))
+        else:
+            edits.append(grown(site, position, len(fact.dims), axis, source, Repeat))
+        site.inputs[position] = Fact((*fact.dims[:axis], rows.dims[rows.axis], *fact.dims[axis + 1 :]), axis)
+    site.context.edit(site.node, tuple(edits))
