@@ -1,0 +1,90 @@
+"""The TORCH device: PyTorch on this process's cores or on a CUDA GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+
+from hetero_async.device import Device, Settings
+from hetero_async.errors import DeviceError
+from hetero_async.graph.model import Model
+from hetero_async.graph.node import Node
+from hetero_async.graph.protos import schema_of
+from hetero_async.graph.types import MapType, OptionalType, SequenceType, ValueType
+
+from ..kernels.control_flow import is_control_flow
+from ..kernels.graph import op_of
+from ..kernels.namespace import is_integer
+from .cuda import CudaLane, Resident
+from .lane import Lane
+from .program import TorchProgram
+from .registry import kernel
+from .tensors import TORCH_DTYPES
+
+_FLOATS_ONLY = ("Einsum", "Erf", "Gemm", "MatMul", "Shrink")
+"""CUDA has no product of integers, and the others would pass through float32."""
+
+
+class TorchDevice(Device):
+    isolates_outputs = True
+    default_properties: ClassVar[Mapping[str, Any]] = {"INFERENCE_PRECISION_HINT": "f32", "recorded_shapes": 64}
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = torch.device(device)
+        self.lane_type = Lane
+        if self.device.type == "cuda":
+            self.kind, self.streams, self.memory, self.lane_type = "GPU", 2, f"torch.{self.device}", CudaLane
+
+    @classmethod
+    def variants(cls) -> Sequence[str]:
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+    @classmethod
+    def open(cls, variant: str | None) -> Self:
+        if variant is None or variant.lower() == "cpu":
+            return cls()
+        if not (match := re.fullmatch(r"cuda(?::([0-9]+))?", variant.lower())):
+            raise DeviceError(f"it has no variant {variant!r}, only cpu, cuda and cuda:<index>")
+        if not torch.backends.cuda.is_built():
+            raise DeviceError(f"PyTorch {torch.__version__} is built without CUDA")
+        index, count = int(match[1] or 0), torch.cuda.device_count()
+        if index >= count:
+            raise DeviceError(f"there is no CUDA device {index}: PyTorch sees {count}")
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            raise DeviceError(f"CUDA did not start: {error}") from error
+        return cls(f"cuda:{index}")
+
+    def fingerprint(self) -> str:
+        hardware = torch.cuda.get_device_name(self.device) if self.kind == "GPU" else "cpu"
+        return f"torch {torch.__version__} {hardware}"
+
+    def decline(self, node: Node) -> str | None:
+        if not schema_of(node):
+            return "unknown operator"
+        values = [value for value in (*node.inputs, *node.outputs) if value]
+        if foreign := next(filter(None, (_foreign(value.type) for value in values)), None):
+            return f"no kernels for {foreign}"
+        op = op_of(node)
+        if op.is_a(*_FLOATS_ONLY) and (dtype := values[0].dtype) is not None and is_integer(dtype):
+            return f"no kernel for {dtype}"
+        return None if kernel.find(op) or is_control_flow(op) else "no kernel for it, or for these attributes"
+
+    def compile(self, model: Model, settings: Settings) -> TorchProgram:
+        return TorchProgram(model, settings, self.device, self.lane_type)
+
+    def to_host(self, handle: Any) -> Any:
+        return handle.to_host() if isinstance(handle, Resident) else handle
+
+
+def _foreign(value_type: ValueType) -> str | None:
+    if isinstance(value_type, SequenceType | OptionalType):
+        return _foreign(value_type.element)
+    if isinstance(value_type, MapType):
+        return "maps"
+    dtype = value_type.dtype
+    return None if dtype is None or dtype in TORCH_DTYPES else "strings" if dtype.hasobject else dtype.name

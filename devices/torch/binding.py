@@ -1,0 +1,145 @@
+"""Where each op runs. A value is an array on the host or a tensor on the device.
+
+Sizes start on the host, and arithmetic on them stays there, so that no Reshape has to wait for the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
+from ..kernels.graph import Edge, Graph, Op
+from ..kernels.namespace import FLOAT32, Namespace, ints
+from ..kernels.registry import Kernel
+from ..kernels.registry import kernel as shared
+from ..kernels.steps import Schedule
+from ..numpy_engine.registry import HALVES, bound
+from . import fused, indexing, spectra, windows  # noqa: F401  (importing them registers their kernels)
+from .namespace import TorchNamespace
+from .registry import kernel
+from .tensors import each_tensor
+
+_Function = Callable[..., Any]
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_SETTINGS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(["CumProd", "CumSum", "Expand", "OneHot", "Reshape", "Split", "Squeeze", "Tile"], (1,)),
+    **dict.fromkeys(["TopK", "Trilu", "Unsqueeze", "Upsample", *[f"Reduce{kind}" for kind in _REDUCTIONS]], (1,)),
+    **dict.fromkeys(["SequenceAt", "SequenceErase", "SplitToSequence"], (1,)),
+    **dict.fromkeys(["ConstantOfShape", "If"], (0,)),
+    **dict.fromkeys(["Pad", "Resize"], (1, 2, 3)),
+    "DFT": (1, 2),
+    "Loop": (0, 1),
+    "Range": (0, 1, 2),
+    "STFT": (1, 3),
+    "SequenceInsert": (2,),
+    "Slice": (1, 2, 3, 4),
+}
+"""The inputs whose contents say which calls to make. Kernels read them as numbers."""
+_TAKEN_EITHER_WAY = {"Clip": (1, 2), "Gather": (1,), "NonMaxSuppression": (0, 1, 2, 3, 4), "RoiAlign": (1, 2)}
+_MEASURING = ("Shape", "Size")
+
+
+def setting_inputs(graph: Graph) -> set[int]:
+    """The positions of the graph's inputs from which settings, such as the target of a Reshape, are computed."""
+    wanted: set[Edge | None] = set()
+    for op in reversed(graph.ops):
+        if not op.is_a(*_MEASURING) and not wanted.isdisjoint(op.outputs):
+            wanted.update(op.inputs)
+        wanted.update(map(op.input, (4,) if op.is_a(*_RECURRENT) else _SETTINGS.get(op.op_type, ())))
+    return {position for position, edge in enumerate(graph.inputs) if edge in wanted}
+
+
+def bind(
+    graph: Graph,
+    xp: TorchNamespace,
+    constant: Callable[[Any], Any],
+    stream: Stream,
+    observe: Callable[[Op, _Function], _Function] | None = None,
+) -> Schedule:
+    """`constant` gives the value that a constant of the graph or of its bodies has in a call."""
+
+    def implement(op: Op) -> _Function:
+        if is_control_flow(op):
+            bodies = [bind(body, xp, constant, stream).run for body in op.bodies]
+            function = bind_control_flow(op, _for_control_flow(xp), bodies, stream)
+        else:
+            function = _dispatching(op, xp)
+        return observe(op, function) if observe else function
+
+    return Schedule.of(graph, implement, constant)
+
+
+def _for_control_flow(xp: TorchNamespace) -> Namespace:
+    """A loop's counter and condition stay on the host."""
+    functions = SimpleNamespace(
+        asarray=np.asarray,
+        full=xp.full,
+        pad=xp.pad,
+        moveaxis=lambda x, source, target: xp.asarray(x).moveaxis(source, target),
+        stack=lambda parts, axis: cast(Namespace, xp).stack([xp.asarray(part) for part in parts], axis),
+    )
+    return cast(Namespace, functions)
+
+
+def _dispatching(op: Op, xp: TorchNamespace) -> _Function:
+    found, on_host = kernel.find(op), _host_function(op)
+    assert found is not None  # the device declines other nodes, and passes make only ops that have a kernel
+    if op.is_a(*_MEASURING) and on_host:
+        return on_host
+    on_device = _device_function(found, op, xp)
+    left_alone = {*_SETTINGS.get(op.op_type, ()), *_TAKEN_EITHER_WAY.get(op.op_type, ())}
+    moved = [position for position in range(len(op.inputs)) if position not in left_alone]
+
+    def run(*inputs: Any) -> Any:
+        if on_host and all(x is None or type(x) is np.ndarray for x in inputs):
+            return on_host(*inputs)
+        operands = list(inputs)
+        for position in moved:
+            operands[position] = each_tensor(xp.asarray, operands[position])
+        xp.op = op
+        return on_device(*operands)
+
+    return _checking_lengths(run, op.attributes.get("layout", 0)) if op.is_a(*_RECURRENT) and op.input(4) else run
+
+
+def _host_function(op: Op) -> _Function | None:
+    makes_data = op.is_a("ConstantOfShape", "Expand", "Tile") and "float" in str(op.outputs[0].dtype)
+    found = None if makes_data else shared.find(op)
+    return found and bound(found, op)
+
+
+def _device_function(found: Kernel, op: Op, xp: TorchNamespace) -> _Function:
+    function = found.bind(op, cast(Namespace, xp))
+    if not found.widens:
+        return function
+
+    def widened(*inputs: Any) -> Any:
+        half = xp.dtype(inputs[0])
+        if half not in HALVES:
+            return function(*inputs)
+        result = function(*[x.float() if hasattr(x, "float") and xp.dtype(x) in HALVES else x for x in inputs])
+        results = zip(result if type(result) is tuple else [result], op.outputs, strict=False)
+        return tuple(
+            xp.astype(y, half if edge.dtype is None else edge.dtype) if xp.dtype(y) == FLOAT32 else y
+            for y, edge in results
+        )
+
+    return widened
+
+
+def _checking_lengths(function: _Function, time_axis: int) -> _Function:
+    """A recurrent layer that runs backwards turns its lengths into indices."""
+
+    def run(*inputs: Any) -> Any:
+        longest = inputs[0].shape[time_axis]
+        if not all(0 <= length <= longest for length in ints(inputs[4])):
+            raise ValueError(f"a sequence's length is not between 0 and {longest}")
+        return function(*inputs)
+
+    return run

@@ -1,0 +1,66 @@
+"""How one runner's tensors reach the device and come back, and how it repeats a tape there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from attrs import frozen
+
+from hetero_async.device import Cancel
+from hetero_async.graph.types import Array
+
+from ..kernels.namespace import Tensor
+from .process import CPU_FLOATS, limited_threads
+from .tape import Tape
+from .tensors import as_array, as_tensor
+
+Fetch: TypeAlias = Callable[[], Any]
+"""Gives an output, once `Lane.wait` has returned."""
+
+
+@frozen
+class Replay:
+    run: Callable[[Sequence[Any], Cancel], list[Any]]
+    """Its outputs hold until the lane's next replay."""
+    held_bytes: int
+
+
+class Lane:
+    """This one computes on the host, where every call has finished when it returns."""
+
+    def __init__(self, device: Any, threads: int, precision: str) -> None:
+        self.device = device
+        self._threads = threads
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Around all that a call asks of the device."""
+        with limited_threads(self._threads), CPU_FLOATS.held("ieee"):
+            yield
+
+    def upload(self, value: Any) -> Tensor:
+        return as_tensor(value)
+
+    def replay(self, tape: Tape, inputs: Sequence[Any]) -> Replay:
+        return Replay(tape.schedule.run, tape.held_bytes)
+
+    def download(self, tensor: Tensor) -> Fetch:
+        return lambda: own_array(tensor)
+
+    def keep(self, tensor: Tensor) -> Fetch:
+        """For an output that only this device reads."""
+        return self.download(tensor)
+
+    def wait(self) -> None:
+        """Until all that was asked of the device is done."""
+
+    def release_memory(self) -> None:
+        """After the device has run out."""
+
+
+def own_array(tensor: Tensor) -> Array:
+    """A copy of a tensor on the host, which may itself be a view of an input or a weight."""
+    return np.array(as_array(tensor), order="C")

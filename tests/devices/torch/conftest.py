@@ -1,0 +1,40 @@
+from importlib.util import find_spec
+
+import pytest
+
+collect_ignore_glob = [] if find_spec("torch") else ["*.py"]
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    from tests.devices.torch.pretend_cuda import PretendGpu
+
+    return PretendGpu(monkeypatch)
+
+
+@pytest.fixture
+def gpu():
+    import torch
+
+    from hetero_devices.torch import TorchDevice
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return TorchDevice.open("cuda")
+
+
+@pytest.fixture
+def cpu():
+    from hetero_devices.torch import TorchDevice
+
+    return TorchDevice()
+
+
+@pytest.fixture(params=["pretend_gpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def any_gpu(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["cpu", "pretend_gpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.getfixturevalue(request.param)

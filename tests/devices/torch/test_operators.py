@@ -1,0 +1,65 @@
+"""Each operator is right or declined: op by op, while recording, and replayed."""
+
+import numpy as np
+import pytest
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+
+from hetero_async.device import Cancel
+from tests.devices.numpy_engine import running as numpy_engine
+from tests.devices.numpy_engine.random_graphs import SHAPE, RandomGraph
+from tests.devices.numpy_engine.running import assert_close, calls
+from tests.devices.numpy_engine.test_operators import BY_OPERATOR, model_of, spelled, versions
+from tests.devices.torch.running import as_model, compiled, refusals
+from tests.models import ort_outputs
+
+
+def compare(device, op_type, chosen_versions):
+    compared = 0
+    for opset, schema in chosen_versions:
+        for index, (inputs, outputs, named) in enumerate(BY_OPERATOR[op_type]):
+            if not (spelling := spelled(schema, inputs, named)):
+                continue
+            given = spelling[0]
+            try:
+                expected = ort_outputs(model_of(op_type, opset, *spelling, outputs, [0]), {"in0": given[0]})
+            except (ort_errors.InvalidGraph, ort_errors.NotImplemented, ort_errors.Fail):
+                continue  # this version lacks the type or the mode
+            tolerance = 4e-3 if given[0].dtype == np.float16 else 2e-5
+            for fed in {(0,), tuple(given)}:
+                if refusals(device, model := as_model(model_of(op_type, opset, *spelling, outputs, fed))):
+                    continue
+                try:
+                    for actual in calls(compiled(device, model), [given[at] for at in fed], 2):
+                        assert_close(actual, expected, 5 * tolerance, tolerance)
+                except Exception as error:
+                    error.add_note(f"case {index}, opset {opset}, {named}")
+                    raise
+                compared += 1
+    assert compared
+    assert not getattr(device, "failed_captures", [])
+
+
+@pytest.mark.parametrize("op_type", BY_OPERATOR)
+def test_newest_version_of_an_operator_matches_onnx_runtime(cpu, op_type):
+    compare(cpu, op_type, list(versions(op_type))[: 2 if op_type in ("Scatter", "Upsample") else 1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op_type", BY_OPERATOR)
+def test_every_version_of_an_operator_matches_onnx_runtime(device, op_type):
+    compare(device, op_type, versions(op_type))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 150))]
+)
+def test_random_graphs_match_numpy_as_shapes_and_contents_change(device, seed):
+    model = as_model(RandomGraph(seed).model(blocks=2 + seed % 9))
+    ours, plain = compiled(device, model).runner(), numpy_engine.compiled(model, optimise=False).runner()
+    rng, results = np.random.default_rng(seed), []
+    for batch in (2, 2, 2, 1, 5, 1, 2, 1):
+        inputs = [rng.normal(size=(*SHAPE, batch)).astype(np.float32).transpose(3, 0, 1, 2) for _ in "xy"]
+        results.append((ours(inputs, Cancel()), plain(inputs, Cancel())))
+    for actual, expected in results:  # only now, so that a later call that overwrote a result would show
+        for output, wanted in zip(actual, expected, strict=True):
+            assert_close(output, wanted, 1e-4, 1e-4 * np.abs(wanted).max(initial=1))
