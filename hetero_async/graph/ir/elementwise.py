@@ -10,9 +10,12 @@ import numpy as np
 from ..build import constant
 from ..node import Value
 from ..types import DType
+from .fusing import add, multiply
 from .table import lowers
 from .terms import (
     BOOL,
+    I32,
+    I64,
     cast,
     contents,
     dim,
@@ -38,7 +41,7 @@ _UNARY = {
     "SoftSign": "Softsign",
 }
 _BINARY = {
-    **{name: name for name in ("Add", "Equal", "Greater", "Less")},
+    **{name: name for name in ("Equal", "Greater", "Less")},
     "GreaterEqual": "GreaterOrEqual",
     "LessEqual": "LessOrEqual",
     "LogicalAnd": "And",
@@ -46,7 +49,6 @@ _BINARY = {
     "LogicalXor": "Xor",
     "Maximum": "Max",
     "Minimum": "Min",
-    "Multiply": "Mul",
     "Subtract": "Sub",
     "Xor": "Xor",
 }
@@ -84,6 +86,8 @@ for _name, _onnx_type in _UNARY.items():
     lowers(_name)(partial(_unary, _onnx_type))
 for _name, _onnx_type in _BINARY.items():
     binary(_name)(partial(op, _onnx_type))
+binary("Add")(add)
+binary("Multiply")(multiply)
 
 
 # Arithmetic
@@ -93,7 +97,14 @@ for _name, _onnx_type in _BINARY.items():
 def divide(a: Value, b: Value, *, m_pythondiv: bool = True, auto_broadcast: Broadcasting = "numpy") -> Value:
     if m_pythondiv and dtype(a).kind == "i" and not (_is_natural(a) and _is_natural(b)):
         a = op("Sub", a, op("Mod", a, b))  # ONNX rounds toward zero, which changes no exact quotient
+    if uniform(a) == 1 and _may_drop(a, b):
+        return op("Reciprocal", b)
     return op("Div", a, b)
+
+
+def _may_drop(number: Value, x: Value) -> bool:
+    """Whether a function of `x` alone can stand for one of both: it is in floating point, and keeps the rank."""
+    return not is_integer(x) and x.shape is not None and rank(number) <= rank(x)
 
 
 def _is_natural(x: Value) -> bool:
@@ -117,8 +128,10 @@ def floor_mod(a: Value, b: Value) -> Value:
 def power(base: Value, exponent: Value) -> Value:
     # Converters write these two as powers, which runtimes compute many times more slowly.
     simpler = {-1.0: "Reciprocal", 0.5: "Sqrt"}.get(uniform(exponent) or 0)
-    if simpler and not is_integer(base) and base.shape is not None and rank(exponent) <= rank(base):
+    if simpler and _may_drop(exponent, base):
         return op(simpler, base)
+    if is_integer(base) and dtype(base) not in (I32, I64):  # the only integers that Pow takes
+        return cast(op("Pow", cast(base, I64), cast(exponent, I64)), dtype(base))
     return op("Pow", base, exponent)
 
 

@@ -89,10 +89,17 @@ def attention(
     scores = op("Mul", op("MatMul", query, _transposed(key)), scale)
     if causal:
         mask = op("GreaterOrEqual", unsqueeze(positions(dim(query, -2)), [1]), positions(dim(key, -2)))
-    if mask is not None and mask.shape != ():
-        if dtype(mask) == BOOL:
-            mask = op("Where", mask, constant(0, element), constant(ml_dtypes.finfo(element).min, element))
-        scores = op("Add", scores, mask)
+    if mask is None or mask.shape == ():
+        return _mixed(scores, value, sink)
+    if dtype(mask) != BOOL:
+        return _mixed(op("Add", scores, mask), value, sink)
+    penalty = op("Where", mask, constant(0, element), constant(ml_dtypes.finfo(element).min, element))
+    y = _mixed(op("Add", scores, penalty), value, sink)
+    # A query that may see nothing gets zeros, as in PyTorch and ONNX. OpenVINO gives NaN.
+    return y if causal else op("Mul", y, op("ReduceMax", cast(mask, element), [-1]))
+
+
+def _mixed(scores: Value, value: Value, sink: Value | None) -> Value:
     if sink is None:
         return op("MatMul", op("Softmax", scores, axis=-1), value)
     scores = op("Concat", scores, op("Expand", sink, sizes(dims(scores, 0, -1), 1)), axis=-1)

@@ -1,6 +1,7 @@
 """Operators that read or change a tensor's shape, join and split tensors, or make new ones."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Literal
 
 from ..node import Value, constant_of
@@ -79,6 +80,8 @@ def concat(*parts: Value, axis: int) -> Value:
 
 @lowers("Split")
 def split(x: Value, axis: Value, *, num_splits: int) -> Sequence[Value]:
+    if _is_known_vector(x) and size(x, 0) % num_splits == 0:
+        return _pieces(x, [size(x, 0) // num_splits] * num_splits)
     return ops("Split", num_splits, x, axis=ints(axis)[0], num_outputs=num_splits)
 
 
@@ -91,7 +94,18 @@ def variadic_split(x: Value, axis: Value, lengths: Value) -> Sequence[Value]:
     elif -1 in fixed:
         rest = op("Sub", dim(x, across), int(fixed.sum()) + 1)
         lengths = sizes(*(rest if length == -1 else length for length in fixed.tolist()))
+    if _is_known_vector(x) and constant_of(lengths) is not None and sum(ints(lengths)) == size(x, 0):
+        return _pieces(x, ints(lengths))
     return ops("Split", size(lengths, 0), x, lengths, axis=across)
+
+
+def _is_known_vector(x: Value) -> bool:
+    return x.known is not None and x.known.ndim == 1
+
+
+def _pieces(x: Value, lengths: list[int]) -> list[Value]:
+    """Converters take shapes apart with a split. Inference can follow their contents through a Slice."""
+    return [part(x, 0, start, end) for start, end in pairwise(accumulate(lengths, initial=0))]
 
 
 @lowers("Broadcast")

@@ -86,6 +86,9 @@ def elementwise():
     yield each("Divide-1", DIVIDENDS, const(DIVISORS), m_pythondiv=BOTH)
     for exponent in (-1.0, 0.5, 2.0, [[[0.5]]], [1.5, -2.0]):
         yield each("Power-1", uniform(3, 2), exponent)
+    yield each("Power-1", integers(6, low=0, high=4, dtype=np.uint8), const(3, np.uint8))
+    for one in (1.0, [[[1.0]]]):
+        yield each("Divide-1", one, uniform(3, 2))
     yield each("Round-5", HALVES, mode={"half_to_even", "half_away_from_zero"})
     yield each("Round-5", integers(4), mode="half_to_even")
     yield each("Clamp-1", HALVES, min={-1, -1e300}, max=0.6)

@@ -24,6 +24,8 @@ def shapes():
     yield each("Concat-1", normal(2, 3), const(normal(2, 3)), normal(2, 3), axis={0, -1})
     yield each("Concat-1", normal(2, 3), axis=0)
     yield each("Split-1", IMAGE, -1, outputs=5, num_splits=5)
+    yield each("Split-1", [1, 2, 3, 4], 0, outputs=2, num_splits=2)
+    yield each("VariadicSplit-1", [1, 2, 3, 4], 0, [1, 0, -1], outputs=3)
     for lengths in ([2, 0, 5], [1, -1, 2]):
         yield each("VariadicSplit-1", IMAGE, [2], lengths, outputs=3)
     yield each("Broadcast-1", normal(3, 1), [2, 3, 4], const(0, np.uint8), mode="numpy")

@@ -1,0 +1,52 @@
+"""Putting together again what converters take apart, in the forms that runtimes have one kernel for.
+
+Each function looks at the ONNX node that made an operand. If something else reads that node too, it is computed
+twice, so only cheap nodes are absorbed.
+"""
+
+import numpy as np
+
+from ..node import Node, Value, constant_of
+from .terms import cast, dtype, op, reshape, unwidened
+
+
+def _producer(x: Value, op_type: str) -> Node | None:
+    """A pinned node has to stay a node of its own."""
+    return x.node if x.node.qualified_type == op_type and not x.index and not x.node.affinity else None
+
+
+def _as_row(weight: Value, x: Value) -> Value | None:
+    """A constant with one number for each place on the last axis of `x`, as a vector. It stays compressed."""
+    array = constant_of(stored := unwidened(weight))
+    if array is None or not x.shape or not 0 < array.ndim <= len(x.shape):
+        return None
+    is_row = array.size == array.shape[-1] == x.shape[-1]
+    return cast(reshape(stored, array.size), dtype(weight)) if is_row else None
+
+
+def _bare_layer_norm(x: Value) -> Node | None:
+    norm = _producer(x, "LayerNormalization")
+    return norm if norm and len(norm.inputs) == 2 and norm.attributes.get("axis", -1) == -1 else None
+
+
+def multiply(a: Value, b: Value) -> Value:
+    for x, factor in ((a, b), (b, a)):
+        norm = _bare_layer_norm(x)
+        is_unscaled = norm and (scale := constant_of(norm.inputs[1])) is not None and np.all(scale == 1)
+        if norm and is_unscaled and (row := _as_row(factor, x)):
+            return op("LayerNormalization", norm.inputs[0], row, **norm.attributes)
+        # An RMS norm is recognised as a quotient that is then scaled by a vector.
+        if reciprocal := _producer(factor, "Reciprocal"):
+            return op("Div", x, reciprocal.inputs[0])
+        if _producer(x, "Div") and (row := _as_row(factor, x)):
+            return op("Mul", x, row)
+    return op("Mul", a, b)
+
+
+def add(a: Value, b: Value) -> Value:
+    for x, term in ((a, b), (b, a)):
+        if (norm := _bare_layer_norm(x)) and (row := _as_row(term, x)):
+            return op("LayerNormalization", *norm.inputs, row, **norm.attributes)
+        if _producer(x, "MatMul") and (row := _as_row(term, x)):
+            return op("Add", x, row)  # only a vector is taken for a bias
+    return op("Add", a, b)
