@@ -17,7 +17,7 @@ from hetero_async.graph.control_flow import (
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import OPSET, Constant, Node, Value, is_computing
 from hetero_async.graph.protos import onnx_type
-from hetero_async.graph.types import UNKNOWN, Array, DType, TensorType, ValueType
+from hetero_async.graph.types import UNKNOWN, Array, DType, ValueType, static_type
 
 FUSED = "hetero.fused"
 """The domain of the operators that only passes make."""
@@ -43,7 +43,7 @@ class Edge:
     def fix(self, array: Array) -> None:
         self.constant = array.view()
         self.constant.flags.writeable = False
-        self.type, self.producer = TensorType(array.dtype, array.shape), None
+        self.type, self.producer = static_type(array.dtype, array.shape), None
 
     @property
     def dtype(self) -> DType | None:
@@ -115,7 +115,7 @@ class Graph:
         ops = []
         for node in model.get_ordered_ops():
             if isinstance(node, Constant):
-                edges[node.outputs[0]] = Edge(node.outputs[0].name, node.outputs[0].type, node.array)
+                edges[node.outputs[0]] = Edge.of(node.array, node.outputs[0].name)
             elif is_computing(node):
                 ops.append(op := op_of(node, edges.__getitem__))
                 edges.update(zip(node.outputs, op.outputs, strict=True))

@@ -17,6 +17,7 @@ from hetero_async.graph.types import STRING, Array
 from .graph import Edge, Graph, Op
 
 _Function = Callable[..., Any]
+_DUMPING = threading.Lock()
 
 
 class Profile:
@@ -87,7 +88,8 @@ def dumping(name: str, function: _Function, folder: Path, host: Callable[[Any], 
         folder.mkdir(parents=True, exist_ok=True)
         for index, value in enumerate(values):
             for suffix, tensor in _tensors(value, str(index)):
-                np.save(folder / f"{stem}.{side}{suffix}.npy", _storable(host(tensor)), allow_pickle=False)
+                with _DUMPING:  # streams write to the same files
+                    np.save(folder / f"{stem}.{side}{suffix}.npy", _storable(host(tensor)), allow_pickle=False)
 
     def run(*inputs: Any) -> Any:
         write("input", inputs)

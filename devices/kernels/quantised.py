@@ -1,5 +1,6 @@
 """Quantisation, and products that are exact in integers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +11,7 @@ from hetero_async.graph.types import DType
 
 from .elementwise import converted
 from .namespace import FLOAT32, FLOAT64, INT32, Namespace, Tensor, axis_of, is_integer
+from .normalisation import per_channel
 from .registry import kernel
 
 _UINT8: DType = np.dtype(np.uint8)
@@ -119,3 +121,23 @@ def qlinear_matmul(
     zero: Tensor,
 ) -> Tensor:
     return requantized(xp, matmul_integer(xp, a, b, a_zero, b_zero), per_row(a_scale), b_scale, scale, zero)
+
+
+def qlinear_conv(
+    conv_integer: Callable[..., Tensor],
+    xp: Namespace,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor = None,
+    **window: Any,
+) -> Tensor:
+    """A kernel, once it is given the device's ConvInteger."""
+    sums = conv_integer(xp, x, w, x_zero, w_zero, **window)
+    sums = sums if bias is None else sums + per_channel(bias, x.ndim)
+    return requantized(xp, sums, x_scale, per_channel(w_scale.reshape(-1), x.ndim), scale, zero)

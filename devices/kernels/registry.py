@@ -11,13 +11,17 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeVar
 
+import ml_dtypes
+import numpy as np
 from attrs import frozen
 
 from .graph import Op
-from .namespace import Namespace
+from .namespace import FLOAT32, Namespace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ANY = "**"
+
+HALVES = frozenset([np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)])
 
 
 @frozen
@@ -37,6 +41,28 @@ class Kernel:
         """A function of the op's inputs."""
         count = {"outputs": len(op.outputs)} if "outputs" in _parameters(self.function) else {}
         return partial(self.function, xp, **op.attributes, **count)
+
+
+def widened(xp: Namespace, function: Callable[..., Any], op: Op) -> Callable[..., Any]:
+    """`function`, computing in float32 when its first input is a 16-bit float."""
+    first = op.input(0)
+    if first is None or (first.dtype is not None and first.dtype not in HALVES):
+        return function
+
+    def run(*inputs: Any) -> Any:
+        half = xp.dtype(inputs[0])
+        if half not in HALVES:
+            return function(*inputs)
+        result = function(
+            *[xp.astype(x, FLOAT32) if x is not None and xp.dtype(x) in HALVES else x for x in inputs]
+        )
+        results = zip(result if type(result) is tuple else [result], op.outputs, strict=False)
+        return tuple(
+            xp.astype(y, half if edge.dtype is None else edge.dtype) if xp.dtype(y) == FLOAT32 else y
+            for y, edge in results
+        )
+
+    return run
 
 
 @cache

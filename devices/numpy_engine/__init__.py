@@ -1,6 +1,7 @@
 """The NUMPY device: always installed, and the last resort of every default device list."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from hetero_async.device import Device, Settings
@@ -27,6 +28,8 @@ class NumpyDevice(Device):
         if not schema_of(node):
             return "unknown operator"
         op = op_of(node)
+        if op.is_a("ImageDecoder") and not find_spec("PIL"):
+            return "it needs Pillow: pip install pillow"
         if kernel.find(op) or is_control_flow(op) or is_implemented(op.op_type, op.domain, op.opset):
             return None
         return "no kernel, here or in onnx.reference"

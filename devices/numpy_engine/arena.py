@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hetero_async.graph.types import Array
 from .tracing import Buffer, Call, View, found
 
 ALIGNMENT = 64
-_ATTEMPTS = 8
+_ATTEMPTS = 16
 _GOOD_ENOUGH = 1.03
 
 
@@ -96,15 +97,17 @@ def pack(blocks: Sequence[Block]) -> int:
         for other in alive:
             other.rivals.append(block)
         alive.append(block)
-    order, bound = sorted(blocks, key=lambda block: -block.size), peak(blocks)
-    best = (size := _first_fit(order)), order
+    priority: dict[Block, float] = {block: block.size for block in blocks}
+    good_enough, chance, attempts = peak(blocks) * _GOOD_ENOUGH, Random(0), []
     for _ in range(_ATTEMPTS):
-        if size <= bound * _GOOD_ENOUGH:
+        order = sorted(blocks, key=priority.__getitem__, reverse=True)
+        if (size := _first_fit(order)) <= good_enough:
             return size
-        # Whatever ended up above the bound chooses first next time.
-        order = sorted(order, key=lambda block: (block.offset or 0) + block.size <= bound)
-        best = min(best, ((size := _first_fit(order)), order), key=lambda attempt: attempt[0])
-    return _first_fit(best[1])
+        attempts.append((size, order))
+        for block in blocks:  # whatever stuck out chooses earlier next time
+            if (block.offset or 0) + block.size > good_enough:
+                priority[block] *= 1 + chance.random()
+    return _first_fit(min(attempts, key=lambda attempt: attempt[0])[1])
 
 
 def _first_fit(order: Sequence[Block]) -> int:

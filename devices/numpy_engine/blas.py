@@ -1,51 +1,41 @@
-"""Holds BLAS to a thread count while calls run. The setting belongs to the whole process."""
+"""The BLAS libraries that NumPy may call."""
 
 import os
 import threading
 from functools import cache
 from typing import Any
 
+_SPIN_VARIABLE, _SPIN_CYCLES_LOG2 = "OPENBLAS_THREAD_TIMEOUT", "22"
+_WITH_UNPACKED_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
+
 
 @cache
-def _libraries() -> list[Any]:
+def libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-class _Limiter:
-    """The smallest count among the running calls holds, and the user's own comes back after the last of them."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._held: list[int] = []
-        self._own: list[int] = []
-        self._current: list[int] = []
-
-    def hold(self, threads: int) -> None:
-        with self._lock:
-            if not self._held:
-                self._own = self._current = [library.get_num_threads() for library in _libraries()]
-            self._held.append(threads)
-            self._apply()
-
-    def release(self, threads: int) -> None:
-        with self._lock:
-            self._held.remove(threads)
-            self._apply()
-
-    def _apply(self) -> None:
-        wanted = [min(self._held)] * len(self._own) if self._held else self._own
-        if wanted != self._current:
-            for library, threads in zip(_libraries(), wanted, strict=True):
-                library.set_num_threads(threads)
-            self._current = wanted
-
-    def forget_other_threads(self) -> None:
-        self._lock, self._held = threading.Lock(), []
-        self._apply()
+@cache
+def has_unpacked_kernels() -> bool:
+    """Whether BLAS multiplies small matrices where they lie. Otherwise it first repacks both."""
+    return any(getattr(each, "architecture", None) in _WITH_UNPACKED_KERNELS for each in libraries())
 
 
-limiter = _Limiter()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=limiter.forget_other_threads)
+def shorten_spinning() -> None:
+    """OpenBLAS's workers spin for about 0.1 s after a call, on cores that the next stage needs. Make that 2 ms.
+
+    They learn the time only as they start, and stopping them is safe only while no other thread can be using them.
+    """
+    if threading.active_count() == 1 and _SPIN_VARIABLE not in os.environ:
+        _restart_workers()
+
+
+@cache
+def _restart_workers() -> None:
+    os.environ[_SPIN_VARIABLE] = _SPIN_CYCLES_LOG2
+    for library in [each.dynlib for each in libraries()]:
+        if hasattr(library, "openblas_read_env") and hasattr(library, "blas_thread_shutdown_"):
+            library.openblas_read_env()
+            library.blas_thread_shutdown_()  # as it does itself before a fork; the next call starts them again
+    del os.environ[_SPIN_VARIABLE]

@@ -1,6 +1,7 @@
 """Convolutions, computed with the channel as the fastest axis of inputs, weights and outputs."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,8 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..kernels.geometry import Window, sliding_window, transposed_window
 from ..kernels.movement import pad_or_crop
 from ..kernels.namespace import FLOAT32, FLOAT64, INT32, Namespace, Tensor
-from ..kernels.normalisation import per_channel
-from ..kernels.quantised import centred, requantized
+from ..kernels.quantised import centred, qlinear_conv
 from .layout import bands, contiguous, from_last, padded, scratch, to_last
 from .registry import kernel
 
@@ -148,20 +148,4 @@ def conv_integer(
     return conv(xp, centred(xp, x, x_zero, dtype), xp.astype(weights, dtype), **window).astype(INT32)
 
 
-@kernel("QLinearConv")
-def qlinear_conv(
-    xp: Namespace,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    w: Tensor,
-    w_scale: Tensor,
-    w_zero: Tensor,
-    scale: Tensor,
-    zero: Tensor,
-    bias: Tensor = None,
-    **window: Any,
-) -> Tensor:
-    sums = conv_integer(xp, x, w, x_zero, w_zero, **window)
-    sums = sums if bias is None else sums + per_channel(bias, x.ndim)
-    return requantized(xp, sums, x_scale, per_channel(w_scale.reshape(-1), x.ndim), scale, zero)
+kernel("QLinearConv")(partial(qlinear_conv, conv_integer))

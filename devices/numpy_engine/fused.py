@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from hetero_async.graph.types import Array
 
-from ..kernels import products
+from ..kernels import indexing, products
 from ..kernels.graph import FUSED
 from ..kernels.movement import reshaped
-from ..kernels.namespace import FLOAT32, INT32, Namespace, Tensor
+from ..kernels.namespace import FLOAT32, INT32, Namespace, Tensor, number
 from ..kernels.quantised import centred, per_row
 from . import layout
 from .namespace import total
@@ -66,6 +67,22 @@ def _fits(mask: Tensor, q: Tensor, k: Tensor, v: Tensor) -> bool:
 
 def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
+
+
+@kernel("TopK")
+def top_k(xp: Namespace, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+    """Sorts only the elements that reach each row's k-th value."""
+    count, rows = number(k), np.moveaxis(x, axis, -1)
+    if not x.size or not 0 < count * 4 <= rows.shape[-1] or x.dtype.isbuiltin == 2:
+        return indexing.top_k(xp, x, k, axis=axis, largest=largest)
+    at = -count if largest else count - 1
+    edge = np.partition(rows, at)[..., at, None]
+    places = np.flatnonzero(~(rows < edge if largest else rows > edge))
+    if len(places) != edge.size * count:  # ties at the edge, or NaNs
+        return indexing.top_k(xp, x, k, axis=axis, largest=largest)
+    places = (places % rows.shape[-1]).reshape(*rows.shape[:-1], count)
+    values, order = indexing.top_k(xp, np.take_along_axis(rows, places, -1), k, largest=largest)
+    return np.moveaxis(values, -1, axis), np.moveaxis(np.take_along_axis(places, order, -1), -1, axis)
 
 
 def exact_depth(weights: Array) -> int:

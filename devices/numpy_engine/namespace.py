@@ -9,58 +9,13 @@ import numpy as np
 
 from hetero_async.graph.types import DType
 
-from ..kernels.namespace import FLOAT32, FLOAT64, Namespace, Tensor, along
+from ..kernels.namespace import FLOAT32, Namespace, Tensor, along
+from .erf import erf, gelu, sigmoid
 from .layout import inverse, memory_order, padded
-
-_ATANH_OF_ERF = (
-    1.128379705,
-    0.1027654815,
-    -1.843837337e-4,
-    -6.257195318e-4,
-    8.971256935e-5,
-    -5.985687395e-6,
-    1.589600194e-7,
-)
-"""Coefficients of x, x^3, x^5 and so on: a minimax fit with which tanh gives erf to 6e-8 for every x."""
-_GELU_EXPONENT = tuple(-2 * each * 0.5 ** (index + 0.5) for index, each in enumerate(_ATANH_OF_ERF))
+from .matrices import matmul
 
 _LARGE = 4096
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-def _odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    square = x * x
-    y = np.multiply(square, coefficients[-1], out=np.empty_like(x))
-    for each in coefficients[-2:0:-1]:
-        y += each
-        y *= square
-    y += coefficients[0]
-    y *= x
-    return y
-
-
-def erf(x: Tensor) -> Tensor:
-    if x.dtype == FLOAT64:
-        return np.fromiter(map(math.erf, x.reshape(-1).tolist()), FLOAT64, x.size).reshape(x.shape)
-    y = _odd_polynomial(astype(x, FLOAT32), _ATANH_OF_ERF)
-    return astype(np.tanh(y, out=y), x.dtype)
-
-
-def _over_one_plus_exp(numerator: Any, exponent: Tensor) -> Tensor:
-    """Overwrites `exponent`."""
-    np.exp(exponent, out=exponent)
-    exponent += 1
-    return np.divide(numerator, exponent, out=exponent)
-
-
-def gelu(x: Tensor) -> Tensor:
-    if x.dtype != FLOAT32:
-        return (erf(x * 0.5**0.5) + 1) * 0.5 * x
-    return _over_one_plus_exp(x, _odd_polynomial(x, _GELU_EXPONENT))
-
-
-def sigmoid(x: Tensor) -> Tensor:
-    return _over_one_plus_exp(1, np.negative(x, out=np.empty_like(x)))
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
@@ -87,12 +42,6 @@ def total(x: Tensor, axes: Sequence[int], keepdims: Any = False) -> Tensor:
 
 def mean(x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
     return total(x, axes, keepdims) / math.prod([x.shape[axis] for axis in axes])
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product, where NumPy would make many
-        return np.matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
-    return np.matmul(a, b)
 
 
 def einsum(equation: str, *operands: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ from ..kernels.graph import FUSED, Edge, Graph, Op, fused
 from ..kernels.namespace import FLOAT32
 from ..kernels.patterns import private
 from ..kernels.quantised import centred
+from ..kernels.registry import HALVES
 from .fused import exact_depth
 from .layout import channels_last, contiguous
 from .namespace import xp
-from .registry import HALVES
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 _KEEP_LAYOUT = frozenset(

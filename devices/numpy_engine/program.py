@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
-from hetero_async.errors import PlacementError
+from hetero_async.errors import ConfigError, PlacementError
 from hetero_async.graph.model import Model
 from hetero_async.graph.types import Array
 
@@ -21,6 +21,7 @@ from ..kernels.observation import Profile, dumping, kernel_reports
 from ..kernels.optimise import optimise
 from ..kernels.steps import Schedule
 from . import convolution, fused, pooling, spectra  # noqa: F401  (importing them registers their kernels)
+from .blas import shorten_spinning
 from .chains import Chain, bind_chain, extend_chain
 from .namespace import xp
 from .passes import choose_layouts, pack_weights
@@ -59,7 +60,9 @@ class NumpyProgram(Program):
         properties = settings.properties
         self._settings = settings
         self._fallback = bool(properties.get("reference_fallback", True))
-        dumps = properties.get("dump_tensors") and settings.dump_dir is not None
+        dumps = bool(properties.get("dump_tensors"))
+        if dumps and settings.dump_dir is None:
+            raise ConfigError("`dump_tensors` needs a folder: set the option `dump_dir`")
         self._dump_dir = Path(str(settings.dump_dir)) if dumps else None
         self._optimise = bool(properties.get("optimise", True)) and not dumps
         self._output_names = [value.name for value in model.outputs]
@@ -72,6 +75,8 @@ class NumpyProgram(Program):
                 pack_weights(graph)
                 self._channels_last |= choose_layouts(graph, planar_outputs=graph is self._graph)
                 graph.rewrite(extend_chain)
+        if settings.threads > 1:
+            shorten_spinning()
         self._spare = [NumpyRunner(self)]  # binding may fail, and should do so now
 
     def runner(self) -> Runner:
@@ -122,8 +127,8 @@ class NumpyRunner:
     def __init__(self, program: NumpyProgram) -> None:
         self._stream = Stream()
         self.replayer = program.replayer(self._stream)
-        self._run: Runner = partial(_numpy_context().run, self.replayer.run)
+        self._context = _numpy_context()
 
     def __call__(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
         self._stream.cancel = cancel
-        return self._run(inputs, cancel)
+        return self._context.run(self.replayer.run, inputs, cancel)

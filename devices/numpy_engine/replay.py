@@ -18,7 +18,7 @@ from ..kernels.folding import is_repeatable
 from ..kernels.graph import Op
 from ..kernels.steps import KernelError, Schedule, blamed, run_steps
 from .arena import MemoryPlan, allocate, plan_memory
-from .blas import limiter
+from .limits import limiter
 from .tracing import Call, Diverged, Tape, Traced, View, found, mapped, untraced, views
 
 PLANS = 32
@@ -31,7 +31,9 @@ TRACED_STEPS = 4096
 _SIGHTINGS_TO_EVICT = 16
 _SIGHTINGS_KEPT = 1024
 _SMALL = 4096
-"""BLAS does not start threads for operands of up to this many elements."""
+_SMALL_PRODUCT = 1 << 17
+"""BLAS starts no threads for operands of up to so many elements, or for a product of so many multiplications."""
+_FEW_CALLS = 32
 
 Observer: TypeAlias = Callable[[Op, Callable[..., Any]], Callable[..., Any]]
 _Key: TypeAlias = tuple[Any, ...]
@@ -48,6 +50,7 @@ class Plan:
     memory: MemoryPlan
     held_bytes: int
     is_heavy: bool
+    """Whether the calls are worth the few microseconds that the limiter takes."""
     bound: tuple[list[tuple[int, Array]], list[Callable[[], Any]], list[int], list[Any]] | None = field(
         default=None
     )
@@ -80,24 +83,24 @@ class Replayer:
         try:
             key = tuple([(inputs[position].shape, inputs[position].dtype) for position in self._read])
         except AttributeError:  # a sequence, a map or an empty optional
-            return self._finish(self._steps, self._schedule.load(inputs), cancel)
+            return self._finish(self._steps, self._schedule.load(inputs), inputs, cancel)
         if plan := self.plans.get(key):
             results = self._replay(plan, inputs, cancel)
         else:
             results = self._trace(key, inputs, cancel) if self._is_familiar(key) else None
         if results is None:
-            return self._finish(self._steps, self._schedule.load(inputs), cancel)
+            return self._finish(self._steps, self._schedule.load(inputs), inputs, cancel)
         if not self._rest:
             return results
         slots = self._schedule.load(inputs)
         for slot, value in zip(self._crossing, results, strict=True):
             slots[slot] = value
-        return self._finish(self._rest, slots, cancel)
+        return self._finish(self._rest, slots, inputs, cancel)
 
-    def _finish(self, steps: Sequence[Any], slots: list[Any], cancel: Cancel) -> list[Any]:
+    def _finish(self, steps: Sequence[Any], slots: list[Any], inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
         self._run_steps(steps, slots, cancel)
         outputs = [slots[slot] for slot in self._schedule.outputs]
-        return _copies(outputs) if self._isolate else outputs
+        return _isolated(outputs, inputs) if self._isolate else outputs
 
     def _run_steps(self, steps: Sequence[Any], slots: list[Any], cancel: Cancel) -> None:
         limiter.hold(self._threads)
@@ -144,12 +147,12 @@ class Replayer:
         touched, arrays = found(View, operands), found(np.ndarray, operands)
         buffers = {view.buffer for view in touched}
         inputs = [(position, x.view()) for position, x in traced.items() if x.buffer in buffers]
-        copied = sum(view.buffer.size for _, view in inputs)
-        if copied > max(16 * _SMALL, 2 * (sum(buffer.size for buffer in buffers) - copied)):
-            return None  # copying the inputs into the arena would be most of the work
+        copied = _bytes(found(View, [inputs, results]))
+        if copied > max(16 * _SMALL, _bytes([*touched, *arrays]) / 8):
+            return None  # copying into the arena and out of it would cost more than the plan saves
         weights = {id(_root(array)) for array in found(np.ndarray, self._schedule.initial)}
         held = {id(root): root.nbytes for root in map(_root, arrays) if id(root) not in weights}
-        is_heavy = any(math.prod(each.shape) > _SMALL for each in (*touched, *arrays))
+        is_heavy = len(calls) > _FEW_CALLS or any(map(_is_heavy, calls))
         memory = plan_memory([view for _, view in inputs], calls, results)
         return Plan(inputs, calls, results, memory, sum(held.values()), is_heavy)
 
@@ -165,7 +168,7 @@ class Replayer:
                 other.bound = None
             self.arena = allocate(plan.memory.size)
         placed = partial(mapped, partial(plan.memory.place, self.arena), View)
-        calls: list[Any] = [partial(c.function, *placed(c.arguments), **placed(c.keywords)) for c in plan.calls]
+        calls: list[Any] = [_bound(c.function, placed(c.arguments), placed(c.keywords)) for c in plan.calls]
         owners = [call.step for call in plan.calls]
         if self._observe:
             groups: list[list[Any]] = [[] for _ in range(self._end)]
@@ -198,6 +201,29 @@ class Replayer:
         return _copies(results)
 
 
+def _bytes(operands: Sequence[Any]) -> int:
+    return sum(math.prod(each.shape) * each.dtype.itemsize for each in operands)
+
+
+def _is_heavy(call: Call) -> bool:
+    if call.function is np.matmul:
+        return bool(math.prod(call.keywords["out"].shape) * call.arguments[0].shape[-1] > _SMALL_PRODUCT)
+    operands = [*found(View, call.arguments), *found(np.ndarray, call.arguments)]
+    return not isinstance(call.function, np.ufunc) and any(math.prod(each.shape) > _SMALL for each in operands)
+
+
+def _bound(function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> Callable[[], Any]:
+    """On small arrays, a ufunc spends most of its time on keywords and on converting Python's numbers."""
+    if not isinstance(function, np.ufunc):
+        return partial(function, *arguments, **keywords)
+    dtype = keywords["out"].dtype
+    if dtype.char in "fd":
+        arguments = [np.array(each, dtype) if type(each) in (int, float) else each for each in arguments]
+    if len(keywords) > 1 or function in (np.maximum, np.minimum):  # these two insist on the keyword
+        return partial(function, *arguments, **keywords)
+    return partial(function, *arguments, keywords["out"])
+
+
 def _call_all(calls: Sequence[Callable[[], Any]]) -> None:
     for call in calls:
         call()
@@ -205,6 +231,18 @@ def _call_all(calls: Sequence[Callable[[], Any]]) -> None:
 
 def _root(array: Array) -> Array:
     return array.base if isinstance(array.base, np.ndarray) else array
+
+
+def _isolated(outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """Copies all but the arrays that a kernel has just made. Constants are read-only, and so are copied."""
+    taken = {id(array) for array in found(np.ndarray, list(inputs))}
+
+    def isolate(x: Array) -> Array:
+        is_new = x.flags.carray and x.flags.owndata and id(x) not in taken
+        taken.add(id(x))
+        return x if is_new else x.copy()
+
+    return [mapped(isolate, np.ndarray, x) for x in outputs]
 
 
 def _copies(values: Sequence[Any]) -> list[Any]:

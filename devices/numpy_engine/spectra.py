@@ -48,4 +48,6 @@ def stft(
 ) -> Tensor:
     size = number(length) if length is not None else x.shape[1] if window is None else len(window)
     frames = sliding_window_view(_joined(x) if x.ndim == 3 else x, size, 1)[:, :: number(step)]
+    # In float32 the bins of a steady signal cancel to exact zeros, which vocoders then divide by.
+    frames = frames.astype(np.promote_types(frames.dtype, np.float64))
     return _parts(_spectrum(frames if window is None else frames * window, size, 2, onesided), x)

@@ -1,4 +1,4 @@
-"""Operators with arguments by name. An opset's schema says which are inputs, which attributes, and which unknown."""
+"""Operators with arguments by name. Each opset's schema says which are inputs and which attributes."""
 
 from itertools import product
 
@@ -72,7 +72,7 @@ for source, to in product((f(9, low=0, high=99), i(9), flags(9), byte(9)), (1, 6
     case("Cast", source, to=to)
 case("CastLike", f(4), i(1))
 
-REDUCTIONS = " ".join(f"Reduce{kind}" for kind in "L1 L2 LogSum Max Mean Min Prod Sum SumSquare".split())
+REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 for x in (positive(2, 3, 4), i(2, 3, 4, low=1, high=3, dtype=np.int32), positive(8, 9, 70) * 0.8):
     for named in ({"axes": [2]}, {"axes": [0, 2], "keepdims": 0}, {"axes": [-2]}, {"keepdims": 0}):
         case(REDUCTIONS, x, **named)
@@ -87,6 +87,8 @@ for named in ({}, {"axis": 0}, {"axis": 2}, {"axis": -1}):
     case("Softmax LogSoftmax Hardmax", f(2, 3, 4, low=-30, high=30), **named)
     case("Flatten LpNormalization", f(2, 3, 4), **named)
 case("TopK", i(3, 9).astype(np.float32), outputs=2, k=4)
+for x, largest in product((f(2, 90, 3), i(2, 90, 3), i(1, 90, 1, low=0, high=200)), (0, 1)):
+    case("TopK", x, outputs=2, k=7, axis=1, largest=largest)
 case("TopK", f(5, 3), outputs=2, k=2, axis=0, largest=0)
 
 case("Shape Size NonZero Squeeze Transpose", i(2, 1, 3, low=0, high=1))
@@ -142,6 +144,8 @@ for a, b in (
 case("MatMul", f(2, 3, 0), f(0, 5))
 case("MatMul", f(3, 4, dtype=np.float16), f(4, 5, dtype=np.float16))
 case("Gemm", f(4, 3), f(5, 4), f(3, 1), transA=1, transB=1, alpha=0.5, beta=2.0)
+case("MatMul", f(2, 4, 384) / 20, f(384, 512))
+case("Gemm", f(9, 384) / 20, f(512, 384), f(512), transB=1)
 case("Gemm", f(3, 4), f(4, 5), f(5))
 case("Einsum", f(2, 3, 4), f(2, 4, 5), equation="bij,bjk->bki")
 case("Einsum", f(2, 70, 40), f(40, 5), equation="...ij, jk")

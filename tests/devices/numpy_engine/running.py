@@ -3,14 +3,14 @@
 import numpy as np
 
 from hetero_async.device import Cancel, Settings
-from hetero_async.formats.onnx_file import read_onnx
+from hetero_async.formats import read_model
 from hetero_async.graph.lowering import lowered
 from hetero_async.graph.model import Model
 from hetero_devices.numpy_engine import NumpyDevice
 
 
 def compiled(model, *, threads=1, profiling=False, dump_dir=None, **properties):
-    model = lowered(model if isinstance(model, Model) else read_onnx(model))
+    model = lowered(model if isinstance(model, Model) else read_model(model))
     return NumpyDevice().compile(model, Settings(threads, 1, properties, profiling, dump_dir))
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from hetero_async.device import Cancel
-from hetero_async.formats.onnx_file import read_onnx
+from hetero_async.formats import read_model
 from tests.devices.numpy_engine.random_graphs import SHAPE, RandomGraph
 from tests.devices.numpy_engine.running import assert_close, compiled
 
 
 def check(seed):
-    model = read_onnx(RandomGraph(seed).model(blocks=2 + seed % 9))
+    model = read_model(RandomGraph(seed).model(blocks=2 + seed % 9))
     optimised, plain = (compiled(model, optimise=choice).runner() for choice in (True, False))
     rng, results = np.random.default_rng(seed), []
     for batch in (2, 2, 2, 1, 40, 1, 40, 2, 1, 40, 0, 0, 0):
