@@ -26,11 +26,11 @@ def _reciprocal_rms(xp: Namespace, x: Tensor, axes: Sequence[int], epsilon: floa
     return xp.reciprocal(xp.sqrt(xp.mean(x * x, tuple(axes), keepdims=True) + epsilon))
 
 
-def _has_statistics(op: Op) -> bool:
-    return len(op.outputs) > 1 or bool(op.attributes.get("training_mode"))
+def _trains_as_old_opsets_do(op: Op) -> bool:
+    return len(op.outputs) > 1 and not op.attributes.get("training_mode")
 
 
-@kernel("BatchNormalization", unless=_has_statistics, widens=True)
+@kernel("BatchNormalization", unless=_trains_as_old_opsets_do, widens=True)
 def batch_norm(
     xp: Namespace,
     x: Tensor,
@@ -43,7 +43,13 @@ def batch_norm(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Tensor:
+) -> Any:
+    if training_mode:
+        axes = (0, *range(2, x.ndim))
+        y, own_mean, _ = _standardised(xp, x, axes, epsilon)
+        seen = own_mean.reshape(-1), xp.mean((x - own_mean) ** 2, axes)
+        running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), seen, strict=True)]
+        return channel_affine(xp, y, scale, bias), *[xp.astype(each, xp.dtype(mean)) for each in running]
     factor = scale / xp.sqrt(variance + epsilon)
     return channel_affine(xp, x, factor, bias - mean * factor)
 

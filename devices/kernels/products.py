@@ -1,11 +1,14 @@
 """Matrix products and attention."""
 
 import math
+from functools import reduce
 from typing import Any
 
-import numpy as np
+from hetero_async.graph.types import DType
 
-from .graph import FUSED, Op
+from .graph import FUSED
+from .indexing import positions
+from .movement import pad_or_crop
 from .namespace import Namespace, Tensor
 from .registry import kernel
 
@@ -50,11 +53,7 @@ def scaled_attention(
     return xp.matmul(scores if 0 in scores.shape else xp.softmax(scores, scores.ndim - 1), v)
 
 
-def _is_plain_attention(op: Op) -> bool:
-    return len(op.outputs) < 4 and op.input(6) is None
-
-
-@kernel("Attention", unless=lambda op: not _is_plain_attention(op), widens=True)
+@kernel("Attention", widens=True)
 def attention(
     xp: Namespace,
     q: Tensor,
@@ -63,6 +62,7 @@ def attention(
     mask: Tensor = None,
     past_key: Tensor = None,
     past_value: Tensor = None,
+    key_counts: Tensor = None,
     *,
     is_causal: int = 0,
     q_num_heads: int = 0,
@@ -71,6 +71,9 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int = 0,
     qk_matmul_output_mode: int = 0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    outputs: int,
 ) -> Any:
     is_packed, dtype = q.ndim == 3, xp.dtype(q)
     if is_packed:
@@ -83,21 +86,40 @@ def attention(
         (batch, groups, heads // groups * length, size)
     )
     scores = xp.matmul(grouped, xp.transpose(k, (0, 1, 3, 2))).reshape((batch, heads, length, total))
-    if softcap > 0:
-        scores = xp.tanh(scores / softcap) * softcap
-    bias = None
-    if mask is not None:
-        bias = xp.astype(xp.where(mask, 0.0, -math.inf) if xp.dtype(mask).kind == "b" else mask, dtype)
-        if bias.shape[-1] < total:
-            bias = xp.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, total - bias.shape[-1])], -math.inf)
-    if is_causal:
-        causal = xp.astype(xp.asarray(np.triu(np.full((length, total), -np.inf, np.float32), past + 1)), dtype)
-        bias = causal if bias is None else bias + causal
-    weights = xp.softmax(scores if bias is None else scores + bias, 3)
-    if mask is not None:  # a query that may see no key gives zeros
+    capped = xp.tanh(scores / softcap) * softcap if softcap > 0 else scores
+    start = past if key_counts is None else key_counts.reshape((-1, 1, 1, 1)) - length
+    right = 0 if is_causal else right_window_size
+    biases = _biases(xp, (length, total), dtype, mask, key_counts, start, left_window_size, right)
+    bias = reduce(xp.add, biases) if biases else None
+    biased = capped if bias is None else capped + bias
+    weights = xp.softmax(biased, 3)
+    if mask is not None or key_counts is not None or left_window_size >= 0:  # a query may then see no key
         weights = xp.where(xp.max(bias, (-1,), keepdims=True) == -math.inf, 0, weights)
     y = xp.matmul(weights.reshape((*grouped.shape[:3], total)), v).reshape((batch, heads, length, v.shape[3]))
-    return (_packed(xp, y) if is_packed else y), k, v
+    shown = (scores, capped, biased, weights)[qk_matmul_output_mode]
+    return (_packed(xp, y) if is_packed else y, k, v, shown)[:outputs]
+
+
+def _biases(
+    xp: Namespace,
+    shape: tuple[int, int],
+    dtype: DType,
+    mask: Tensor,
+    key_counts: Tensor,
+    start: Any,
+    left: int,
+    right: int,
+) -> list[Tensor]:
+    """What to add to the scores. The first query is at `start`, and each sees so far to the left and right."""
+    biases, (length, total) = [], shape
+    if mask is not None:
+        bias = xp.astype(xp.where(mask, 0.0, -math.inf) if xp.dtype(mask).kind == "b" else mask, dtype)
+        biases.append(pad_or_crop(xp, bias, [(0, 0)] * (bias.ndim - 1) + [(0, total - bias.shape[-1])], -math.inf))
+    hidden = [] if key_counts is None else [positions(xp, total, 1, 2) >= key_counts.reshape((-1, 1, 1, 1))]
+    if max(left, right) >= 0:
+        ahead = positions(xp, total, 1, 2) - (positions(xp, length, 0, 2) + start)
+        hidden += [distance > most for distance, most in ((-ahead, left), (ahead, right)) if most >= 0]
+    return biases + [xp.astype(xp.where(each, -math.inf, 0.0), dtype) for each in hidden]
 
 
 def _heads(xp: Namespace, x: Tensor, count: int) -> Tensor:

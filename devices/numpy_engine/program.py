@@ -20,7 +20,7 @@ from ..kernels.graph import Edge, Graph, Op
 from ..kernels.observation import Profile, dumping, kernel_reports
 from ..kernels.optimise import optimise
 from ..kernels.steps import Schedule
-from . import convolution, fused, pooling, spectra  # noqa: F401  (importing them registers their kernels)
+from . import convolution, fused, labels, pooling, spectra  # noqa: F401  (importing them registers their kernels)
 from .blas import shorten_spinning
 from .chains import Chain, bind_chain, extend_chain
 from .namespace import xp
