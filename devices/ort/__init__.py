@@ -15,9 +15,10 @@ from hetero_async.graph.node import Node
 
 from .binding import CPU, ort
 from .program import OrtProgram
+from .quantisation import quantize
 from .support import refusal
 
-__all__ = ["OrtDevice"]
+__all__ = ["OrtDevice", "quantize"]
 
 _SUFFIX = "ExecutionProvider"
 _NOT_VARIANTS = {CPU, "AzureExecutionProvider"}  # the second one calls a remote service

@@ -7,7 +7,6 @@ import onnx
 from onnx import NodeProto
 
 from hetero_async.device import KernelReport
-from hetero_async.graph.lowering import lowered
 from hetero_async.graph.model import Model
 from hetero_async.graph.protos import dtype_from_code
 from hetero_async.graph.types import STRING, DType
@@ -41,7 +40,7 @@ def _reports(
     originals = source.parsed()[0].graph.node
     node_names = {node.name for node in model.get_ordered_ops()}
     ports = dict(zip((*source.inputs, *source.outputs), (*model.inputs, *model.outputs), strict=True))
-    dtypes = {value.name: value.dtype for node in lowered(model).get_ordered_ops() for value in node.outputs}
+    dtypes = {value.name: value.dtype for node in model.get_ordered_ops() for value in node.outputs}
     dtypes |= {name: value.dtype for name, value in ports.items()}
     layouts: dict[str, str] = {}
     reports = []
@@ -53,7 +52,6 @@ def _reports(
         for name in outputs:
             dtypes.setdefault(name, _cast_target(kernel) or first)
             layouts[name] = layout
-        origins = (node.name if node.name in node_names else _lowered_from(node) for node in absorbed)
         timing = timings.get(kernel.name) or Timing(kernel.op_type, CPU)
         operator = ".".join(filter(None, (kernel.domain, kernel.op_type)))
         reports.append(
@@ -61,7 +59,7 @@ def _reports(
                 kernel.name,
                 "Reorder" if kernel.op_type in _REORDERS else kernel.op_type,
                 f"{timing.provider.removesuffix('ExecutionProvider')}:{operator}",
-                origins=tuple(dict.fromkeys(name for name in origins if name in node_names)),
+                origins=tuple(node.name for node in absorbed if node.name in node_names),
                 inputs=tuple(ports[name].name if name in ports else name for name in inputs),
                 outputs=tuple(ports[name].name if name in ports else name for name in outputs),
                 output_precisions=tuple(_precision(dtypes[name]) for name in outputs),
@@ -86,10 +84,6 @@ def _reads(node: NodeProto) -> list[str]:
 
 def _attribute(node: NodeProto, name: str) -> onnx.AttributeProto:
     return next((each for each in node.attribute if each.name == name), onnx.AttributeProto())
-
-
-def _lowered_from(node: NodeProto) -> str:
-    return next((entry.value for entry in node.metadata_props if entry.key == "origin"), "")
 
 
 def _cast_target(node: NodeProto) -> DType | None:

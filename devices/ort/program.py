@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
-from hetero_async.graph.lowering import lowered
 from hetero_async.graph.model import Model
 
 from .binding import CPU, FATAL_ONLY, ort
@@ -34,9 +33,8 @@ class OrtProgram(Program):
         self._runners = 0
         self._lock = threading.Lock()
 
-        in_onnx = lowered(model)
-        self._source = self._graph = graph_of(in_onnx)
-        if provider == CPU and (form is not None or settings.profiling or is_worth_sharing(in_onnx)):
+        self._source = self._graph = graph_of(model)
+        if provider == CPU and (form is not None or settings.profiling or is_worth_sharing(model)):
             # Only a saving is lost if the temporary folder is full, or the runtime refuses an optimised graph.
             with suppress(Exception):
                 source, recipe = self._source, self._recipe
