@@ -10,10 +10,11 @@ import numpy as np
 from ..build import constant
 from ..node import Value
 from ..types import DType
-from .fusing import add, multiply
+from .fusing import add, decompressed, multiply
 from .table import lowers
 from .terms import (
     BOOL,
+    F32,
     I32,
     I64,
     cast,
@@ -181,7 +182,8 @@ def identity(x: Value) -> Value:
 
 @lowers("Convert")
 def convert(x: Value, *, destination_type: DType) -> Value:
-    return cast(x, destination_type)
+    is_widening = destination_type == F32 and dtype(x).name in ("float16", "bfloat16")
+    return (is_widening and decompressed(x, F32)) or cast(x, destination_type)
 
 
 @lowers("ConvertLike")

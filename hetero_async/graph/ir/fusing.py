@@ -7,7 +7,13 @@ twice, so only cheap nodes are absorbed.
 import numpy as np
 
 from ..node import Node, Value, constant_of
+from ..types import DType
 from .terms import cast, dtype, op, reshape, unwidened
+
+_DECOMPRESSING = {"Add": 2, "Mul": 2, "Sub": 2, "Gather": 1, "Reshape": 1, "Transpose": 1}
+"""The operators that unpack quantised weights, and how many of their inputs hold those."""
+
+_LONGEST_DECOMPRESSION = 6
 
 
 def _producer(x: Value, op_type: str) -> Node | None:
@@ -50,3 +56,20 @@ def add(a: Value, b: Value) -> Value:
         if _producer(x, "MatMul") and (row := _as_row(term, x)):
             return op("Add", x, row)  # only a vector is taken for a bias
     return op("Add", a, b)
+
+
+def decompressed(x: Value, to: DType, steps: int = _LONGEST_DECOMPRESSION) -> Value | None:
+    """Weights that the file unpacks in half precision, unpacked in a wider type. None for any other value.
+
+    OpenVINO does the same. ONNX Runtime folds no arithmetic on halves, and would unpack them in every call.
+    """
+    node = x.node
+    if constant_of(x) is not None:
+        return cast(x, to)
+    if _producer(x, "Cast") and (stored := node.inputs[0]) and constant_of(stored) is not None:
+        is_round_trip = steps == _LONGEST_DECOMPRESSION  # through halves and straight back, which is meant to round
+        return None if is_round_trip else cast(stored, to)
+    if not (steps and (count := _DECOMPRESSING.get(node.op_type)) and _producer(x, node.op_type)):
+        return None
+    weights = [each and decompressed(each, to, steps - 1) for each in node.inputs[:count]]
+    return op(node.op_type, *weights, *node.inputs[count:], **node.attributes) if all(weights) else None

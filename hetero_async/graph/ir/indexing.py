@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import numpy as np
-
 from ..node import Value, constant_of
 from .elementwise import divide
 from .table import Ints, lowers
@@ -19,7 +17,7 @@ from .terms import (
     from_start,
     indices_of,
     ints,
-    is_integer,
+    lowest,
     move_axis,
     op,
     part,
@@ -242,8 +240,7 @@ def segment_max(
     segments = vector(segments)
     count = vector(count) if count else op("Add", op("ReduceMax", segments), 1)
     rows = unsqueeze(op("Min", segments, count), [1])  # those beyond the count go to an extra row
-    least = (np.iinfo if is_integer(x) else np.finfo)(dtype(x)).min
-    empty = filled(least if fill_mode == "lowest" else 0, dtype(x), op("Add", count, 1), dims(x, 1))
+    empty = filled(lowest(dtype(x)) if fill_mode == "lowest" else 0, dtype(x), op("Add", count, 1), dims(x, 1))
     return part(op("ScatterND", op("ScatterND", empty, rows, x), rows, x, reduction="max"), 0, 0, -1)
 
 

@@ -2,8 +2,6 @@
 
 import math
 
-import ml_dtypes
-
 from ..build import constant
 from ..node import Value, constant_of
 from .table import lowers
@@ -15,6 +13,7 @@ from .terms import (
     dim,
     dims,
     dtype,
+    lowest,
     move_axis,
     op,
     part,
@@ -93,7 +92,7 @@ def attention(
         return _mixed(scores, value, sink)
     if dtype(mask) != BOOL:
         return _mixed(op("Add", scores, mask), value, sink)
-    penalty = op("Where", mask, constant(0, element), constant(ml_dtypes.finfo(element).min, element))
+    penalty = op("Where", mask, constant(0, element), constant(lowest(element), element))
     y = _mixed(op("Add", scores, penalty), value, sink)
     # A query that may see nothing gets zeros, as in PyTorch and ONNX. OpenVINO gives NaN.
     return y if causal else op("Mul", y, op("ReduceMax", cast(mask, element), [-1]))

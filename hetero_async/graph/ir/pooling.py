@@ -155,6 +155,19 @@ def adaptive_max_pool(x: Value, target: Value, *, index_element_type: DType = I6
     if _is_global(target):
         best = op("ArgMax", op("Reshape", x, [0, 0, -1]), axis=2)
         return op("GlobalMaxPool", x), cast(unsqueeze(best, range(3, rank(x))), index_element_type)
-    kernel = tuple(_even_windows(x, target) or ())
-    require(kernel, "windows of one size")
-    return max_pool(x, kernel=kernel, strides=kernel, index_element_type=index_element_type, axis=2)
+    if kernel := tuple(_even_windows(x, target) or ()):
+        return max_pool(x, kernel=kernel, strides=kernel, index_element_type=index_element_type, axis=2)
+    places = op("Expand", reshape(positions(product(dims(x, 2))), dims(x, 2)), dims(x))
+    for axis in range(rank(x) - 1, 1, -1):  # in this order, the first of equal elements wins
+        members = _uneven_windows(dim(x, axis), part(target, 0, axis - 2, axis - 1))
+        windows, places = (op("Gather", each, members, axis=axis) for each in (x, places))
+        x, best = op("ReduceMax", windows, [axis + 1], keepdims=0), op("ArgMax", windows, axis=axis + 1)
+        places = op("Squeeze", op("GatherElements", places, best, axis=axis + 1), [axis + 1])
+    return x, cast(places, index_element_type)
+
+
+def _uneven_windows(length: Value, count: Value) -> Value:
+    """A row of positions for each window. A narrow window repeats its last one."""
+    edges = op("Mul", unsqueeze(positions(count), [1]), length)
+    first, last = op("Div", edges, count), op("Div", op("Add", edges, op("Sub", length, 1)), count)
+    return op("Min", op("Add", first, positions(op("Add", op("Div", length, count), 2))), last)

@@ -22,25 +22,30 @@ from .terms import (
     rank,
     scalar,
     sizes,
+    uniform,
     unsqueeze,
     vector,
 )
 
 
-def _axes_and_lengths(x: Value, axes: Value, lengths: Value | None) -> list[tuple[int, Value | None]]:
-    wanted = ints(lengths) if lengths else [-1] * len(ints(axes))
-    return [
-        (from_start(axis, rank(x) - 1), None if length == -1 else sizes(length))
-        for axis, length in zip(ints(axes), wanted, strict=True)
-    ]
+def _axes_and_lengths(x: Value, axes: Value, lengths: Value | None) -> list[tuple[int, Value]]:
+    wanted = vector(lengths) if lengths else sizes([-1] * len(ints(axes)))
+    return [(from_start(axis, rank(x) - 1), part(wanted, 0, i, i + 1)) for i, axis in enumerate(ints(axes))]
+
+
+def _or_else(length: Value, usual: Value) -> Value:
+    """A length of -1 asks for the usual one."""
+    if (fixed := uniform(length)) is not None:
+        return usual if fixed == -1 else length
+    return op("Where", op("Equal", length, -1), usual, length)
 
 
 def _fitted(x: Value, axis: int, length: Value | None) -> Value:
     """Cut or padded with zeros."""
-    if length is None:
+    if length is None or uniform(length) == -1:
         return x
-    inner = [0] * (rank(x) - axis - 1)
-    return pad(x, [0, *inner], sizes(op("Sub", length, dim(x, axis)), inner))
+    inner, now = [0] * (rank(x) - axis - 1), dim(x, axis)
+    return pad(x, [0, *inner], sizes(op("Sub", _or_else(length, now), now), inner))
 
 
 def _transform(x: Value, axis: int, length: Value | None, **attributes: bool) -> Value:
@@ -72,7 +77,7 @@ def inverse_real_dft(x: Value, axes: Value, lengths: Value | None = None) -> Val
     *others, (last, wanted) = _axes_and_lengths(x, axes, lengths)
     for axis, length in others:
         x = _transform(x, axis, length, inverse=True)
-    wanted = wanted or op("Mul", op("Sub", dim(x, last), 1), 2)
+    wanted = _or_else(wanted, op("Mul", op("Sub", dim(x, last), 1), 2))
     half = _fitted(x, last, op("Add", op("Div", wanted, 2), 1))
     mirrored = flip(part(half, last, 1, op("Div", op("Add", wanted, 1), 2)), [last])
     whole = op("Concat", half, op("Mul", mirrored, constant([1, -1], dtype(x))), axis=last)

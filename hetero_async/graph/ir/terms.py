@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -243,7 +244,7 @@ def product(lengths: Value) -> Value:
 
 
 def lowest(element: DType) -> float:
-    return np.iinfo(element).min if element.kind in "iu" else -math.inf
+    return int(np.iinfo(element).min) if element.kind in "iu" else float(ml_dtypes.finfo(element).min)
 
 
 def wrapped(indices: Value, length: Value) -> Value:

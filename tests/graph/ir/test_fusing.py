@@ -7,7 +7,7 @@ import pytest
 from hetero_async.formats.ir import read_ir
 from hetero_async.graph.lowering import lowered
 from hetero_async.graph.to_onnx import to_onnx
-from tests.graph.ir.layers import normal, run_openvino
+from tests.graph.ir.layers import integers, normal, run_openvino
 from tests.graph.running import run
 
 openvino = pytest.importorskip("openvino")
@@ -37,6 +37,15 @@ def rms_norm(x):
 
 def feed_forward(x):
     return [ops.gelu(ops.add(ops.matmul(x, normal(8, 8), False, True), row()), "erf")]
+
+
+def four_bit_weights(x):
+    codes, zeros = (
+        ops.constant(integers(*shape, low=0, high=16), openvino.Type.u4) for shape in ((24, 2, 4), (24, 2, 1))
+    )
+    centred = ops.subtract(ops.convert(codes, "f16"), ops.convert(zeros, "f16"))
+    weights = ops.reshape(ops.multiply(centred, normal(24, 2, 1).astype(np.float16) / 8), [24, 8], False)
+    return [ops.matmul(x, ops.convert(weights, "f32"), False, True)]
 
 
 def scaled_by_column(x):
@@ -77,6 +86,7 @@ def saved(build, folder, compress=False):
         (layer_norm, ["LayerNormalization"]),
         (rms_norm, ["SimplifiedLayerNormalization"]),
         (feed_forward, ["MatMul", "BiasGelu"]),
+        (four_bit_weights, ["MatMul"]),
     ],
 )
 def test_onnx_runtime_finds_its_kernels(build, kernels, compress, tmp_path):
@@ -90,7 +100,7 @@ def test_onnx_runtime_finds_its_kernels(build, kernels, compress, tmp_path):
 _NEAR_MISSES = scaled_by_column, raised_in_rank, scaled_twice, shifted_first, over_two_axes, read_on_the_way
 
 
-@pytest.mark.parametrize("build", [layer_norm, rms_norm, feed_forward, *_NEAR_MISSES])
+@pytest.mark.parametrize("build", [layer_norm, rms_norm, feed_forward, four_bit_weights, *_NEAR_MISSES])
 def test_patterns_and_their_near_misses_keep_their_meaning(build, tmp_path):
     path = saved(build, tmp_path)
     for output, wanted in zip(run(read_ir(path), X), run_openvino(path, [X]), strict=True):

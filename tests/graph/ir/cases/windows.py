@@ -112,8 +112,8 @@ def pooling():
     yield each("MaxPool-1", normal(2, 3, 9), kernel=3, strides=2, pads_begin=1, pads_end=1)
     for target in ([1, 1], [7, 5], [3, 4], [9, 3]):
         yield each("AdaptiveAvgPool-8", IMAGE, target)
-    yield each("AdaptiveMaxPool-8", IMAGE, [1, 1], outputs=2, index_element_type="i32")
-    yield each("AdaptiveMaxPool-8", IMAGE, [1, 5], outputs=2, index_element_type="i32", fixed_shapes=True)
+    for target in ([1, 1], [1, 5], [9, 3], [4, 4]):
+        yield each("AdaptiveMaxPool-8", IMAGE.round(), target, outputs=2, index_element_type="i32")
 
 
 def resampling():
