@@ -111,7 +111,7 @@ def _dispatching(op: Op, xp: TorchNamespace) -> _Function:
 def _host_function(op: Op) -> _Function | None:
     makes_data = op.is_a("ConstantOfShape", "Expand", "Tile") and "float" in str(op.outputs[0].dtype)
     found = None if makes_data else shared.find(op)
-    return found and bound(found, op)
+    return bound(found, op) if found else None
 
 
 def _device_function(found: Kernel, op: Op, xp: TorchNamespace) -> _Function:

@@ -45,9 +45,30 @@ class Resident:
     def dtype(self) -> DType:
         return NUMPY_DTYPES[self.tensor.dtype]
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.tensor.nbytes)
+
     def to_host(self) -> Array:
         self.ready.synchronize()
         return own_array(self.tensor.cpu())
+
+
+@frozen
+class _Captured:
+    """A CUDA graph knows tensors only by address, so all those that it reads or writes are kept here."""
+
+    graph: Any
+    inputs: list[Any]
+    outputs: list[Any]
+    tape: Tape
+
+    def run(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
+        for fixed, given in zip(self.inputs, inputs, strict=True):
+            if type(fixed) is not np.ndarray:
+                fixed.copy_(given)
+        self.graph.replay()
+        return self.outputs
 
 
 def _pinned(shape: Sequence[int], dtype: Any) -> Tensor:
@@ -105,27 +126,17 @@ class CudaLane(Lane):
     def replay(self, tape: Tape, inputs: Sequence[Any]) -> Replay:
         """As one CUDA graph, or call by call if one of the calls cannot be captured."""
         fixed = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
-        tape.schedule.run(
-            fixed, Cancel()
-        )  # cuBLAS and cuDNN set themselves up for each thread, which no capture may do
+        # cuBLAS and cuDNN set themselves up on first use, which they may not do during a capture.
+        tape.schedule.run(fixed, Cancel())
         try:
             graph, outputs = self._captured(tape, fixed)
         except (RuntimeError, KernelError):
             return super().replay(tape, inputs)
-        targets = [(position, x) for position, x in enumerate(fixed) if isinstance(x, torch.Tensor)]
-
-        def run(
-            inputs: Sequence[Any], cancel: Cancel, tape: Tape = tape
-        ) -> list[Any]:  # the graph reads its tensors
-            for position, target in targets:
-                target.copy_(inputs[position])
-            graph.replay()
-            return outputs
-
-        return Replay(run, tape.held_bytes + sum(x.nbytes for x in (*fixed, *outputs)))
+        held = tape.held_bytes + sum(x.nbytes for x in (*fixed, *outputs))
+        return Replay(_Captured(graph, fixed, outputs, tape).run, held)
 
     def _captured(self, tape: Tape, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
-        """The lane's graphs share their scratch memory: they run one at a time, and outputs are copied out at once."""
+        """The lane's graphs share scratch memory: they run one at a time, and outputs are copied out at once."""
         graph, sibling = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
         with _capture_lock:
             graph.capture_begin(pool=sibling and sibling.pool(), capture_error_mode="thread_local")

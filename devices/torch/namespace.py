@@ -38,7 +38,7 @@ class TorchNamespace:
     softmax = staticmethod(torch.softmax)
 
     def dtype(self, x: Tensor) -> DType:
-        return NUMPY_DTYPES[x.dtype]
+        return x.dtype if type(x) is np.ndarray else NUMPY_DTYPES[x.dtype]
 
     def astype(self, x: Tensor, dtype: DType) -> Tensor:
         return x if x.dtype is TORCH_DTYPES[dtype] else x.to(TORCH_DTYPES[dtype])

@@ -1,7 +1,7 @@
 """This device's own passes."""
 
-import ml_dtypes
 import numpy as np
+import torch
 
 from hetero_async.graph.protos import dtype_code
 from hetero_async.graph.types import DType, TensorType
@@ -9,6 +9,7 @@ from hetero_async.graph.types import DType, TensorType
 from ..kernels.graph import FUSED, Edge, Graph, Op, fused
 from ..kernels.namespace import FLOAT32
 from ..kernels.patterns import either_way, private
+from .tensors import TORCH_DTYPES
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul", "ScaledAttention")
 _FOLLOWERS = (
@@ -22,7 +23,7 @@ _FOLLOWERS = (
 def fuse_bias(add: Op) -> list[Op] | None:
     for product, bias in either_way(add) if add.is_a("Add") and not add.attributes else ():
         matmul = private(product, "MatMul")
-        weights = matmul and matmul.constant(1)
+        weights = matmul.constant(1) if matmul else None
         if matmul and weights is not None and weights.ndim == 2 and bias.type.shape == weights.shape[1:]:
             return [fused("Linear", [*matmul.inputs, bias], [matmul, add], FUSED)]
     return None
@@ -61,7 +62,7 @@ def _is_lowered(op: Op) -> bool:
 def lower_precision(graph: Graph, half: DType) -> None:
     """Products run in 16 bits. Their results stay so until an op needs float32, or they leave the graph."""
     lowered: dict[Edge | None, Edge] = {}
-    largest = float(ml_dtypes.finfo(half).max)
+    largest = torch.finfo(TORCH_DTYPES[half]).max
 
     def twin(edge: Edge) -> Edge:
         return Edge(f"{edge.name}/{half}", TensorType(half, edge.type.shape))

@@ -81,7 +81,7 @@ class TorchRunner:
 
     def _is_setting(self, position: int, value: Any) -> bool:
         is_small = type(value) is np.ndarray and value.ndim <= 1 and value.size <= KNOWN_SIZE_LIMIT
-        return is_small and position in self._setting_inputs
+        return is_small and value.dtype.kind in "biu" and position in self._setting_inputs
 
     def _send(self, output: Any, stays: bool) -> Any:
         def send(value: Any) -> Fetch:

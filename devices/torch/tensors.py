@@ -20,12 +20,12 @@ TORCH_DTYPES: dict[DType, Any] = {
         for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
     },
 }
-"""The element types that PyTorch has kernels for. It can hold wider unsigned integers, but hardly compute with them."""
+"""The element types that PyTorch has kernels for. It can hold wider unsigned integers, but little more."""
 NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 
 def as_tensor(array: Array) -> Tensor:
-    """Dense, whatever the array's strides. It may share memory with a read-only array, so it must not be written."""
+    """Dense, whatever the array's strides. It may share a read-only array's memory, so it must not be written."""
     if array.dtype not in TORCH_DTYPES:
         raise TypeError(f"PyTorch does not compute with {array.dtype}")
     if array.dtype == BFLOAT16:

@@ -38,3 +38,17 @@ def any_gpu(request):
 @pytest.fixture(params=["cpu", "pretend_gpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def allow_tf32():
+    """Sets one of PyTorch's switches as a user would, for the length of a test."""
+    saved = []
+
+    def allow(switch):
+        saved.append((switch, switch.fp32_precision))
+        switch.fp32_precision = "tf32"
+
+    yield allow
+    for switch, value in saved:
+        switch.fp32_precision = value

@@ -1,0 +1,93 @@
+"""Streams, graphs and tensors that stay on the GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from hetero_async.device import Cancel
+from hetero_devices.torch.cuda import Resident
+from tests.devices.numpy_engine.running import assert_close, calls
+from tests.devices.torch.running import compiled
+from tests.models import parse
+
+NEGATE = parse("g (float[a,b] x) => (float[a,b] y) { y = Neg(x) }")
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def test_a_shape_that_comes_again_runs_as_one_graph(pretend_gpu):
+    calls(compiled(pretend_gpu, NEGATE), [X], 4)
+    assert len(pretend_gpu.entries("replay")) == 3
+    assert len(set(pretend_gpu.entries("replay"))) == 1
+
+
+def test_what_cannot_be_captured_runs_call_by_call(pretend_gpu):
+    pretend_gpu.refuses_capture = True
+    for outputs in calls(compiled(pretend_gpu, NEGATE), [X], 4):
+        assert_close(outputs, [-X])
+    assert len(pretend_gpu.failed_captures) == 1
+
+
+def test_the_reader_of_a_resident_tensor_waits_on_its_stream_and_the_host_does_not(pretend_gpu):
+    first, second = compiled(pretend_gpu, NEGATE, resident=[0]).runner(), compiled(pretend_gpu, NEGATE).runner()
+    pretend_gpu.log.clear()
+    (handle,) = first([X], Cancel())
+    assert (handle.shape, handle.dtype, pretend_gpu.log) == (X.shape, X.dtype, [])
+    assert_close(second([handle], Cancel()), [X])
+    ((stream, event),) = pretend_gpu.entries("wait")
+    assert event is handle.ready and stream is not event.stream
+    assert pretend_gpu.entries("used on") == [(stream,)]
+
+
+def test_a_resident_tensor_outlives_later_replays(any_gpu):
+    runner = compiled(any_gpu, NEGATE, resident=[0]).runner()
+    handles = [runner([X + step], Cancel())[0] for step in range(5)]
+    assert all(isinstance(handle, Resident) for handle in handles)
+    assert_close([any_gpu.to_host(handle) for handle in handles], [-X - step for step in range(5)])
+
+
+def test_one_handle_given_for_two_inputs_is_not_recorded_as_one_input(any_gpu):
+    first = compiled(any_gpu, NEGATE, resident=[0]).runner()
+    second = compiled(any_gpu, parse("g (float[2,3] a, float[2,3] b) => (y) { y = Sub(a, b) }")).runner()
+    (one,), (other,) = first([X], Cancel()), first([X + 1], Cancel())
+    for _ in range(3):
+        second([one, one], Cancel())
+    assert_close(second([one, other], Cancel()), [np.ones_like(X)])
+
+
+def test_a_slow_transposed_product_is_read_only_once_it_is_there(device):
+    size = 4096 if device.device.type == "cuda" else 64
+    weights = np.eye(size, dtype=np.float32)[::-1]
+    producer = parse("g (float[n,m] x) => (float[m,n] y) { p = MatMul(x, w)  y = Transpose(p) }", w=weights)
+    first, second = compiled(device, producer, resident=[0]), compiled(device, NEGATE)
+
+    def request(seed):
+        produce, consume = first.runner(), second.runner()
+        for x in np.random.default_rng(seed).random((4, size // 2, size), np.float32):
+            handles = produce([x], Cancel())
+            assert_close(consume(handles, Cancel()), [-x[:, ::-1].T])
+            assert_close(device.to_host(handles[0]), x[:, ::-1].T)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(request, range(4)))
+
+
+@pytest.mark.gpu
+def test_float32_is_not_computed_as_tf32_whatever_the_process_allows(gpu, allow_tf32):
+    allow_tf32(torch.backends.cuda.matmul)
+    identity = np.eye(256, dtype=np.float32)
+    text = "g (float[4,256,16,256] x) => (y) { c = Conv(x, filters)  y = MatMul(c, identity) }"
+    model = parse(text, identity=identity, filters=identity[..., None, None])
+    x = np.full((4, 256, 16, 256), 1 + 2**-15, np.float32)
+    for outputs in calls(compiled(gpu, model), [x]):
+        assert_close(outputs, [x], 1e-6, 0)
+
+
+@pytest.mark.gpu
+def test_a_request_too_large_for_the_gpu_leaves_it_usable(gpu):
+    model = parse("g (float[1] x, int64[1] size) => (y) { e = Expand(x, size)  y = Exp(e) }")
+    runner, x = compiled(gpu, model).runner(), np.zeros(1, np.float32)
+    with pytest.raises(Exception, match="out of memory"):
+        runner([x, np.array([1 << 40])], Cancel())
+    assert_close(runner([x, np.array([2])], Cancel()), [np.ones(2, np.float32)])

@@ -1,0 +1,60 @@
+"""The process's own PyTorch settings."""
+
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from hetero_devices.torch.process import FloatMode, limited_threads
+from tests.devices.numpy_engine.running import calls
+from tests.devices.torch.running import compiled
+from tests.models import parse
+
+SWITCHES = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul)
+
+
+def settings():
+    return [switch.fp32_precision for switch in SWITCHES], torch.get_num_threads(), torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize("precision", ["f32", "tf32"])
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_a_call_has_its_own_float_mode_and_leaves_the_users(device, monkeypatch, allow_tf32, precision, is_allowed):
+    switch = torch.backends.cuda.matmul if device.kind == "GPU" else torch.backends.mkldnn.matmul
+    if is_allowed:
+        allow_tf32(switch)
+    seen, matmul = set(), torch.matmul
+    monkeypatch.setattr(torch, "matmul", lambda a, b: seen.add(switch.fp32_precision == "tf32") or matmul(a, b))
+    before, model = settings(), parse("g (float[2,2] x) => (y) { y = MatMul(x, x) }")
+    calls(compiled(device, model, INFERENCE_PRECISION_HINT=precision), [np.eye(2, dtype=np.float32)])
+    assert seen == {precision == "tf32" and device.kind == "GPU"}
+    assert settings() == before
+
+
+def test_a_call_in_another_float_mode_waits_for_those_in_progress():
+    switch, seen = SimpleNamespace(fp32_precision="none"), []
+    mode = FloatMode([switch])
+
+    def other():
+        with mode.held("ieee"):
+            seen.append(switch.fp32_precision)
+
+    thread = threading.Thread(target=other)
+    with mode.held("tf32"):
+        thread.start()
+        thread.join(0.05)
+        assert (seen, switch.fp32_precision) == ([], "tf32")
+    thread.join()
+    assert seen == ["none"]
+
+
+def test_the_thread_limit_holds_for_one_thread_and_one_call():
+    before, elsewhere = torch.get_num_threads(), []
+    with limited_threads(before + 1):
+        assert torch.get_num_threads() == before + 1
+        thread = threading.Thread(target=lambda: elsewhere.append(torch.get_num_threads()))
+        thread.start()
+        thread.join()
+    assert [torch.get_num_threads()] == elsewhere == [before]
