@@ -2,6 +2,7 @@
 
 import gc
 import time
+from statistics import median
 
 import numpy as np
 import openvino as ov
@@ -48,12 +49,14 @@ def timings(nodes, ops, make_model, replace):
 
 
 def main():
-    small, large = (timings(nodes, ops, Model, replace_node) for nodes in SIZES)
-    peer = timings(SIZES[0], ov_ops, ov.Model, ov.utils.replace_node)
-    print(f"{'':8}{SIZES[0]:>10,}{SIZES[1]:>10,}  growth   OpenVINO at {SIZES[0]:,}  ours/peer")
-    for step in small:
-        growth, ratio = large[step] / small[step], small[step] / peer[step]
-        print(f"{step:8}{small[step]:9.3f}s{large[step]:9.3f}s{growth:7.1f}x{peer[step]:20.3f}s{ratio:10.2f}x")
+    small = [timings(SIZES[0], ops, Model, replace_node) for _ in range(5)]
+    large = [timings(SIZES[1], ops, Model, replace_node) for _ in range(3)]
+    peer = [timings(SIZES[0], ov_ops, ov.Model, ov.utils.replace_node) for _ in range(3)]
+    print(f"| Step | {SIZES[0]:,} nodes | {SIZES[1]:,} nodes | Growth | Target | OpenVINO, {SIZES[0]:,} nodes |")
+    print("|---|---|---|---|---|---|")
+    for step in small[0]:
+        few, many, theirs = (median(run[step] for run in runs) for runs in (small, large, peer))
+        print(f"| {step} | {few:.3f} s | {many:.3f} s | {many / few:.1f}x | about 10x | {theirs:.3f} s |")
 
 
 if __name__ == "__main__":

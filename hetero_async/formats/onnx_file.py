@@ -85,6 +85,8 @@ class _Tensors:
 
 def write_onnx(model: Model, path: Path) -> None:
     """A model too heavy for one file gets its weights in `<path>.data`."""
+    if variables := [variable.variable_id for variable in model.variables]:
+        raise ModelError(f"ONNX has no variables, and the model has {variables}; save it as .xml")
     weights: dict[str, Array] = {}
     proto = to_onnx(model, weights=weights)
     held_out = [tensor for tensor in proto.graph.initializer if tensor.name in weights]

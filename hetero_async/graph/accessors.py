@@ -33,6 +33,15 @@ class Input:
     def get_source_output(self) -> Value | None:
         return self.node.inputs[self.index]
 
+    def get_element_type(self) -> DType | None:
+        return self.node.get_input_element_type(self.index)
+
+    def get_partial_shape(self) -> Shape:
+        return self.node.get_input_partial_shape(self.index)
+
+    def get_shape(self) -> tuple[int, ...]:
+        return self.node.get_input_shape(self.index)
+
     def replace_source_output(self, source: Any) -> None:
         self.node.set_argument(self.index, source)
 
@@ -47,6 +56,12 @@ class _Shared(Arithmetic):
 
     def _port(self) -> Value:
         raise NotImplementedError
+
+    def get_rt_info(self) -> dict[str, Any]:
+        return cast("Node | Value", self).rt_info
+
+    def set_rt_info(self, value: Any, key: str) -> None:
+        self.get_rt_info()[key] = value
 
     def output(self, index: int = 0) -> Value:
         node = self.get_node()
@@ -148,12 +163,11 @@ class ValueAccessors(_Shared):
         self.set_names(names)
         self.set_names([*earlier, *self._port().names])
 
-    def get_rt_info(self) -> dict[str, Any]:
-        return self._port().rt_info
-
     def get_target_inputs(self) -> list[Input]:
         readers = self._port().readers
         return [Input(node, i) for node in readers for i, value in enumerate(node.inputs) if value is self]
+
+    target_inputs = property(get_target_inputs)
 
     def replace(self, replacement: Any) -> None:
         """Make this value's readers read another."""
@@ -182,9 +196,6 @@ class NodeAccessors(_Shared):
     def get_type_name(self) -> str:
         return self.get_node().op_type
 
-    def get_rt_info(self) -> dict[str, Any]:
-        return self.get_node().rt_info
-
     def get_attributes(self) -> dict[str, Any]:
         return self.get_node().attributes.copy()
 
@@ -209,12 +220,27 @@ class NodeAccessors(_Shared):
         return list(self.get_node().inputs)
 
     def set_argument(self, index: int, source: Any) -> None:
-        from .node import as_value
-
         inputs = self.input_values()
         inputs += [None] * (index + 1 - len(inputs))
-        inputs[index] = None if source is None else as_value(source)
-        self.get_node().inputs = inputs
+        inputs[index] = source
+        self.set_arguments(inputs)
+
+    def set_arguments(self, sources: Iterable[Any]) -> None:
+        from .node import as_value
+
+        self.get_node().inputs = [None if source is None else as_value(source) for source in sources]
+
+    def get_input_element_type(self, index: int) -> DType | None:
+        return self.input_value(index).dtype
+
+    def get_input_partial_shape(self, index: int) -> Shape:
+        return self.input_value(index).shape
+
+    def get_input_shape(self, index: int) -> tuple[int, ...]:
+        return self.input_value(index).get_shape()
+
+    get_input_tensor = input_value
+    get_output_tensor = _Shared.output
 
     def get_output_element_type(self, index: int) -> DType | None:
         return self.output(index).dtype

@@ -40,7 +40,7 @@ from .inference import infer_types
 from .model import Model
 from .names import Names
 from .node import Constant, Node, Parameter, Result, Value
-from .protos import dtype_from_code, type_from_proto
+from .protos import dtype_from_code, rt_info_of, type_from_proto
 from .types import STRING, Array, TensorType, filler, smallest_shape, without_shape
 from .well_formed import check_opset, check_texts, malformation
 
@@ -65,7 +65,7 @@ def from_onnx(
     if (opset := _opsets(proto).get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
         proto = _modernised(proto, opset)
     model = _GraphReader(_Source(_opsets(proto), read_tensor), None).read(proto.graph, raw_data or {})
-    model.rt_info.update((entry.key, entry.value) for entry in proto.metadata_props)
+    model.rt_info = rt_info_of(proto)
     check_texts(model)
     infer_types(model, strict=False)
     return model
@@ -167,7 +167,7 @@ class _GraphReader:
             node.name = name if name in unused_names else names.claim(name or f"{proto.op_type}_{position}")
             unused_names.discard(name)
             if proto.metadata_props:
-                node.rt_info = _metadata(proto)
+                node.rt_info = rt_info_of(proto)
             if len(outputs) > len(node.outputs):
                 raise ModelError(f"node {node} lists {len(outputs)} outputs, but has only {len(node.outputs)}")
             for tensor_name, value in zip(outputs, node.outputs, strict=False):
@@ -180,14 +180,14 @@ class _GraphReader:
                 self._values[info.name].type = without_shape(type_from_proto(info.type))
         results = [Result(self._value(i.name), i.name, type_from_proto(i.type)) for i in graph.output]
         for result, info in zip(results, graph.output, strict=True):
-            result.name, result.outputs[0].rt_info = names.claim(result.name), _metadata(info)
+            result.name, result.outputs[0].rt_info = names.claim(result.name), rt_info_of(info)
         return Model(results, [*parameters, *self._captured.values()], name=graph.name or "model")
 
     def _parameter(self, info: ValueInfoProto, names: Names) -> Parameter:
         parameter = Parameter(type_from_proto(info.type), names.claim(info.name))
         value = parameter.outputs[0]
         limits.check_dims(smallest_shape(value.shape or ()), info.name)
-        value.rt_info = _metadata(info)
+        value.rt_info = rt_info_of(info)
         self._define(info.name, value)
         return parameter
 
@@ -292,10 +292,6 @@ class _GraphReader:
             case onnx.TypeProto():
                 return type_from_proto(value)
         return value
-
-
-def _metadata(proto: NodeProto | ValueInfoProto) -> dict[str, Any]:
-    return {entry.key: entry.value for entry in proto.metadata_props}
 
 
 def _trimmed(names: Sequence[str]) -> list[str]:

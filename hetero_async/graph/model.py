@@ -12,7 +12,7 @@ from attrs import evolve
 from ..errors import ModelError, suggest
 from . import editing
 from .bulk import collector_paused
-from .node import Constant, Node, Parameter, Result, Value, as_node, as_value, listed
+from .node import Constant, Node, Parameter, Result, Value, as_node, as_value, listed, next_serial
 from .order import check_order, topological_order
 from .variables import Assign, Variable, VariableOp, check_variables, users_by_variable, variable_of
 
@@ -52,7 +52,7 @@ class Model:
                     parameters = items
             elif other is not None and parameters is None:
                 parameters = []
-        self.name = name
+        self.name, self._serial = name, next_serial()
         self.results = list(map(_as_result, listed(results)))
         self.sinks = list(map(as_node, listed(sinks)))
         self.parameters: list[Parameter] = []
@@ -84,8 +84,11 @@ class Model:
     def set_friendly_name(self, name: str) -> None:
         self.name = name
 
-    get_name = get_friendly_name
     friendly_name = property(get_friendly_name, set_friendly_name)
+
+    def get_name(self) -> str:
+        """A name that no other model in this process has. `name` is the friendly one."""
+        return f"Model_{self._serial}"
 
     @property
     def inputs(self) -> list[Value]:
@@ -133,7 +136,10 @@ class Model:
 
     def get_parameter_index(self, parameter: Any) -> int:
         node = as_node(parameter)
-        return next((index for index, each in enumerate(self.parameters) if each is node), -1)
+        return self.parameters.index(node) if isinstance(node, Parameter) and node in self.parameters else -1
+
+    def get_sink_index(self, sink: Any) -> int:
+        return self.sinks.index(node) if (node := as_node(sink)) in self.sinks else -1
 
     def get_result_index(self, result: Any) -> int:
         """Takes a Result, its output or the value that it reads."""

@@ -16,7 +16,7 @@ from .control_flow import (
 from .model import Model
 from .names import Names
 from .node import Constant, Node, Value, is_computing
-from .protos import attribute_to_proto, dtype_code, onnx_type, schema_of, type_to_proto
+from .protos import attribute_to_proto, dtype_code, metadata_from_rt_info, onnx_type, schema_of, type_to_proto
 from .types import UNKNOWN, Array, without_shape
 
 _INLINE_BYTES = 4096
@@ -38,7 +38,7 @@ class OnnxWriter:
 
     def write(self, model: Model) -> onnx.ModelProto:
         self._write_graph(model, self._proto.graph, {}, is_body=False)
-        helper.set_model_props(self._proto, _texts(model.rt_info))
+        _describe(self._proto, model.rt_info)
         return self._proto
 
     def _write_graph(self, model: Model, graph: GraphProto, captured: dict[int, str], *, is_body: bool) -> None:
@@ -144,10 +144,6 @@ def _scan_attributes(node: TensorIterator) -> dict[str, Any]:
     return attributes
 
 
-def _describe(proto: NodeProto | onnx.ValueInfoProto, rt_info: Mapping[str, Any]) -> None:
-    for key, text in _texts(rt_info).items():
+def _describe(proto: onnx.ModelProto | NodeProto | onnx.ValueInfoProto, rt_info: Mapping[str, Any]) -> None:
+    for key, text in metadata_from_rt_info(rt_info).items():
         proto.metadata_props.add(key=key, value=text)
-
-
-def _texts(rt_info: Mapping[str, Any]) -> dict[str, str]:
-    return {key: value for key, value in rt_info.items() if isinstance(value, str)}

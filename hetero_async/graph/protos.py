@@ -1,5 +1,7 @@
 """Types, attributes and schemas in ONNX's protobuf form."""
 
+import json
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +12,8 @@ from onnx import AttributeProto, TypeProto, helper, numpy_helper
 from ..errors import ModelError
 from .node import Node
 from .types import UNKNOWN, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
+
+_OTHER_RT_INFO = "hetero_async.rt_info"
 
 
 @lru_cache(maxsize=4096)
@@ -96,6 +100,24 @@ def _encoded(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return numpy_helper.from_array(value)
     return type_to_proto(value) if isinstance(value, ValueType) else value
+
+
+def metadata_from_rt_info(rt_info: Mapping[str, Any]) -> dict[str, str]:
+    """ONNX's metadata holds only texts, so all other entries go into one, as JSON."""
+    texts = {key: value for key, value in rt_info.items() if isinstance(value, str)}
+    if others := {key: value for key, value in rt_info.items() if key not in texts}:
+        texts[_OTHER_RT_INFO] = json.dumps(others, skipkeys=True, default=_jsonable)
+    return texts
+
+
+def _jsonable(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def rt_info_of(proto: onnx.ModelProto | onnx.NodeProto | onnx.ValueInfoProto) -> dict[str, Any]:
+    texts = {entry.key: entry.value for entry in proto.metadata_props}
+    others = dict(json.loads(texts.pop(_OTHER_RT_INFO))) if _OTHER_RT_INFO in texts else {}
+    return others | texts
 
 
 class Once:

@@ -98,9 +98,18 @@ def _one_node_model(node: Node, operands: Sequence[_Operand]) -> onnx.ModelProto
         domain=node.domain,
         input=names,
         output=[f"output{index}" for index in range(len(node.outputs))],
-        attribute=[attribute_to_proto(*item, schema_of(node)) for item in node.attributes.items()],
+        attribute=_attributes(node),
     )
     return model
+
+
+def _attributes(node: Node) -> list[onnx.AttributeProto]:
+    schema = schema_of(node)
+    attributes = [attribute_to_proto(*item, schema) for item in node.attributes.items()]
+    if schema and not schema.has_type_and_shape_inference_function:  # ONNX expands its body, without defaults
+        defaults = (each.default_value for name, each in schema.attributes.items() if name not in node.attributes)
+        attributes += (default for default in defaults if default.name)
+    return attributes
 
 
 def _without_invented_names(value_type: ValueType) -> ValueType:

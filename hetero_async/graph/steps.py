@@ -209,6 +209,11 @@ class PreProcessSteps(PostProcessSteps):
         chosen = member(ResizeAlgorithm, algorithm)
         return self._add(lambda flow: flow.resize(chosen, (height, width)))
 
+    def pad(self, pads_begin: Sequence[int], pads_end: Sequence[int], value: float = 0) -> Self:
+        """Add so many elements of one value before and after each axis."""
+        pads = [*pads_begin, *pads_end]
+        return self._map(lambda data: make("Pad", data, constant(pads), constant(value, data.dtype)))
+
     def crop(self, begin: Sequence[int], end: Sequence[int]) -> Self:
         """One pair of bounds for each axis, as in a Python slice."""
         return self._map(lambda value: make("Slice", value, constant(begin), constant(end)))

@@ -5,6 +5,7 @@ the large ones are read straight into one buffer, and the protobuf library parse
 """
 
 import io
+import mmap
 from collections.abc import Iterator
 from typing import IO
 
@@ -27,8 +28,10 @@ def parse_model(stream: IO[bytes]) -> tuple[onnx.ModelProto, dict[str, Array]]:
     model, raw_data = onnx.ModelProto(), {}
     end = stream.seek(0, io.SEEK_END)
     stream.seek(0)
-    # One buffer gets huge pages, which fill several times faster. What is never written takes no memory.
-    free = np.empty(end + end // _LARGE_BYTES * _ALIGNMENT, np.uint8)
+    # What is never written takes no memory. NumPy's own allocator would ask for huge pages, which a virtual
+    # machine can take several times longer to supply.
+    room = end + (1 + end // _LARGE_BYTES) * _ALIGNMENT
+    free = np.frombuffer(mmap.mmap(-1, room, access=mmap.ACCESS_COPY), np.uint8)
     for graph_size in _large_fields(stream, end, model, onnx.ModelProto.GRAPH_FIELD_NUMBER):
         for tensor_size in _large_fields(stream, graph_size, model.graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor, data = model.graph.initializer.add(), None

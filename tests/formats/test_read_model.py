@@ -181,10 +181,38 @@ def test_affinities_survive_saving(tmp_path, name):
     assert {node.name: node.affinity for node in read_model(tmp_path / name).get_ops() if node.affinity} == pins
 
 
+def test_nested_rt_info_and_layouts_survive_saving_as_onnx(tmp_path):
+    model = read_model(proto())
+    model.rt_info = {"author": "me", "labels": {"names": ["cat", "dog"], "threshold": 0.5}}
+    model.input().layout = "NC"
+    model.result.source.node.set_rt_info(3, "rank")
+    save_model(model, tmp_path / "m.onnx")
+    again = read_model(tmp_path / "m.onnx")
+    assert again.rt_info == model.rt_info and str(again.input().layout) == "[N,C]"
+    assert again.result.source.node.rt_info == {"rank": 3}
+
+
+def test_tensors_that_cover_their_file_many_times_over_are_refused(tmp_path):
+    path = with_external_data(tmp_path)
+    graph_only = onnx.load(path, load_external_data=False)
+    tensors = graph_only.graph.initializer
+    for index in range(9):
+        tensors.append(tensors[0])
+        tensors[-1].name = f"w{index}"
+    path.write_bytes(graph_only.SerializeToString())
+    assert_is_the_model(read_model(path))
+    for index, tensor in enumerate(tensors[1:], start=1):
+        tensor.dims[0] -= index
+    path.write_bytes(graph_only.SerializeToString())
+    assert "overlap to more than 4 times" in refusal(path)
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path):
     path = saved(tmp_path / "m.onnx")
     with pytest.raises(ModelError, match=r"cannot save .*m\.onnx.*Python"):
         save_model(Model(ops.python(abs, ops.parameter([1]), "f32[1]")), path)
+    with pytest.raises(ModelError, match=r"ONNX has no variables.*save it as \.xml"):
+        save_model(Model(ops.read_value([0.0], "total")), path)
     with pytest.raises(ModelError, match=r"must end in \.onnx"):
         saved(tmp_path / "m.pb")
     with pytest.raises(ModelError, match="No such file or directory"):

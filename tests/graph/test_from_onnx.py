@@ -94,6 +94,7 @@ def test_every_spelling_of_an_unknown_dimension():
         "b = Cast<to=9>(x) n = Not(b) y = Cast<to=1>(n)",
         'i = Cast<to=7>(x) s = Cast<to=8>(i) c = Constant<value_string="5">() '
         "t = StringConcat(s, c) y = Cast<to=1>(t)",
+        "axes = Constant<value_ints=[1, 2]>() u = Unsqueeze(x, axes) y = MeanVarianceNormalization(u)",
         "o = Optional(x) y = OptionalGetElement(o)",
     ],
 )
@@ -168,6 +169,34 @@ def test_declared_sizes_are_limited(dims, message):
     proto.graph.sparse_initializer[0].dims[:] = dims
     with pytest.raises(ModelError, match=message):
         read_onnx(proto)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Add(u)", "cannot take 1 inputs"),
+        ('Where(u, "", u)', "lacks its input 'X'"),
+        ("Cast(u)", "lacks its attribute 'to'"),
+        ("Softmax<axis=1.5>(u)", "needs INT for its attribute 'axis'"),
+    ],
+)
+def test_a_malformed_node_is_named_even_where_its_types_are_unknown(node, message):
+    with pytest.raises(ModelError, match=f"node 'y' .* {message}"):
+        read_onnx(parse(f"g (float[1] x) => (float[] y) {{ u = com.example.Unknown(x) y = {node} }}"))
+
+
+@pytest.mark.parametrize("text", [b"Relu", b"batch", b"result", b"graph"])
+def test_a_name_that_is_not_utf8_is_refused(text):
+    data = parse("graph (float[batch] x) => (float[] result) { result = Relu(x) }").SerializeToString()
+    with pytest.raises(ModelError, match="not UTF-8"):
+        read_onnx(io.BytesIO(data.replace(text, b"\xff" + text[1:])))
+
+
+def test_a_graph_larger_than_a_chunk_is_parsed_whole():
+    proto = plain()
+    for index in range(5):
+        proto.graph.node.add(op_type="Relu", input=["x"], output=[f"r{index}"], doc_string="." * 700_000)
+    assert parse_model(io.BytesIO(proto.SerializeToString()))[0] == proto
 
 
 def test_a_huge_declared_list_of_sizes_gives_no_huge_rank():

@@ -268,3 +268,18 @@ def test_a_long_chain_is_edited_without_recursion():
         replace_node(each, abs(each.input_value(0)))
     model.reshape([3])
     assert [each.op_type for each in model.get_ops()[1:-1]] == ["Abs"] * 3000 and model.output().shape == (3,)
+
+
+def test_a_model_has_a_unique_name_beside_its_friendly_one(model):
+    twin = model.clone()
+    assert twin.friendly_name == model.friendly_name and twin.get_name() != model.get_name()
+
+
+def test_nodes_describe_and_change_their_inputs():
+    a, b = ops.parameter([2]), ops.parameter([None, 2])
+    node, sink = ops.sub(a, b).node, ops.assign(a, "v")
+    assert node.input(0).get_shape() == (2,) and node.input(1).get_partial_shape() == (None, 2)
+    node.set_arguments([b, a])
+    assert [each.index for each in b.target_inputs] == [0] and node.input(0).get_element_type() == np.float32
+    model = Model(node, sinks=sink)
+    assert (model.get_sink_index(sink), model.get_sink_index(node)) == (0, -1)

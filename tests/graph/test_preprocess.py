@@ -95,3 +95,10 @@ def test_a_failed_build_names_the_input_and_changes_nothing(model, mistake, mess
     with pytest.raises(ModelError, match=f"input 'image'.*{message}"):
         processor.build()
     assert model.get_ordered_ops() == before
+
+
+def test_padding_and_cropping_fit_an_input_to_the_model():
+    ppp = PrePostProcessor(Model(ops.neg(ops.parameter([2, 3]))))
+    ppp.input().tensor().set_shape([3, 2])
+    ppp.input().preprocess().crop([1, 0], [3, 2]).pad([0, 1], [0, 0], 9)
+    assert run(ppp.build(), [[1, 2], [3, 4], [5, 6]])[0].tolist() == [[-9, -3, -4], [-9, -5, -6]]
