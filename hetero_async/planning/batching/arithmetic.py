@@ -9,19 +9,30 @@ import numpy as np
 
 from ...graph.node import KNOWN_SIZE_LIMIT
 from ...graph.types import Array
-from .facts import Entry, Fact, Refusal, holding
+from .facts import Entry, Fact, Refusal, holding, is_size
 from .site import Site
 from .sizes import Size, derived, has_rows, plus, quotient, times
 
 COUNTS = "computes with the number of rows"
+
+_FOLLOWED = frozenset(map(np.dtype, ("int64", "int32", "bool")))
+_ON_FLOATS: dict[str, Callable[..., Array]] = {
+    "Cast": np.asarray,
+    "Ceil": np.ceil,
+    "Div": np.divide,
+    "Floor": np.floor,
+    "Mul": np.multiply,
+}
 
 Compute: TypeAlias = Callable[..., Array | Entry]
 
 
 def computed(site: Site) -> Fact | None:
     """The output's entries, for a node none of whose inputs has rows. None if they cannot be followed."""
-    compute, dtype = _OPERATORS.get(site.node.qualified_type), site.node.outputs[0].dtype
-    if compute is None or dtype is None or dtype.name not in ("int64", "int32", "bool"):
+    name, dtype = site.node.qualified_type, site.node.outputs[0].dtype
+    if name in _ON_FLOATS and (number := _float_scalar(site, _ON_FLOATS[name])) is not None:
+        return Fact((), contents=number)
+    if (compute := _OPERATORS.get(name)) is None or dtype not in _FOLLOWED:
         return None
     operands = [fact.entries for fact in site.given]
     if any(operand is None for operand in operands):
@@ -33,14 +44,25 @@ def computed(site: Site) -> Fact | None:
     return holding(entries) if entries.size <= KNOWN_SIZE_LIMIT else None
 
 
+def _float_scalar(site: Site, function: Callable[..., Array]) -> Array | None:
+    """Sizes are rounded in floating point, as in `ceil(height / window) * window`."""
+    numbers = []
+    for value, fact in zip(site.node.inputs, site.inputs, strict=True):
+        if not (value and fact) or fact.dims or fact.contents is None or value.dtype is None:
+            return None
+        if not isinstance(number := fact.contents.item(), int | float) or not 0 < number < 1 << 24:
+            return None
+        numbers.append(np.array(number, value.dtype))
+    dtypes = {site.node.outputs[0].dtype, *(number.dtype for number in numbers)}
+    if np.dtype(np.float32) not in dtypes or not dtypes <= {np.dtype(np.float32), np.dtype(np.int64)}:
+        return None
+    return np.array(function(*numbers), site.node.outputs[0].dtype)
+
+
 def _lost(*entries: Entry) -> Entry:
     if any(map(has_rows, entries)):
         raise Refusal(COUNTS)
     return None
-
-
-def _is_size(entry: Entry) -> bool:
-    return isinstance(entry, Size) or (entry is not None and entry >= 0)
 
 
 def _bounded(entry: Entry) -> Entry:
@@ -53,7 +75,7 @@ def _add(a: Entry, b: Entry) -> Entry:
         return _bounded(a + b)
     if a == 0 or b == 0:
         return b if a == 0 else a
-    if a is None or b is None or has_rows(a) or has_rows(b) or not (_is_size(a) and _is_size(b)):
+    if a is None or b is None or has_rows(a) or has_rows(b) or not (is_size(a) and is_size(b)):
         return _lost(a, b)
     return plus(a, b)
 
@@ -63,13 +85,13 @@ def _subtract(a: Entry, b: Entry) -> Entry:
 
 
 def _multiply(a: Entry, b: Entry) -> Entry:
-    if a is None or b is None or not (type(a) is type(b) or (_is_size(a) and _is_size(b))):
+    if a is None or b is None or not (type(a) is type(b) or (is_size(a) and is_size(b))):
         return _lost(a, b)
     return _bounded(times(a, b))
 
 
 def _divide(a: Entry, b: Entry) -> Entry:
-    if a is None or b is None or b == 0 or not (_is_size(a) and _is_size(b)):
+    if a is None or b is None or b == 0 or not (is_size(a) and is_size(b)):
         return _lost(a, b)
     if isinstance(a, int) and isinstance(b, int):
         return a // b
@@ -77,10 +99,14 @@ def _divide(a: Entry, b: Entry) -> Entry:
     return (_lost(a, b) or derived("//", a, b)) if exact is None else exact
 
 
+def _remainder(a: Entry, b: Entry) -> Entry:
+    return a % b if isinstance(a, int) and isinstance(b, int) and a >= 0 < b else _lost(a, b)
+
+
 def _compare(holds: Callable[[int, int], bool], a: Entry, b: Entry) -> Entry:
     if isinstance(a, int) and isinstance(b, int):
         return holds(a, b)
-    if a is None or b is None or (a != b and _is_size(a) and _is_size(b)):
+    if a is None or b is None or (a != b and is_size(a) and is_size(b)):
         return _lost(a, b)
     return holds(0 if isinstance(a, Size) else a, 0 if isinstance(b, Size) else b)
 
@@ -167,6 +193,7 @@ _OPERATORS: dict[str, Compute] = {
     "LessOrEqual": _each(partial(_compare, operator.le)),
     "Max": _each(_largest),
     "Min": _each(partial(_of_numbers, min)),
+    "Mod": _each(_remainder),
     "Mul": _each(_multiply),
     "Neg": _each(partial(_of_numbers, operator.neg), 1),
     "Not": _each(partial(_of_numbers, operator.not_), 1),

@@ -54,4 +54,22 @@ class Repeat(Grow):
         return make("Tile", inputs[self.position], self._repeats(inputs, opset), opset=opset)
 
 
+@frozen
+class Offset(Grow):
+    """The input holds indices into one row of input `source`. Each row along `axis` gets those of its own."""
+
+    depth: int = 1
+    """The length of the last axis, if that holds coordinates of which only the first is to change."""
+
+    def apply(self, inputs: Sequence[Value | None], opset: int) -> Value:
+        shape = make("Shape", inputs[self.source], opset=opset)
+        end = make("Gather", shape, constant(self.source_axis, np.int64), opset=opset)
+        starts = make("Range", constant(0, np.int64), end, constant(self.source_size, np.int64), opset=opset)
+        upright = constant([-1 if axis == self.axis else 1 for axis in range(self.rank)], np.int64)
+        offsets = make("Reshape", starts, upright, opset=opset)
+        if self.depth > 1:
+            offsets = make("Mul", offsets, constant([1] + [0] * (self.depth - 1), np.int64), opset=opset)
+        return make("Add", inputs[self.position], offsets, opset=opset)
+
+
 Edit: TypeAlias = Replace | Grow

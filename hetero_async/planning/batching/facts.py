@@ -5,14 +5,26 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-from attrs import define
+from attrs import define, frozen
 
 from ...graph.node import KNOWN_SIZE_LIMIT, Node, Value, constant_of
 from ...graph.types import Array
-from .sizes import Dim, has_rows, unknown
+from .sizes import Dim, Size, has_rows, unknown
 
 Entry: TypeAlias = Dim | None
 """An element of a small integer tensor. None is unknown, but does not depend on the rows."""
+
+
+@frozen
+class Index:
+    """Each element is `stride` times the number of its row in the batch, plus from 0 up to, not with, `limit`."""
+
+    limit: Dim
+    stride: Dim = 0
+    is_uniform: bool = True
+    """What is added is the same in every row."""
+    is_leading: bool = False
+    """This holds only for the first element along the last axis. The others have no stride."""
 
 
 @define
@@ -29,15 +41,20 @@ class Fact:
     """Some entries grow with the number of rows, as in the shape of a value that has rows."""
     ranked: bool = True
     """False for a shared value whose rank is unknown, and whose `dims` then mean nothing."""
+    index: Index | None = None
 
     @property
     def is_shared(self) -> bool:
         return self.axis is None and not self.counts_rows
 
     @property
+    def numbers_rows(self) -> bool:
+        return self.index is not None and self.index.stride != 0
+
+    @property
     def is_partable(self) -> bool:
         """Whether each call's own value can be cut out of the batch's."""
-        return self.outer == 1 and not self.counts_rows
+        return self.outer == 1 and not self.counts_rows and not self.numbers_rows
 
     @property
     def entries(self) -> Array | None:
@@ -48,6 +65,11 @@ class Fact:
         sizes = [dim for dim in self.dims if isinstance(dim, int)]
         is_small = self.ranked and len(sizes) == len(self.dims) and math.prod(sizes) <= KNOWN_SIZE_LIMIT
         return np.full(sizes, None, object) if is_small else None
+
+
+def is_size(entry: Entry) -> bool:
+    """Whether the entry is known not to be negative."""
+    return isinstance(entry, Size) or (entry is not None and entry >= 0)
 
 
 def holding(entries: Array) -> Fact:

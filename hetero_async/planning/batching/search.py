@@ -11,6 +11,7 @@ from . import guesses
 from .edits import Edit
 from .facts import Fact, Fork, Impossible, Refusal
 from .guesses import Label
+from .indices import NUMBERS
 from .walk import Walk
 
 _SPARE_PASSES = 3
@@ -186,6 +187,8 @@ def _check_partable(value: Value, fact: Fact) -> None:
     _check_tensor(value)
     if fact.counts_rows:
         raise Refusal("hands on the number of rows", value.node)
+    if fact.numbers_rows:
+        raise Refusal(NUMBERS, value.node)
     if not fact.is_partable:
         raise Refusal("hands on a value in which the rows are interleaved", value.node)
 

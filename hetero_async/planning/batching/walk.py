@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
+import numpy as np
+from attrs import evolve
+
 from ...errors import ModelError
 from ...graph.lowering import expansion, lowered
 from ...graph.model import Model
@@ -12,8 +15,10 @@ from . import rules as _rules  # noqa: F401
 from .arithmetic import COUNTS, computed
 from .edits import Edit
 from .facts import Fact, Fork, Refusal, shared
+from .indices import MAKING, NUMBERS, made_index, takes_row_numbers
 from .site import RULES, Site
 
+_INT64 = np.dtype(np.int64)
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 _DATA_DEPENDENT = "has an output whose size depends on the data"
 _WHY_NOT = {
@@ -59,7 +64,7 @@ class Walk:
             elif not isinstance(node, (Parameter, Result)):
                 self.steps += 1
                 try:
-                    found = self._step(Site(self, node, [facts[v] if v else None for v in node.inputs]))
+                    found = self._with_index(Site(self, node, [facts[v] if v else None for v in node.inputs]))
                 except Refusal as refusal:
                     refusal.node, refusal.owner = refusal.node or node, node
                     if recover is None:
@@ -70,6 +75,19 @@ class Walk:
                 else:
                     facts.update(zip(node.outputs, found, strict=False))
         return facts
+
+    def _with_index(self, site: Site) -> Fact | Sequence[Fact]:
+        node, found = site.node, self._step(site)
+        if node.op_type in MAKING and not node.domain and node.outputs and node.outputs[0].dtype == _INT64:
+            found = found if isinstance(found, Fact) else found[0]
+            if (index := made_index(site)) is not None:
+                found = evolve(found, index=index)
+                if index.stride:
+                    return found
+        for position, fact in enumerate(site.inputs):
+            if fact is not None and fact.index and fact.index.stride and not takes_row_numbers(node, position):
+                raise Refusal(NUMBERS)
+        return found
 
     def _step(self, site: Site) -> Fact | Sequence[Fact]:
         node = site.node
@@ -109,10 +127,10 @@ class Walk:
             raise Refusal("is nested too deeply to be followed")
         self._loops += repeated
         try:
-            facts = self.run(body, inputs)
+            facts = self.run(body, list(map(_without_index, inputs)))
         finally:
             self._loops -= repeated
-        return [facts[result.source] for result in body.results]
+        return [_without_index(facts[result.source]) for result in body.results]
 
     def branch_taken(self, node: Node) -> int | None:
         return self._branches.get(node)
@@ -128,6 +146,12 @@ class Walk:
     def edit(self, node: Node, edits: tuple[Edit, ...]) -> None:
         if self.lifting and self.edits.setdefault(node, edits) != edits:
             raise Refusal("is written for one row")
+
+
+def _without_index(fact: Fact) -> Fact:
+    if fact.numbers_rows:
+        raise Refusal(NUMBERS)
+    return fact if fact.index is None else evolve(fact, index=None)
 
 
 def _is_constant(value: Value) -> bool:

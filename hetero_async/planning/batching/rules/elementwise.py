@@ -13,7 +13,7 @@ from ..site import ANY, Site, axis_in, broadcast_dims, rule, spare_rows
 )
 def unary(site: Site) -> Fact:
     x = site[0]
-    return x if x.contents is None else Fact(x.dims)
+    return x if x.contents is None and x.index is None else Fact(x.dims, x.axis, x.outer)
 
 
 @rule("CastLike", rows_at=(0, 1), counts_at=(1,))

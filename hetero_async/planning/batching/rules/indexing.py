@@ -4,12 +4,23 @@ from functools import reduce
 
 import numpy as np
 
+from ..edits import Offset
 from ..facts import MIXES, Entry, Fact, Impossible, Refusal
-from ..site import ANY, Site, matched, rows_first, rule, spare_rows
-from ..sizes import Dim, Size, derived, has_rows, per_row, plus
-from .lifts import grown, repeat_for_rows
+from ..indices import NUMBERS, index_of, stays_in_row
+from ..site import ANY, Site, matched, rule, spare_rows
+from ..sizes import ROWS, Dim, Size, derived, has_rows, per_row, plus
+from .lifts import repeat_for_rows, rows_of
 
+_PICKS = "picks rows by their place in the batch"
 _NO_END = (1 << 31) - 1
+
+
+def _repeat_shared(site: Site) -> None:
+    """If one input has rows, all must have them on the same axis."""
+    for position, fact in enumerate(site.inputs):
+        if fact is not None and fact.axis is not None:
+            repeat_for_rows(site, dict.fromkeys(range(len(site.inputs)), fact.axis), position)
+            return
 
 
 @rule("Concat", rows_at=ANY)
@@ -17,11 +28,8 @@ def concat(site: Site) -> Fact:
     axis, rank = site.axis(0), len(site[0].dims)
     if any(len(part.dims) != rank for part in site.given):
         raise Impossible("joins values of different ranks")
-    for position, part in enumerate(site.inputs):
-        if part is not None and part.axis is not None:
-            spare_rows(part, [axis])
-            repeat_for_rows(site, dict.fromkeys(range(len(site.inputs)), part.axis), position)
-            break
+    _repeat_shared(site)
+    spare_rows(site[0], [axis])
     columns = zip(*(part.dims for part in site.given), strict=True)
     return site.result([reduce(plus if i == axis else matched, sizes) for i, sizes in enumerate(columns)])
 
@@ -51,7 +59,7 @@ def _sliced(dim: Dim, start: Entry, end: Entry, step: Entry) -> Entry:
     if start == 0 and step == 1 and (end == dim or (isinstance(end, int) and end >= _NO_END)):
         return dim
     if has_rows(dim) or has_rows(end):
-        raise Refusal("picks rows by their place in the batch")
+        raise Refusal(_PICKS)
     if isinstance(dim, int) and isinstance(start, int) and isinstance(end, int) and step == 1:
         return len(range(dim)[start:end])
     return None if None in (start, end, step) or not isinstance(end, Size) else derived(":", dim, start, end, step)
@@ -61,13 +69,43 @@ def _sliced(dim: Dim, start: Entry, end: Entry, step: Entry) -> Entry:
 def gather(site: Site) -> Fact:
     x, indices, axis = site[0], site[1], site.axis(0)
     if x.axis == axis:
-        raise Refusal("picks rows by their place in the batch")
-    return site.result(x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
+        indices = _own_rows(site, x.dims[axis])
+    elif indices.numbers_rows:
+        raise Refusal(NUMBERS)
+    dims = x.dims[:axis] + indices.dims + x.dims[axis + 1 :]
+    return site.result(dims)
+
+
+def _own_rows(site: Site, rows: Dim) -> Fact:
+    """The indices of a Gather along the batch axis, if each row's stay within that row."""
+    indices, length = site[1], per_row(rows)
+    index = index_of(indices)
+    if index is None or index.is_leading or site[0].outer != 1 or not stays_in_row(index, length):
+        raise Refusal(_PICKS)
+    if index.stride == length:
+        site.context.edit(site.node, ())
+        return indices
+    if index.stride:
+        raise Refusal(_PICKS)
+    return _offset(site)
+
+
+def _offset(site: Site, depth: int = 1) -> Fact:
+    """The indices, which were written for one row, once each row has been given its own."""
+    indices, value = site[1], site.node.inputs[1]
+    axis, one_row = indices.axis or 0, 1 if indices.axis is None else ROWS
+    can_offset = site.context.lifting and site.node.opset >= 11 and value and value.dtype == np.int64
+    if not can_offset or indices.dims[axis : axis + 1] != (one_row,):
+        raise Refusal(_PICKS)
+    site.context.edit(site.node, (Offset(1, len(indices.dims), axis, 0, *rows_of(site[0]), depth),))
+    return Fact((*indices.dims[:axis], ROWS, *indices.dims[axis + 1 :]), axis)
 
 
 def _in_step(site: Site, axes: range | list[int]) -> None:
     """Refuse unless all inputs have the very same rows, on one of these axes."""
     first = site[0]
+    if all(fact.axis is None for fact in site.given):
+        return
     for fact in site.given:
         if first.axis is None or first.axis not in axes or fact.axis != first.axis:
             raise Refusal(MIXES)
@@ -78,6 +116,7 @@ def _in_step(site: Site, axes: range | list[int]) -> None:
 @rule("GatherElements ScatterElements Scatter", rows_at=ANY)
 def by_element(site: Site) -> Fact:
     axis = site.axis(0)
+    _repeat_shared(site)
     _in_step(site, [each for each in range(len(site[0].dims)) if each != axis])
     return site.result(site[1 if site.node.op_type == "GatherElements" else 0].dims)
 
@@ -88,12 +127,35 @@ def gather_nd(site: Site) -> Fact:
     depth = indices.dims[-1] if indices.dims else None
     if not isinstance(depth, int):
         raise Refusal(MIXES)
-    if x.axis is not None and indices.axis is not None:
+    if indices.index is not None and indices.numbers_rows:
+        if not indices.index.is_leading or leading or x.dims[:1] != (ROWS,):
+            raise Refusal(NUMBERS)
+    elif x.dims[:1] == (ROWS,) and not leading and len(indices.dims) > 1 and _all_in_first_row(indices):
+        indices = _offset(site, depth)
+    elif x.axis is not None and indices.axis is not None:
         _in_step(site, range(leading))
     else:
         spare_rows(indices, range(leading))
         spare_rows(x, range(leading + depth))
     return site.result(indices.dims[:-1] + x.dims[leading + depth :])
+
+
+def _all_in_first_row(coordinates: Fact) -> bool:
+    known = coordinates.contents
+    return known is not None and known.size > 0 and bool(np.all(known[..., 0] == 0))
+
+
+@rule("ScatterND", rows_at=(0, 2))
+def scatter_nd(site: Site) -> Fact:
+    x, indices, updates = site[0], site[1], site[2]
+    if x.axis is not None or updates.axis is not None:
+        depth = indices.dims[-1] if indices.dims else None
+        if not isinstance(depth, int) or x.axis is None or x.axis < depth:
+            raise Refusal(_PICKS)
+        if updates.axis != x.axis - depth + len(indices.dims) - 1:
+            raise Refusal(MIXES)
+        matched(x.dims[x.axis], updates.dims[updates.axis])
+    return site.result(x.dims)
 
 
 @rule("OneHot")
@@ -110,47 +172,9 @@ def pad(site: Site) -> Fact:
     if len(pads) != 2 * len(axes):
         raise Impossible("is not given two widths for each axis")
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        if before != 0 or after != 0:
+        dim = site[0].dims[axis]
+        if isinstance(dim, int) and isinstance(before, int) and isinstance(after, int):
+            dims[axis] = dim + before + after
+        elif before != 0 or after != 0:
             dims[axis] = None
     return site.result(dims)
-
-
-@rule("Resize Upsample", counts_at=(3,))
-def resize(site: Site) -> Fact:
-    x = site[0]
-    axes = [axis % len(x.dims) for axis in site.attribute("axes") or range(len(x.dims))]
-    dims: list[Entry] = [None if axis in axes else dim for axis, dim in enumerate(x.dims)]
-    sizes = site.entries(3) or []
-    if x.axis is not None and x.axis in axes:
-        _check_rows_unscaled(site, axes.index(x.axis), x.dims[x.axis], sizes)
-        dims[x.axis] = x.dims[x.axis]
-    if any(has_rows(size) and axis != x.axis for axis, size in zip(axes, sizes, strict=False)):
-        raise Refusal(MIXES)
-    return site.result(dims)
-
-
-def _check_rows_unscaled(site: Site, place: int, rows: Dim, sizes: list[Entry]) -> None:
-    mode = site.attribute("coordinate_transformation_mode", "")
-    if mode.startswith("tf_") or site.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise Refusal(MIXES)
-    # Interpolation would weigh a neighbouring row by zero, which keeps out all but its NaNs and infinities.
-    # Runtimes leave out the first axis of an image, and of a volume.
-    if site.attribute("mode", "nearest") != "nearest" and (site[0].axis or len(site[0].dims) < 3):
-        raise Refusal(MIXES)
-    if sizes:
-        is_fixed = site.context.lifting and sizes[place : place + 1] == [per_row(rows)]
-        if not is_fixed and sizes[place : place + 1] != [rows]:
-            raise Refusal(MIXES)
-        site.context.edit(site.node, (grown(site, 3, len(sizes), place),) if is_fixed else ())
-        return
-    given = site.get(2 if site.node.op_type == "Resize" and site.node.opset >= 11 else 1)
-    scales = site.attribute("scales") if given is None else given.contents
-    if scales is None or np.ravel(scales)[place : place + 1].tolist() != [1]:
-        raise Refusal(MIXES)
-
-
-@rule("GridSample", rows_at=(0, 1))
-def grid_sample(site: Site) -> Fact:
-    rows_first(site[0], 3)
-    _in_step(site, [0])
-    return site.result(site[0].dims[:2] + site[1].dims[1:-1])

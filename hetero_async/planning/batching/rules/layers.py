@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ..facts import MIXES, Entry, Fact, Impossible, Refusal
+from ..facts import MIXES, Fact, Impossible, Refusal
 from ..site import ANY, Site, broadcast_dims, matched, rows_first, rule, spare_rows
 from ..sizes import Dim, has_rows
 from .lifts import repeat_for_rows
@@ -71,64 +71,6 @@ def einsum(site: Site) -> Fact:
     if any(has_rows(dim) for label in sizes if label not in right for dim in sizes[label]):
         raise Refusal(MIXES)
     return site.result([dim for label in right for dim in sizes.get(label, ())])
-
-
-def _windows(site: Site, kernel: tuple[Entry, ...]) -> list[Entry]:
-    """The spatial sizes of the output: the input's own where the window leaves them as they are."""
-    spatial = site[0].dims[2:]
-    count, padding = len(spatial), site.attribute("auto_pad", "NOTSET")
-    strides, dilations = (site.attribute(name) or (1,) * count for name in ("strides", "dilations"))
-    pads = (padding == "NOTSET" and site.attribute("pads")) or (0,) * (2 * count)
-    if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == count:
-        raise Impossible("has a window whose rank is not that of its input")
-    return [
-        dim
-        if stride == 1 and isinstance(size, int) and ("SAME" in padding or before + after == (size - 1) * dilation)
-        else None
-        for dim, size, stride, dilation, before, after in zip(
-            spatial, kernel, strides, dilations, pads, pads[count:], strict=False
-        )
-    ]
-
-
-@rule("Conv ConvInteger QLinearConv")
-def convolution(site: Site) -> Fact:
-    x, weight = site[0], site[3 if site.node.op_type == "QLinearConv" else 1]
-    rows_first(x, 3)
-    spatial = _windows(site, weight.dims[2:])
-    return site.result((x.dims[0], weight.dims[0], *spatial))
-
-
-@rule("AveragePool LpPool MaxPool")
-def pool(site: Site) -> Fact:
-    x = site[0]
-    rows_first(x, 3)
-    if len(site.node.outputs) > 1:
-        raise Refusal("counts its indices through the whole batch")
-    return site.result((*x.dims[:2], *_windows(site, site.attribute("kernel_shape", ()))))
-
-
-@rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
-def global_pool(site: Site) -> Fact:
-    dims = site[0].dims
-    return site.result(dims[:2] + (1,) * (len(dims) - 2))
-
-
-@rule("ConvTranspose DepthToSpace SpaceToDepth")
-def rearranged_image(site: Site) -> Fact:
-    dims = site[0].dims
-    return site.result((*dims[:1], *[None] * (len(dims) - 1)))
-
-
-@rule(
-    """BatchNormalization GroupNormalization InstanceNormalization LRN
-    ai.onnx.ml::Imputer ai.onnx.ml::Normalizer ai.onnx.ml::Scaler"""
-)
-def per_sample(site: Site) -> Fact:
-    rows_first(site[0], 2)
-    if site.attribute("training_mode") or len(site.node.outputs) > 1:
-        raise Refusal("takes its statistics from the whole batch")
-    return site.result(site[0].dims)
 
 
 @rule("STFT")

@@ -8,12 +8,16 @@ from ..site import Site
 from ..sizes import per_row
 
 
-def grown(site: Site, position: int, rank: int, axis: int, source: int = 0, kind: type[Grow] = Grow) -> Grow:
-    rows = site[source]
-    assert rows.axis is not None
-    if not isinstance(size := per_row(rows.dims[rows.axis]), int) or size < 1:
+def rows_of(fact: Fact) -> tuple[int, int]:
+    """The axis that has the rows, and its size for one row."""
+    if fact.axis is None or not isinstance(size := per_row(fact.dims[fact.axis]), int) or size < 1:
         raise Refusal("is written for one row")
-    return kind(position, rank, axis, source, rows.axis, size)
+    return fact.axis, size
+
+
+def grown(site: Site, position: int, rank: int, axis: int) -> Grow:
+    """The edit that makes one entry of a shape follow the rows of input 0."""
+    return Grow(position, rank, axis, 0, *rows_of(site[0]))
 
 
 def repeat_for_rows(site: Site, axes: Mapping[int, int], source: int, zero_if_absent: Iterable[int] = ()) -> None:
@@ -30,6 +34,6 @@ def repeat_for_rows(site: Site, axes: Mapping[int, int], source: int, zero_if_ab
         if position in zero_if_absent and fact.contents is not None and not fact.contents.any():
             edits.append(Replace(position, None))
         else:
-            edits.append(grown(site, position, len(fact.dims), axis, source, Repeat))
+            edits.append(Repeat(position, len(fact.dims), axis, source, *rows_of(rows)))
         site.inputs[position] = Fact((*fact.dims[:axis], rows.dims[rows.axis], *fact.dims[axis + 1 :]), axis)
     site.context.edit(site.node, tuple(edits))

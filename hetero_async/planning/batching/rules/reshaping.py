@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..edits import Edit, Replace
-from ..facts import MIXES, Entry, Fact, Impossible, Refusal, holding, vector
+from ..facts import MIXES, Entry, Fact, Impossible, Refusal, holding, is_size, vector
+from ..indices import NUMBERS
 from ..site import Site, axis_in, broadcast_dims, rule
-from ..sizes import ROWS, Dim, Size, has_rows, per_row, product, quotient, times, unknown
+from ..sizes import ROWS, Dim, has_rows, per_row, product, quotient, times, unknown
 from .lifts import grown
 
 
@@ -30,10 +31,12 @@ def filled(site: Site) -> Fact:
     return site.result(_sizes(site, 0))
 
 
-@rule("Range", rows_at=())
+@rule("Range", rows_at=(), counts_at=(1,))
 def counting(site: Site) -> Fact:
     limit = site.entries(1) or [None]
-    is_plain = site.entries(0) == [0] and site.entries(2) == [1] and isinstance(limit[0], Size)
+    is_plain = site.entries(0) == [0] and site.entries(2) == [1] and is_size(limit[0])
+    if site[1].counts_rows and not (is_plain and limit == [ROWS] and site.node.outputs[0].dtype == np.int64):
+        raise Refusal(NUMBERS)
     return site.result(limit if is_plain else [None])
 
 
