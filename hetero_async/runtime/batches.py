@@ -44,7 +44,7 @@ class Batcher:
         except AttributeError:  # a sequence, a map or a device's handle
             shapes = ()
         costs, rows = self._seen.get(shapes) or self._learn(shapes)
-        if not self._common:
+        if not (self._common and shapes):
             return costs, costs, rows
         common = [values[position] for position in self._common]
         return (costs, *[v.tobytes() if v.nbytes <= _COMPARED_BYTES else id(v) for v in common]), costs, rows

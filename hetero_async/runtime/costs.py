@@ -19,6 +19,8 @@ class Costs:
     def __init__(self, most_rows: int, *, learns: bool) -> None:
         self.limit = 1 if learns else most_rows
         """How many rows the next batch may have."""
+        self.least = math.inf
+        """The shortest run seen, of any size."""
         self._levels = _level(most_rows) + 1
         self._learns = learns and most_rows > 1
         self._least_seconds: dict[int, float] = {}
@@ -37,6 +39,7 @@ class Costs:
     def observe(self, rows: int, seconds: float, *, under_load: bool) -> None:
         if seconds < self._least_seconds.get(rows, math.inf) and len(self._least_seconds) <= MOST_ROWS:
             self._least_seconds[rows] = seconds
+            self.least = min(self.least, seconds)
         if not (self._learns and under_load and rows <= MOST_ROWS):
             return
         level = _level(rows)

@@ -39,7 +39,7 @@ class InputReader:
             _, dtype, shapes = known[0]
             if inputs.dtype is dtype and inputs.shape in shapes:
                 return [inputs]
-        return [self.conform(position, value) for position, value in enumerate(self.arrange(inputs))]
+        return [self.conform(position, value) for position, value in enumerate(self._arrange(inputs))]
 
     def copy(self, inputs: Any) -> list[Any]:
         return [owned(value) for value in self.read(inputs)]
@@ -56,7 +56,7 @@ class InputReader:
             shapes.add(value.shape)
         return value
 
-    def arrange(self, inputs: Any) -> list[Any]:
+    def _arrange(self, inputs: Any) -> list[Any]:
         """What was given for each input, in order."""
         given, ports = self.by_position(inputs), self._ports
         missing = [p for i, p in enumerate(ports) if i not in given and not isinstance(p.type, OptionalType)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import suggest
+from ..errors import InputError, suggest
 from ..graph.types import Port, type_of
 
 
@@ -20,6 +20,13 @@ class PortIndex:
 
     def find(self, key: Any) -> int | None:
         return self.positions.get(getattr(key, "name", key))
+
+    def port(self, key: Any, role: str) -> Port:
+        """With no key, the only one."""
+        position = 0 if key is None and len(self.ports) == 1 else self.find(key)
+        if position is None:
+            raise InputError(f"{key!r} is no {role} of the model: give one of {list(self.names)}")
+        return self.ports[position]
 
 
 class Outputs(Mapping[Any, Any]):

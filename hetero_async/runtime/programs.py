@@ -3,9 +3,11 @@
 import inspect
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..device import Cancel, Device, Program, Runner, Settings, runner_of
+from ..executor import Pool
 from ..graph.lowering import lowered
 from ..graph.model import Model
 from ..graph.types import ValueType, is_unknown, type_of, without_shape
@@ -42,6 +44,19 @@ class Build:
             return runner(inputs, cancel)
         finally:
             self._spare.append(runner)
+
+    def prime(self, inputs: Sequence[Any], pool: Pool) -> None:
+        if self._own:
+            pool.initialise(lambda: self.run(inputs, Cancel()))
+        borrowed = []
+        with suppress(IndexError):
+            while True:
+                borrowed.append(self._spare.pop())
+        try:
+            for runner in borrowed:
+                runner(inputs, Cancel())
+        finally:
+            self._spare += borrowed
 
     @property
     def is_async(self) -> bool:

@@ -1,0 +1,70 @@
+"""From a plan to a compiled model: find each stage its workers, and compile it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+from ..config import Options, for_device
+from ..device import Settings
+from ..executor import Demand, Workers
+from ..planning.device_list import effective_properties
+from ..planning.plan import Plan
+from .compiled import CompiledModel
+from .fleet import Fleet
+from .lifetime import Lease
+from .pipeline import Pipeline
+from .station import Station
+
+
+def assemble(plan: Plan, devices: Fleet, options: Options, forms: Mapping[int, bytes] | None = None) -> CompiledModel:
+    """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
+    devices.check_stage_keys(len(plan.stages))
+    hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
+    resident = _resident_outputs(plan, [device.memory for _, device in hosts])
+    workers: dict[tuple[int, str], Workers] = {}
+    stations = []
+    with ExitStack() as undo:
+        for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
+            if (key := (id(executor), stage.device)) not in workers:
+                streams = options.streams
+                streams = for_device(streams, stage.device) if isinstance(streams, Mapping) else streams
+                workers[key] = executor.workers(
+                    Demand(stage.device, device, streams, options.threads, options.pin_threads, options.performance_hint)
+                )
+                undo.callback(workers[key].pool.release)
+            settings = Settings(
+                workers[key].threads,
+                workers[key].streams,
+                effective_properties(stage.device, device, options),
+                options.profiling,
+                options.dump_dir,
+                resident[stage.index],
+            )
+            stations.append(Station(stage, device, executor, workers[key], settings))
+            stations[-1].compile((forms or {}).get(stage.index))
+        _prepare_lifting(plan, stations, options)
+        pipeline = Pipeline(plan, stations, options)
+        undo.pop_all()
+    return CompiledModel(Lease(pipeline, list(workers.values())), plan, devices)
+
+
+def _prepare_lifting(plan: Plan, stations: Sequence[Station], options: Options) -> None:
+    for leg in plan.legs:
+        for index, model in zip(leg.stages, (leg.batching and leg.batching.lifted) or (), strict=False):
+            stations[index].lifted_model = model
+            if options.max_batch_size or options.max_batch_delay:  # batches were asked for, so have them at once
+                stations[index].order("lifted")
+                stations[index].await_orders()
+
+
+def _resident_outputs(plan: Plan, memories: Sequence[str | None]) -> list[frozenset[int]]:
+    """For each stage, the outputs that neither the caller, a batch's joining or parting, nor another memory needs."""
+    on_host = {source for source in plan.sources if isinstance(source, str)}
+    on_host.update(blob for leg in plan.legs if leg.batching for blob in (*leg.reads, *leg.writes))
+    wanted_in: dict[str, set[str | None]] = {}
+    for stage, memory in zip(plan.stages, memories, strict=True):
+        for blob in stage.reads:
+            wanted_in.setdefault(blob, set()).add(memory)
+    return [
+        frozenset(i for i, b in enumerate(stage.writes) if memory and b not in on_host and wanted_in.get(b) == {memory})
+        for stage, memory in zip(plan.stages, memories, strict=True)
+    ]

@@ -1,0 +1,74 @@
+"""The caller's side of a call: starting it, sleeping until it is done, and leaving early."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
+
+from ..errors import RequestError
+from .call import Call
+from .mailbox import Mailbox, own_mailbox, running_mailbox
+from .pipeline import Pipeline
+
+_Result = TypeVar("_Result")
+
+
+async def outcome(pipeline: Pipeline, call: Call, expected_here: bool) -> list[Any]:
+    """Await a call that has been submitted. Always a checkpoint, and nothing is awaited after the call is done."""
+    try:
+        mailbox = own_mailbox()
+        if expected_here:
+            # The loop's other callers queue meanwhile. The first one back runs them all, and none need sleep.
+            await mailbox.checkpoint()
+        else:
+            await checkpoint_if_cancelled()
+        if not call.done:
+            pipeline.start(call)
+        if not (call.done and expected_here):
+            call.mailbox = mailbox
+            call.wake, woken = mailbox.signal()
+            if call.done:
+                mailbox.post(call.wake)
+            await woken
+    except GeneratorExit:
+        pipeline.safely(partial(pipeline.end, call))
+        raise
+    except BaseException:
+        pipeline.end(call)
+        await errands_ended(call)
+        raise
+    if call.error is None:
+        return call.outputs
+    await errands_ended(call)
+    return call.result()
+
+
+async def errands_ended(call: Call) -> None:
+    """An async stage finishes its clean-up before its caller goes on, as if the caller had awaited it."""
+    for errand in call.errands:
+        with anyio.CancelScope(shield=True):
+            await errand.wait()
+
+
+def blocking_outcome(pipeline: Pipeline, call: Call) -> list[Any]:
+    try:
+        pipeline.start(call)
+        if not call.done:
+            finished = threading.Event()
+            call.mailbox, call.wake = Mailbox(), finished.set
+            if not call.done:
+                finished.wait()
+    except BaseException:
+        pipeline.end(call)
+        raise
+    return call.result()
+
+
+def on_private_loop(infer: Callable[[], Coroutine[Any, Any, _Result]]) -> _Result:
+    if running_mailbox():
+        raise RequestError("infer_sync would block the event loop that the model's async stage needs: await infer")
+    return asyncio.run(infer())

@@ -1,0 +1,162 @@
+"""Which waiting calls start next, how many together, and on whose thread. The pipeline's lock covers all of it."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from ..planning.legs import runs_user_code
+from ..planning.plan import Leg
+from ..planning.steadiness import is_steady
+from .batches import Batcher
+from .call import Call
+from .costs import Costs
+from .flight import Flight
+from .station import Station
+from .waiting import Entry, Group, Waiting
+
+if TYPE_CHECKING:
+    from .pipeline import Pipeline
+
+# What handing work to another thread and back costs: once, and for each caller that must then be woken.
+_HOP_SECONDS = 100e-6
+_WAKE_SECONDS = 12e-6
+
+_DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
+
+
+class Boarding:
+    """Workers are summoned with tickets. A batch is formed only when one arrives, from whoever waits by then."""
+
+    def __init__(self, pipeline: Pipeline, leg: Leg, stations: Sequence[Station], *, is_door: bool) -> None:
+        options, first = pipeline.options, stations[0].workers
+        self.pipeline = pipeline
+        self.stations = stations
+        self.is_door = is_door
+        """Calls are admitted as they board here."""
+        self.pool = first.pool
+        self.waiting = Waiting()
+        self.flights: set[Flight] = set()
+        self.runs_user_code = any(runs_user_code(station.plan) for station in stations)
+        self._delay = options.max_batch_delay if leg.batching else 0.0
+        fixed_rows = options.max_batch_size or (_DELAYED_ROWS if self._delay else None)
+        self.batcher = Batcher(leg.batching, leg.reads, leg.writes, fixed_rows)
+        self.needs_lifting = bool(leg.batching and leg.batching.lifted)
+        self._alarm: threading.Timer | None = None
+
+        inline = {station.workers.inline for station in stations}
+        self.always_here = first.inline == "always"
+        self._may_be_cheap = "never" not in inline and not self.runs_user_code
+        self._streams = sum({id(each.workers.pool): each.workers.streams for each in stations}.values())
+        self._most_flights = math.inf if inline == {"always"} else self._streams + 1
+        self._most_tickets = math.inf if first.strict_order else first.streams
+        self._summoned = 0
+        self.serving = 0
+
+    @cached_property
+    def _is_steady(self) -> bool:
+        return all(is_steady(station.plan.model) for station in self.stations)
+
+    def _is_cheap(self, costs: Costs, rows: int, calls: int) -> bool:
+        return self._may_be_cheap and costs.seconds(rows) < _HOP_SECONDS + _WAKE_SECONDS * calls and self._is_steady
+
+    def offer(self, call: Call, values: list[Any]) -> Costs:
+        key, costs, rows = self.batcher.classify(values)
+        self.waiting.add(key, costs, (call, values, rows, perf_counter()))
+        return costs
+
+    def expects_to_run_here(self, costs: Costs) -> bool:
+        return self.always_here or (self._may_be_cheap and costs.least < _HOP_SECONDS and self._is_steady)
+
+    def board_here(self, *, has_time: bool) -> Flight | None:
+        """A flight for the thread that asks, if that is right for the calls whose turn it is."""
+        if not (self.always_here or (has_time and self._may_be_cheap)) or (group := self._due()) is None:
+            return None
+        rows_each = group[0][2]
+        calls = min(len(group), group.costs.limit // rows_each or 1)
+        if not (self.always_here or self._is_cheap(group.costs, calls * rows_each, calls)):
+            return None
+        flight = self._board(group, len(group))
+        flight.stays = not self.always_here
+        return flight
+
+    def summon(self) -> int:
+        """How many more tickets to give to the pool."""
+        wanted = int(min(self._most_tickets - self.serving, self.waiting.count) - self._summoned)
+        if wanted <= 0 or self._due() is None:
+            return 0
+        self._summoned += wanted
+        return wanted
+
+    def board_worker(self) -> Flight | None:
+        self._summoned -= 1
+        if (group := self._due()) is None:
+            return None
+        # One batch of everything would leave the other streams idle.
+        share = len(group) if self._delay else -(-self.pipeline.outstanding // self._streams)
+        flight = self._board(group, share)
+        flight.pool, flight.ticketed = self.pool, True
+        self.serving += 1
+        return flight
+
+    def _due(self) -> Group | None:
+        group, pipeline = self.waiting.first(), self.pipeline
+        if group is None:
+            return None
+        if len(self.flights) >= self._most_flights or (self.is_door and pipeline.flying >= pipeline.max_in_flight):
+            pipeline.stalled.add(self)
+            return None
+        return None if self._delay and self._should_linger(group) else group
+
+    def _should_linger(self, group: Group) -> bool:
+        left = group[0][3] + self._delay - perf_counter()
+        if left <= 0 or len(group) * group[0][2] >= group.costs.limit or self.pipeline.refusal:
+            return False
+        if self._alarm is None:
+            self._alarm = threading.Timer(left, self._ring_alarm)
+            self._alarm.daemon = True
+            self._alarm.start()
+        return True
+
+    def _ring_alarm(self) -> None:
+        self._alarm = None
+        self.pipeline.drive([self], here=False)
+
+    def _board(self, group: Group, most_calls: int) -> Flight:
+        pipeline, costs = self.pipeline, group.costs
+        crowded = 2 * max(pipeline.outstanding, self.pool.load()) > self._streams
+        if self.is_door:
+            most_calls = min(most_calls, pipeline.max_in_flight - pipeline.flying)
+        if self.needs_lifting and most_calls > 1 and costs.limit > 1 and not self._has_lifted():
+            most_calls = 1
+        entries, rows = self.waiting.take(group, most_calls, costs.limit)
+        flight = self.launch(entries, rows, costs)
+        flight.crowded = crowded
+        if self.is_door:
+            pipeline.admit(entries)
+        return flight
+
+    def _has_lifted(self) -> bool:
+        for station in self.stations:
+            station.order("lifted")
+        self.needs_lifting = not all(station.lifted for station in self.stations)
+        return not self.needs_lifting
+
+    def count_waiting(self, depths: list[int]) -> None:
+        """Add the calls that wait for each stage to its entry, by stage index."""
+        depths[self.stations[0].plan.index] += sum(1 for _ in self.waiting.calls())
+        for flight in self.flights:
+            if flight.handed_over:
+                depths[self.stations[flight.step].plan.index] += flight.waiters
+
+    def launch(self, entries: list[Entry], rows: int, costs: Costs) -> Flight:
+        flight = Flight(entries, rows, costs)
+        self.flights.add(flight)
+        alone = (flight,)
+        for entry in entries:
+            entry[0].flights += alone
+        return flight

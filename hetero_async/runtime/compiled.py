@@ -1,0 +1,155 @@
+"""A plan whose stages are compiled and have their workers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from functools import partial
+from time import perf_counter
+from typing import Any, Self
+
+import anyio.to_thread
+
+from ..errors import RequestError
+from ..graph.types import Port
+from ..planning.device_list import DeviceList
+from ..planning.plan import Plan
+from .awaiting import blocking_outcome, on_private_loop, outcome
+from .inputs import InputReader
+from .lifetime import Lease
+from .outputs import Outputs, PortIndex
+from .request import HeteroAsyncInferRequest
+from .stage import Stage
+from .state import state_ports
+from .statistics import Statistics
+from .streaming import Window, stream
+from .warming import prime, random_inputs
+
+
+class CompiledModel:
+    """It belongs to no event loop or thread."""
+
+    def __init__(self, lease: Lease, plan: Plan, devices: DeviceList) -> None:
+        self.plan = plan
+        self.options = lease.pipeline.options
+        state_inputs, state_outputs = state_ports(plan.states)
+        self.inputs = plan.inputs[: len(plan.inputs) - state_inputs]
+        self.outputs = plan.outputs[: len(plan.outputs) - state_outputs]
+        self.stages = tuple(Stage(lease, plan, stage.index) for stage in plan.stages)
+        self._devices = devices
+        self._lease = lease
+        self._pipeline = lease.pipeline
+        self._reader = InputReader(self.inputs)
+        self._output_index = PortIndex(self.outputs)
+        self._is_stateful = bool(plan.states)
+        self._counted_since = perf_counter()
+
+    async def infer(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
+        """`inputs` is a mapping by name or index, a sequence, or one array. A higher priority goes first."""
+        if self._is_stateful:
+            raise self._needs_request()
+        pipeline = self._pipeline
+        call = pipeline.new_call(pipeline.route, priority)
+        expected_here = pipeline.submit(call, self._reader.read(inputs))
+        return Outputs(self._output_index, await outcome(pipeline, call, expected_here))
+
+    def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
+        if self._is_stateful:
+            raise self._needs_request()
+        pipeline = self._pipeline
+        if pipeline.route.needs_loop:
+            return on_private_loop(partial(self.infer, inputs, priority=priority))
+        call = pipeline.new_call(pipeline.route, priority)
+        pipeline.submit(call, self._reader.read(inputs))
+        return Outputs(self._output_index, blocking_outcome(pipeline, call))
+
+    def map(self, frames: Iterable[Any] | AsyncIterable[Any], *, priority: float = 0) -> AsyncGenerator[Outputs, None]:
+        """The outputs for each frame, in order, with a bounded number under way. Frames are copied."""
+        if self._is_stateful:
+            raise self._needs_request()
+        return stream(self._pipeline, Window(self._pipeline, self._reader, priority), frames, self._wrap)
+
+    def create_infer_request(self) -> HeteroAsyncInferRequest:
+        self._pipeline.check_open()
+        return HeteroAsyncInferRequest(self)
+
+    def _wrap(self, outputs: list[Any]) -> Outputs:
+        return Outputs(self._output_index, outputs[: len(self.outputs)])
+
+    def _needs_request(self) -> RequestError:
+        return RequestError("the model has state, which lives in a request: use create_infer_request().infer(...)")
+
+    async def warm_up(self, inputs: Any = None) -> None:
+        """Run every stream of every stage once, on random inputs if none are given."""
+        values = self._reader.read(random_inputs(self.inputs) if inputs is None else inputs)
+        blobs = {port.name: value for port, value in zip(self.inputs, values, strict=True)}
+        blobs |= {self.plan.inputs[slot.input_index].name: slot.initial_for(values) for slot in self.plan.states}
+        await anyio.lowlevel.checkpoint()
+        for stage, station in zip(self.stages, self._pipeline.stations, strict=True):
+            stage_inputs = stage.arrange(blobs)
+            blobs = await stage.infer(blobs)
+            await anyio.to_thread.run_sync(prime, station, stage_inputs, abandon_on_cancel=True)
+
+    # Describing
+
+    @property
+    def blob_name_map(self) -> dict[str, str]:
+        return self.plan.blob_name_map
+
+    @property
+    def optimal_number_of_infer_requests(self) -> int:
+        """How many calls at once keep every stage busy. More allow batches."""
+        return self._pipeline.slots
+
+    def input(self, key: Any = None) -> Port:
+        return self._reader.index.port(key, "input")
+
+    def output(self, key: Any = None) -> Port:
+        return self._output_index.port(key, "output")
+
+    def statistics(self, *, reset: bool = False) -> Statistics:
+        """With `reset`, counting starts again after these figures."""
+        pipeline, now = self._pipeline, perf_counter()
+        depths = [0] * len(self.stages)
+        with pipeline.lock:
+            counts = pipeline.completed, pipeline.failed, pipeline.cancelled, pipeline.rejected
+            load = pipeline.flying, pipeline.outstanding - pipeline.flying
+            for lane in pipeline.lanes:
+                lane.count_waiting(depths)
+            if reset:
+                pipeline.completed = pipeline.failed = pipeline.cancelled = pipeline.rejected = 0
+        seconds, self._counted_since = now - self._counted_since, now if reset else self._counted_since
+        stages = [
+            station.meter.read(stage.index, stage.device, stage.streams, depth, reset=reset)
+            for stage, station, depth in zip(self.stages, pipeline.stations, depths, strict=True)
+        ]
+        return Statistics(*counts, *load, seconds, tuple(stages))
+
+    def reset_statistics(self) -> None:
+        self.statistics(reset=True)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        devices = ", ".join(dict.fromkeys(stage.device for stage in self.stages)) or "no device"
+        return f"<CompiledModel {self.plan.name!r} ({inputs}) -> ({outputs}) on {devices}>"
+
+    # Closing
+
+    def close(self) -> None:
+        """Refuse new calls and fail the queued ones. Those that have started finish."""
+        self._lease.lifetime.close(drop_queued=True)
+
+    async def aclose(self) -> None:
+        """Refuse new calls, and wait for the accepted ones."""
+        await self._lease.lifetime.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

@@ -1,0 +1,113 @@
+"""A request's variables, and the order in which its calls use them."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..graph.stateless import StateSlot
+from .call import Call
+from .inputs import conformed
+from .pipeline import Pipeline
+from .values import owned
+
+_FRESH, _ASSIGNED = np.array(True), np.array(False)
+_FRESH.flags.writeable = _ASSIGNED.flags.writeable = False
+
+
+class VariableState:
+    """One variable of one request."""
+
+    def __init__(self, slot: StateSlot) -> None:
+        self.name = slot.variable_id
+        self._slot = slot
+        self.reset()
+
+    @property
+    def state(self) -> Any:
+        """A copy of the value. Setting it copies too."""
+        value = self._now[0]
+        return owned(self._slot.initial if value is None else value)
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        try:
+            self._now = owned(conformed(value, self._slot.type)), _ASSIGNED
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"variable {self.name!r}: expected {self._slot.type}, given {error}") from None
+
+    def reset(self) -> None:
+        self._now: tuple[Any, Any] = None, _FRESH
+
+    def feed(self, inputs: list[Any]) -> None:
+        slot = self._slot
+        self._fed = value, fresh = self._now
+        inputs[slot.input_index] = slot.initial_for(inputs) if value is None else value
+        if slot.fresh_input_index is not None:
+            inputs[slot.fresh_input_index] = fresh
+
+    def commit(self, outputs: Sequence[Any]) -> None:
+        if self._now is self._fed:  # else the user set or reset it during the call, which is the later word
+            flag = self._slot.fresh_output_index
+            self._now = outputs[self._slot.output_index], _ASSIGNED if flag is None else outputs[flag]
+
+    def __repr__(self) -> str:
+        return f"<VariableState {self.name!r}: {self._slot.type}>"
+
+
+def state_ports(slots: Sequence[StateSlot]) -> tuple[int, int]:
+    """How many of a plan's last inputs and outputs carry state."""
+    inputs = sum(1 + (slot.fresh_input_index is not None) for slot in slots)
+    return inputs, sum(1 + (slot.fresh_output_index is not None) for slot in slots)
+
+
+class Stream:
+    """Gives the state to one call at a time, in the order they were made, whichever thread or loop made them."""
+
+    def __init__(self, pipeline: Pipeline, slots: Sequence[StateSlot]) -> None:
+        self.variables = [VariableState(slot) for slot in slots]
+        self._pipeline = pipeline
+        self._blanks = [None] * state_ports(slots)[0]
+        self._lock = threading.RLock()
+        self._turn: Call | None = None
+        self._line: deque[tuple[Call, list[Any]]] = deque()
+
+    def submit(self, call: Call, inputs: list[Any]) -> bool:
+        """Like `Pipeline.submit`. The call must `leave`, however it ends."""
+        self._pipeline.submit(call, None)
+        with self._lock:
+            if self._turn is not None:
+                self._line.append((call, inputs))
+                return False
+            self._turn = call
+        return self._queue(call, inputs)
+
+    def _queue(self, call: Call, inputs: list[Any]) -> bool:
+        inputs += self._blanks
+        for variable in self.variables:
+            variable.feed(inputs)
+        return self._pipeline.queue(call, inputs)
+
+    def leave(self, call: Call, outputs: Sequence[Any] | None) -> None:
+        """With outputs, the state moves on. Without, it stays as it was."""
+        with self._lock:
+            if self._turn is not call:
+                return
+            for variable in self.variables if outputs is not None else ():
+                variable.commit(outputs)  # type: ignore[arg-type]
+            while self._line and self._line[0][0].done:
+                self._line.popleft()
+            following = self._line.popleft() if self._line else None
+            self._turn = following and following[0]
+        if following:
+            self._queue(*following)
+            self._pipeline.start(following[0], here=False)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._turn is not None
