@@ -68,7 +68,8 @@ def strided_slice(
     )
     is_new -= is_ellipsis
     bounds: list[tuple[Value | int, Value | int, int, int]] = []
-    dropped, added = [], []
+    dropped: list[int] = []
+    added: list[int] = []
     axis = 0
     for index, step in enumerate(steps):
         start, stop = part(begin, 0, index, index + 1), part(end, 0, index, index + 1)

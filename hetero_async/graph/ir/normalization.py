@@ -109,6 +109,7 @@ def lrn(x: Value, axes: Value, *, alpha: float, beta: float, bias: float, size: 
         return op("LRN", x, alpha=alpha, beta=beta, bias=bias, size=size)
     require(0 not in across and 2 <= rank(x) <= 4, "at most three axes to pool over")
     kernel = [size if axis in across else 1 for axis in range(1, rank(x))]
-    squares = pad(unsqueeze(op("Mul", x, x), [1]), *[[length // 2 for length in kernel]] * 2)
+    margins = [length // 2 for length in kernel]
+    squares = pad(unsqueeze(op("Mul", x, x), [1]), margins, margins)
     mean = op("Squeeze", op("AveragePool", squares, kernel_shape=kernel), [1])
     return op("Mul", x, op("Pow", op("Add", op("Mul", mean, alpha), bias), -beta))

@@ -5,7 +5,7 @@ less than the stride.
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ..node import Value, constant_of
 from ..types import DType
@@ -84,7 +84,12 @@ def max_pool(
         after = op("Add", after, _overhang(x, span, strides, before, after, rounding_type))
     pads = _fit_in(kernel, before, after)
     padded = x if pads else pad(x, before, after, lowest(dtype(x)))
-    window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations or None, "pads": pads}
+    window: dict[str, Any] = {
+        "kernel_shape": kernel,
+        "strides": strides,
+        "dilations": dilations or None,
+        "pads": pads,
+    }
     indices = ops("MaxPool", 2, padded, **window)[1]
     if not pads:
         places = pad(reshape(positions(product(dims(x))), dims(x)), before, after)

@@ -86,7 +86,8 @@ def interpolate(
     has_both = len(operands) > 1 and not is_integer(operands[1])
     target, given_axes = operands[has_both and by_scales], operands[1 + has_both :]
     axes = [from_start(axis, rank(x)) for axis in ints(given_axes[0])] if given_axes else list(range(rank(x)))
-    x = pad(x, *([*pads, *[0] * rank(x)][: rank(x)] for pads in (pads_begin, pads_end)))
+    before, after = ([*pads, *[0] * rank(x)][: rank(x)] for pads in (pads_begin, pads_end))
+    x = pad(x, before, after)
     target = cast(target, F32) if by_scales else vector(target)
     if by_scales and mode.endswith("pillow"):  # these modes work out the scales again from the sizes
         target, by_scales = _scaled(op("Gather", dims(x), axes), target), False

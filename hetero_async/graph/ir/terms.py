@@ -244,7 +244,9 @@ def product(lengths: Value) -> Value:
 
 
 def lowest(element: DType) -> float:
-    return int(np.iinfo(element).min) if element.kind in "iu" else float(ml_dtypes.finfo(element).min)
+    if element.kind in "iu":
+        return int(np.iinfo(element).min)
+    return float(ml_dtypes.finfo(element).min)  # type: ignore[no-untyped-call]
 
 
 def wrapped(indices: Value, length: Value) -> Value:
