@@ -59,6 +59,8 @@ _WITH_INDICES = names("ArgMax ArgMin Bucketize NonZero SearchSorted")
 _WRAPPING = names("Abs Add CumSum Mul Multiply Neg Negative Sub Subtract")
 _EXACT = _COPIES | _WRAPPING | COMPARISONS | CASTS | BITWISE
 _EXACT |= names("Clip DequantizeLinear Max Maximum Min Minimum NonZero Range Sign Trilu")
+_FUSED = _WRAPPING - {"CumSum"} | COMPARISONS | names("Clip Max Maximum Min Minimum Select Where")
+_NOT_FUSED_INTO = SHAPE_READERS | _WITH_INDICES | names("ConstantOfShape NonMaxSuppression TopK Unique")
 _QUANTISERS = names("DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear")
 _ACCUMULATORS = names("ConvInteger MatMulInteger")
 
@@ -104,6 +106,8 @@ class IntegerProof:
         self._spans: dict[Value, Span] = {}
         self._from_shapes: set[Value] = set()
         self._feeds_floats: set[Value] = set()
+        self._in_float32: set[Value] = set()
+        """Results of kernels that compute in float32, as do the element-wise nodes that are fused into them."""
         self._prove(model, {})
 
     def _span(self, value: Value) -> Span:
@@ -113,7 +117,7 @@ class IntegerProof:
         return self._spans[value]
 
     def _prove(self, model: Model, given: Mapping[Value, Span]) -> None:
-        self._spans.update({value: given.get(value) or held_span(value.dtype) for value in model.inputs})
+        self._spans.update({v: given.get(v) or held_span(v.dtype) for v in model.inputs if is_integer(v)})
         order = model.get_ordered_ops()
         sizing = self._sizing_nodes(order)
         self._feeds_floats |= _read_only_as_floats(order)
@@ -150,7 +154,11 @@ class IntegerProof:
     def _prove_node(self, node: Node, is_sizing: bool) -> None:
         operands = data_inputs(node)
         results = {value: self._result(node, value, operands) for value in node.outputs if is_integer(value)}
-        refusal = None if is_sizing else self._refusal(node, operands, results)
+        exact = node.op_type in _EXACT and node.attributes.get("reduction", "none") == "none"
+        exact = exact and (node.op_type not in _FUSED or self._in_float32.isdisjoint(operands))
+        refusal = None if is_sizing else self._refusal(node, operands, results, exact)
+        if not (exact or refusal or node.op_type in _NOT_FUSED_INTO):
+            self._in_float32.update(results)
         if refusal:
             self.refusals[node] = refusal
         for value, span in results.items():
@@ -161,8 +169,7 @@ class IntegerProof:
             limit = span_of_type(value.dtype) if refusal else held_span(value.dtype)
             self._spans[value] = span if limit.holds(span) else limit
 
-    def _refusal(self, node: Node, operands: list[Value], results: Mapping[Value, Span]) -> str | None:
-        exact = node.op_type in _EXACT and node.attributes.get("reduction", "none") == "none"
+    def _refusal(self, node: Node, operands: list[Value], results: Mapping[Value, Span], exact: bool) -> str | None:
         for value, span in (*((each, self._span(each)) for each in operands if is_integer(each)), *results.items()):
             wraps_alike = value.dtype == np.dtype(np.int32) and (node.op_type in _WRAPPING or node.op_type in CASTS)
             if node.op_type in _ACCUMULATORS and value in self._feeds_floats:

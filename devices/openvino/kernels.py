@@ -10,22 +10,26 @@ from hetero_async.graph.node import is_computing
 
 from .runner import Executable
 
-_NOT_KERNELS = ("Const", "Input", "Output")
 
-
-def kernels_of(executables: Sequence[Executable], model: Model) -> list[KernelReport]:
+def kernels_of(executables: Sequence[Executable], model: Model, profiling: bool) -> list[KernelReport]:
     runtime_models = [executable.compiled.get_runtime_model() for executable in executables]
     microseconds: Counter[str] = Counter()
     for executable, runtime_model in zip(executables, runtime_models, strict=True):
         for node in runtime_model.get_ops():
             if (mean := _fact(node, "execTimeMcs")).isdigit():
                 microseconds[node.friendly_name] += int(mean) * executable.runs
-    runs, graph = sum(executable.runs for executable in executables), runtime_models[0]
+    runs, graph = sum(each.runs for each in executables) if profiling else 0, runtime_models[0]
 
     ports = [*(each.output(0) for each in graph.get_parameters()), *(r.input_value(0) for r in graph.get_results())]
     port_names = dict(
         zip(ports[::-1], [value.name for value in (*model.inputs, *model.outputs)][::-1], strict=False)
     )
+
+    weights: set[str] = set()  # with the nodes that prepare them, which run once
+    for node in graph.get_ordered_ops():
+        sources = [port.node.friendly_name for port in node.input_values()]
+        if _fact(node, "layerType") == "Const" or (sources and weights.issuperset(sources)):
+            weights.add(node.friendly_name)
 
     def tensor(port: Any) -> str:
         return port_names.get(port) or f"{port.node.friendly_name}:{port.index}"
@@ -42,7 +46,7 @@ def kernels_of(executables: Sequence[Executable], model: Model) -> list[KernelRe
             _fact(node, "layerType"),
             _fact(node, "primitiveType"),
             origins=tuple(dict.fromkeys(each.name for each in found if each and is_computing(each))),
-            inputs=tuple(tensor(port) for port in node.input_values() if _fact(port.node, "layerType") != "Const"),
+            inputs=tuple(tensor(port) for port in node.input_values() if port.node.friendly_name not in weights),
             outputs=tuple(map(tensor, node.outputs())),
             output_precisions=tuple(_fact(node, "outputPrecisions").split(",")),
             output_layouts=tuple(_fact(node, "outputLayouts").split(",")),
@@ -51,7 +55,8 @@ def kernels_of(executables: Sequence[Executable], model: Model) -> list[KernelRe
             seconds=microseconds[node.friendly_name] * 1e-6,
         )
 
-    kernels = [node for node in graph.get_ordered_ops() if _fact(node, "layerType") not in ("", *_NOT_KERNELS)]
+    running = (node for node in graph.get_ordered_ops() if node.friendly_name not in weights)
+    kernels = [node for node in running if _fact(node, "layerType") not in ("", "Input", "Output")]
     return [report(node) for node in sorted(kernels, key=lambda node: int(_fact(node, "execOrder") or 0))]
 
 

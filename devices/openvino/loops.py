@@ -76,5 +76,6 @@ def _read_switch(loop: Any, switch: Array) -> None:
     iteration = ops.reshape(body.get_parameters()[counter], np.zeros(0, np.int64), special_zero=False)
     shared = ov.op.Constant(switch, shared_memory=True)
     is_on = ops.gather(shared, ops.minimum(iteration, _like(1, iteration.output(0))), 0)
+    go_on = ops.greater(is_on, np.int32(0))  # a Convert here would be folded into a copy of the switch
     port = body.get_results()[condition].input(0)
-    port.replace_source_output(ops.logical_and(port.get_source_output(), ops.convert(is_on, "boolean")).output(0))
+    port.replace_source_output(ops.logical_and(port.get_source_output(), go_on).output(0))

@@ -1,11 +1,11 @@
 """A compiled subgraph, and how its streams share it."""
 
-import threading
+import itertools
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
+from hetero_async.device import KernelReport, Program, Runner, Settings
 from hetero_async.graph.control_flow import Loop
 from hetero_async.graph.inference import infer_types
 from hetero_async.graph.model import Model
@@ -17,82 +17,93 @@ from .convert import convert
 from .guards import guards_of
 from .kernels import kernels_of
 from .loops import mend_loops
-from .runner import Executable, LoopRunner, OpenVinoRunner
+from .runner import Copy, DynamicRunner, Executable, LoopRunner, OpenVinoRunner
 
 _LIGHT_BYTES = 2 << 20
 _LIGHT_NODES = 200
+_BYTES_IN_COPIES = 1 << 30
 
 
 class OpenVinoProgram(Program):
-    """OpenVINO runs a model of one stream on the caller's thread, and one of several on threads of its own.
+    """On the CPU each stream has its own copy of the model, which runs on the caller's thread.
 
-    That hop costs more than a light model does, so each stream gets its own copy of one. Streams share a
-    heavy model, whose weights OpenVINO repacks for each copy.
+    OpenVINO repacks the weights for each copy. So streams share a heavy static model, at the cost of a hop to
+    OpenVINO's threads. A dynamic one is never shared (see DynamicRunner), and has fewer and wider copies if heavy.
     """
 
     def __init__(self, target: str, model: Model, settings: Settings, compiled_form: bytes | None = None) -> None:
-        self._target, self._model, self._profiling = target, model, settings.profiling
-        self._compiled_form = None if compiled_form is None else bytes_tensor(compiled_form)
+        self._model, self._profiling = model, settings.profiling
         self._guards = guards_of(model)
         nodes = list(model.all_nodes())
-        self._has_loops = any(isinstance(node, Loop) for node in nodes)
+        has_loops = any(isinstance(node, Loop) for node in nodes)
+        is_static = all(value.type.is_static for node in nodes for value in node.outputs)
+        self._is_dynamic = target == "CPU" and (has_loops or not is_static)
         weight = sum(node.array.nbytes for node in nodes if isinstance(node, Constant))
         is_light = weight <= _LIGHT_BYTES and len(nodes) <= _LIGHT_NODES
-        # Times are kept for each compiled model, and so is the switch that ends its loops.
-        apart = target == "CPU" and (is_light or settings.profiling or self._has_loops)
-        self._copies = settings.streams if apart else 1
-        self._config = _config(target, settings, settings.streams // self._copies)
-        self._executables = [self._new_executable()]
-        self._runners = 0
-        self._lock = threading.Lock()
-
-    def _new_executable(self) -> Executable:
-        if self._compiled_form is not None:
-            imported = core().import_model(self._compiled_form, self._target, self._config)
-            return Executable(imported, [self._compiled_form])
-        converted = convert(self._model)
-        switch = mend_loops(converted) if self._has_loops else None
-        converted.model.validate_nodes_and_infer_types()
-        compiled = core().compile_model(converted.model, self._target, self._config)
-        return Executable(compiled, converted.borrowed, switch)
+        if self._is_dynamic or (target == "CPU" and (is_light or settings.profiling)):  # times are kept by copy
+            self._most_copies = min(settings.streams, 1 + _BYTES_IN_COPIES // (weight + 1))
+            config = _config(target, settings, 1, settings.threads * settings.streams // self._most_copies)
+        else:
+            self._most_copies = 1
+            config = _config(target, settings, settings.streams, settings.threads * settings.streams)
+        if compiled_form is None:
+            self._make = partial(_compile, model, has_loops, target, config)
+        else:
+            self._make = partial(_import, bytes_tensor(compiled_form), target, config)
+        self._copies = [Copy(self._make)]
+        self._turns = itertools.count()
 
     def runner(self) -> Runner:
-        with self._lock:
-            turn, self._runners = self._runners, self._runners + 1
-        executable = self._executables[turn % len(self._executables)]
-        if turn and (turn < self._copies or executable.switch is not None):
-            executable = self._new_executable()
-            if turn < self._copies:
-                self._executables.append(executable)
-        kind = OpenVinoRunner if executable.switch is None else LoopRunner
-        run = kind(executable, self._model, self._guards).run
-        return _counting(run, executable) if self._profiling else run
+        turn, has_switch = next(self._turns), self._copies[0].executable.switch is not None
+        if turn and (turn < self._most_copies or has_switch):
+            copy = Copy(self._make)
+            if turn < self._most_copies:
+                self._copies.append(copy)
+        else:
+            copy = self._copies[turn % len(self._copies)]
+        kind = LoopRunner if has_switch else DynamicRunner if self._is_dynamic else OpenVinoRunner
+        return kind(copy, self._model, self._guards).run
 
     def export(self) -> bytes | None:
-        first = self._executables[0]
+        first = self._copies[0].executable
         return first.compiled.export_model().getvalue() if first.switch is None else None
 
     def kernels(self) -> Sequence[KernelReport]:
-        return kernels_of(self._executables, self._model)
+        return kernels_of([copy.executable for copy in self._copies], self._model, self._profiling)
 
 
-def _counting(run: Runner, executable: Executable) -> Runner:
-    def counted(inputs: Sequence[Any], cancel: Cancel) -> Any:
-        outputs = run(inputs, cancel)
-        executable.runs += 1
-        return outputs
+def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str]) -> Executable:
+    converted = convert(model)
+    switch = mend_loops(converted) if has_loops else None
+    converted.model.validate_nodes_and_infer_types()
+    compiled = _reporting_errors(partial(core().compile_model, converted.model, target), target, config)
+    return Executable(compiled, converted.borrowed, switch)
 
-    return counted
+
+def _import(compiled_form: Any, target: str, config: dict[str, str]) -> Executable:
+    compiled = _reporting_errors(partial(core().import_model, compiled_form, target), target, config)
+    return Executable(compiled, [compiled_form])
 
 
-def _config(target: str, settings: Settings, streams: int) -> dict[str, str]:
+def _reporting_errors(load: Callable[[dict[str, str]], Any], target: str, config: dict[str, str]) -> Any:
+    """A CPU model of one stream and one thread swallows every error. One of no streams runs alike, and does not."""
+    if target != "CPU":
+        return load(config)
+    if config["INFERENCE_NUM_THREADS"] != "1":
+        compiled = load(config)
+        if compiled.get_property("INFERENCE_NUM_THREADS") != 1:  # it may grant fewer than it is asked for
+            return compiled
+    return load({**config, "NUM_STREAMS": "0"})
+
+
+def _config(target: str, settings: Settings, streams: int, threads: int) -> dict[str, str]:
     config = {
         "INFERENCE_PRECISION_HINT": "f32",
         "EXECUTION_MODE_HINT": "ACCURACY",
         "PERF_COUNT": settings.profiling,
     }
     if target == "CPU":
-        config |= {"INFERENCE_NUM_THREADS": settings.threads * streams, "ENABLE_CPU_PINNING": False}
+        config |= {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
     if not target.startswith("NPU"):
         config["NUM_STREAMS"] = streams
     given = {**settings.properties, **settings.properties.get("config", {})}

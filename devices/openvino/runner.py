@@ -1,7 +1,7 @@
 """One stream's calls. A request is never shared, since OpenVINO mixes up those of two threads."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,20 +36,30 @@ class Executable:
     runs: int = 0
 
 
+class Copy:
+    """One compilation of a model, and the means to make it again."""
+
+    def __init__(self, make: Callable[[], Executable]) -> None:
+        self.make = make
+        self.executable = make()
+        self.in_use = threading.Lock()
+
+
 class OpenVinoRunner:
-    def __init__(self, executable: Executable, model: Model, guards: list[tuple[int, Guard]]) -> None:
-        self._executable = executable
-        self._guards = guards
-        self._element_types = [port.element_type for port in executable.compiled.inputs]
+    def __init__(self, copy: Copy, model: Model, guards: list[tuple[int, Guard]]) -> None:
+        self._copy, self._guards = copy, guards
+        compiled = copy.executable.compiled
+        self._element_types = [port.element_type for port in compiled.inputs]
         # NumPy has no bfloat16, so OpenVINO labels those bits float16.
         self._relabelled = [
             (index, value.dtype)
-            for index, (value, port) in enumerate(zip(model.outputs, executable.compiled.outputs, strict=True))
+            for index, (value, port) in enumerate(zip(model.outputs, compiled.outputs, strict=True))
             if port.element_type == ov.Type.bf16
         ]
         self._renew_request()
 
     def _renew_request(self) -> None:
+        self._executable = self._copy.executable
         self._request = self._executable.compiled.create_infer_request()
         self._infer, self._interrupt = self._request.infer, self._request.cancel
         self._buffers: list[Any] = [_Unbound] * len(self._element_types)
@@ -75,6 +85,7 @@ class OpenVinoRunner:
             cancel.interrupt = None
             if cancel.requested:
                 self._renew_request()  # the old one may yet be cancelled
+        self._executable.runs += 1
         for index, dtype in self._relabelled:
             outputs[index] = outputs[index].view(dtype)
         return outputs
@@ -92,28 +103,46 @@ class OpenVinoRunner:
         return tensor
 
 
-class LoopRunner(OpenVinoRunner):
-    """Cancelling a request does not reach into a loop, so this turns the switch that the loops read."""
-
-    def __init__(self, executable: Executable, model: Model, guards: list[tuple[int, Guard]]) -> None:
-        super().__init__(executable, model, guards)
-        assert executable.switch is not None
-        self._switch, self._cancel, self._turning = executable.switch, Cancel(), threading.Lock()
+class DynamicRunner(OpenVinoRunner):
+    """A call that stops half-way leaves some nodes with its shapes and others with the last call's. Later calls
+    then fail, or run past their buffers. So calls are never interrupted, and a failure costs a new compilation."""
 
     def _renew_request(self) -> None:
         super()._renew_request()
-        self._interrupt = self._stop
-
-    def _stop(self) -> None:
-        # A late call must not stop the next caller's loops, so it counts only if the current one has left.
-        with self._turning:
-            if self._cancel.requested:
-                self._switch.fill(0)
+        self._interrupt = None
 
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
+        copy = self._copy
+        with copy.in_use:
+            if copy.executable is not self._executable:
+                self._renew_request()
+            try:
+                return OpenVinoRunner.run(self, inputs, cancel)
+            except RuntimeError:
+                copy.executable = copy.make()
+                raise
+
+
+class LoopRunner(DynamicRunner):
+    """Cancelling a request does not reach into a loop, so this turns the switch that the loops read."""
+
+    def __init__(self, copy: Copy, model: Model, guards: list[tuple[int, Guard]]) -> None:
+        super().__init__(copy, model, guards)
+        self._cancel, self._turning = Cancel(), threading.Lock()
+
+    def _renew_request(self) -> None:
+        super()._renew_request()
+        self._interrupt = self._turn
+
+    def _turn(self) -> None:
+        # A late call must not stop the next caller's loops, so it is the current caller's wish that counts.
         with self._turning:
-            self._cancel = cancel
-            self._switch.fill(1)
+            assert self._copy.executable.switch is not None
+            self._copy.executable.switch.fill(not self._cancel.requested)
+
+    def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
+        self._cancel = cancel
+        self._turn()
         outputs = super().run(inputs, cancel)
         if cancel.requested:
             raise InterruptedError

@@ -4,7 +4,7 @@ import random
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import ml_dtypes
 import numpy as np
@@ -87,13 +87,15 @@ def test_packed_weights_outlive_the_conversion(tmp_path):
     np.testing.assert_allclose(run(floats(1, 256))[0], floats(1, 256) @ codes.T, rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.parametrize("width", [8, 1024], ids=["a copy for each stream", "shared"])
-def test_concurrent_calls_get_their_own_answers(width):
-    program = DEVICE.compile(onnx_model(LAYER, w=np.eye(width, dtype=np.float32)), Settings(streams=2))
+@pytest.mark.parametrize("width", [8, 1024], ids=["light", "heavy"])
+@pytest.mark.parametrize("rows", ["N", "1"])
+def test_concurrent_calls_get_their_own_answers(width, rows):
+    model = onnx_model(LAYER.replace("N,W", f"{rows},{width}"), w=np.eye(width, dtype=np.float32))
+    program, most = DEVICE.compile(model, Settings(streams=2)), 3 if rows == "N" else 1
 
     def work(seed):
         run = program.runner()
-        inputs = [np.full((1 + call % 3, width), seed * 100 + call, np.float32) for call in range(40)]
+        inputs = [np.full((1 + call % most, width), seed * 100 + call, np.float32) for call in range(40)]
         outputs = [run([x], Cancel())[0] for x in inputs]
         return all(map(np.array_equal, inputs, outputs))
 
@@ -119,13 +121,32 @@ def test_inputs_are_never_written_and_outputs_share_nothing():
         np.testing.assert_array_equal(x, original)
 
 
-def test_a_failed_call_fails_again_and_spoils_no_other():
-    run = caller(onnx_model("g (float[N] a, float[M] b) => (y) { c = Add(a, b) y = Softmax(c) }"))
-    for _ in range(2):
-        np.testing.assert_allclose(run(floats(2), -floats(2))[0], [0.5, 0.5])
-        for _ in range(2):
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_failed_call_is_an_error_and_spoils_no_other(threads, restored):
+    model, settings = onnx_model("g (float[N] a, float[M] b) => (y) { y = MatMul(a, b) }"), Settings(threads)
+    program = DEVICE.compile(model, settings)
+    program = DEVICE.restore(program.export(), model, settings) if restored else program
+    runners = [program.runner(), program.runner()]
+    for call, (n, m) in enumerate([(2, 3), (2, 2), (2, 3), (2, 2), (2, 3), (3, 2), (3, 3)]):
+        if n == m:
+            (y,) = runners[call % 2]([floats(n), floats(m)], Cancel())
+            np.testing.assert_allclose(y, floats(n) @ floats(m), rtol=1e-5)
+        else:
             with pytest.raises(RuntimeError):
-                run(floats(2), floats(3))
+                runners[call % 2]([floats(n), floats(m)], Cancel())
+
+
+def test_a_cancelled_call_of_another_shape_spoils_no_other():
+    body = " ".join(f"p{n} = MatMul(x{n}, w) x{n + 1} = Softmax(p{n})" for n in range(12))
+    model = onnx_model(f"g (float[N,256] x0) => (x12) {{ {body} }}", w=floats(256, 256))
+    run, cancel = DEVICE.compile(model, Settings()).runner(), Cancel()
+    expected = run([floats(3, 256)], Cancel())
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(run, [floats(2000, 256)], cancel)
+        wait([call], timeout=0.01)
+        cancel.request()
+    np.testing.assert_array_equal(run([floats(3, 256)], Cancel()), expected)
 
 
 def test_bfloat16_keeps_its_label():
@@ -251,7 +272,8 @@ def test_an_empty_sequence_is_an_error_and_not_garbage():
         caller(onnx_model(text, w=floats(1, 4, 2), r=floats(1, 4, 1)))(floats(0, 1, 2))
 
 
-ONNX_LOOP = """g (int64 count, float[1,2] x) => (y%s) { y%s = Loop(count, "", x) <body = b (int64 i, bool c, float[1,2] v)
+ONNX_LOOP = """g (int64 count, float[1,2] x) => (y%s) { y%s = Loop(count, "", x)
+    <body = b (int64 i, bool c, float[1,2] v)
     => (bool go, float[1,2] w%s) { go = Identity(c) w = Add(v, one) %s }> }"""
 
 
@@ -328,11 +350,11 @@ def test_defaults_are_exact_and_users_properties_reach_openvino(restored):
         )
         program = DEVICE.compile(model, settings)
         program = DEVICE.restore(program.export(), model, settings) if restored else program
-        return program._executables[0].compiled.get_property
+        return program._copies[0].executable.compiled.get_property
 
     get = effective()
     assert (get("INFERENCE_PRECISION_HINT"), get("DYNAMIC_QUANTIZATION_GROUP_SIZE")) == (ov.Type.f32, 0)
-    assert (get("ENABLE_CPU_PINNING"), get("INFERENCE_NUM_THREADS")) == (False, 1)
+    assert (get("ENABLE_CPU_PINNING"), get("NUM_STREAMS")) == (False, 0)
     get = effective(DYNAMIC_QUANTIZATION_GROUP_SIZE=64, config={"KV_CACHE_PRECISION": ov.Type.u8})
     assert (get("DYNAMIC_QUANTIZATION_GROUP_SIZE"), get("KV_CACHE_PRECISION")) == (64, ov.Type.u8)
 

@@ -61,14 +61,34 @@ def constant_net(*constants):
     for number, (element_type, shape, offset, size) in enumerate(constants):
         layers += f"""<layer id="{2 * number}" name="c" type="Const" version="opset1">
             <data element_type="{element_type}" shape="{shape}" offset="{offset}" size="{size}"/>
-            <output><port id="1"/></output></layer>
-            <layer id="{2 * number + 1}" type="Result" version="opset1"><input><port id="0"/></input></layer>"""
+            <output><port id="1" precision="UNSPECIFIED"/></output></layer>
+            <layer id="{2 * number + 1}" name="c" type="Result" version="opset1">
+            <input><port id="0"/></input></layer>"""
         edges += f'<edge from-layer="{2 * number}" from-port="1" to-layer="{2 * number + 1}" to-port="0"/>'
     return f'<net version="11"><layers>{layers}</layers><edges>{edges}</edges></net>'.encode()
 
 
 @pytest.mark.parametrize(
-    "element_type", "u1 u2 u3 u4 i4 u6 nf4 f4e2m1 f8e4m3 f8e5m2 f8e8m0 bf16 f16 i8 u16 i32 f32".split()
+    "element_type",
+    [
+        "u1",
+        "u2",
+        "u3",
+        "u4",
+        "i4",
+        "u6",
+        "nf4",
+        "f4e2m1",
+        "f8e4m3",
+        "f8e5m2",
+        "f8e8m0",
+        "bf16",
+        "f16",
+        "i8",
+        "u16",
+        "i32",
+        "f32",
+    ],
 )
 def test_constants_hold_openvinos_values_and_are_written_back_bit_for_bit(element_type):
     size = 24 * getattr(ov.Type, element_type).bitwidth // 8
@@ -238,10 +258,11 @@ def test_a_long_chain_needs_no_recursion(tmp_path):
     assert len(parse_ir(*serialise_ir(read_ir(saved(ov.Model([value], [x]), tmp_path)))).get_ordered_ops()) == 3002
 
 
-WORDS = (
-    "0 1 2 3 -1 -7 99999999999999999999 4294967296 ? ... 2..1 1,2 0,0 x nan 1.5 true string u1 dynamic i64".split()
+WORDS = re.findall(
+    r"\S+",
+    """0 1 2 3 -1 -7 99999999999999999999 4294967296 ? ... 2..1 1,2 0,0 x nan 1.5 true string u1 dynamic i64
+    Const Result Parameter Loop If ReadValue Assign TensorIterator Reshape Split Convolution opset99""",
 )
-WORDS += "Const Result Parameter Loop If ReadValue Assign TensorIterator Reshape Split Convolution opset99".split()
 
 
 def mutant(xml, weights, rng):
