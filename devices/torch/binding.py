@@ -13,11 +13,11 @@ import numpy as np
 
 from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
 from ..kernels.graph import Edge, Graph, Op
-from ..kernels.namespace import FLOAT32, Namespace, ints
-from ..kernels.registry import Kernel
+from ..kernels.namespace import Namespace, ints
+from ..kernels.registry import Kernel, widened
 from ..kernels.registry import kernel as shared
 from ..kernels.steps import Schedule
-from ..numpy_engine.registry import HALVES, bound
+from ..numpy_engine.registry import bound
 from . import fused, indexing, spectra, windows  # noqa: F401  (importing them registers their kernels)
 from .namespace import TorchNamespace
 from .registry import kernel
@@ -116,21 +116,7 @@ def _host_function(op: Op) -> _Function | None:
 
 def _device_function(found: Kernel, op: Op, xp: TorchNamespace) -> _Function:
     function = found.bind(op, cast(Namespace, xp))
-    if not found.widens:
-        return function
-
-    def widened(*inputs: Any) -> Any:
-        half = xp.dtype(inputs[0])
-        if half not in HALVES:
-            return function(*inputs)
-        result = function(*[x.float() if hasattr(x, "float") and xp.dtype(x) in HALVES else x for x in inputs])
-        results = zip(result if type(result) is tuple else [result], op.outputs, strict=False)
-        return tuple(
-            xp.astype(y, half if edge.dtype is None else edge.dtype) if xp.dtype(y) == FLOAT32 else y
-            for y, edge in results
-        )
-
-    return widened
+    return widened(cast(Namespace, xp), function, op) if found.widens else function
 
 
 def _checking_lengths(function: _Function, time_axis: int) -> _Function:

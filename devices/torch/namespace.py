@@ -41,7 +41,7 @@ class TorchNamespace:
         return x.dtype if type(x) is np.ndarray else NUMPY_DTYPES[x.dtype]
 
     def astype(self, x: Tensor, dtype: DType) -> Tensor:
-        return x if x.dtype is TORCH_DTYPES[dtype] else x.to(TORCH_DTYPES[dtype])
+        return x if x.dtype is TORCH_DTYPES[dtype] else self.asarray(x).to(TORCH_DTYPES[dtype])
 
     def asarray(self, array: Any) -> Tensor:
         if isinstance(array, torch.Tensor):

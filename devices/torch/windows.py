@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ..kernels.graph import Op
 from ..kernels.movement import pad_or_crop
 from ..kernels.namespace import FLOAT32, FLOAT64, INT32, Tensor, is_integer
 from ..kernels.normalisation import per_channel
-from ..kernels.quantised import centred, requantized
+from ..kernels.quantised import centred, qlinear_conv
 from .registry import kernel
 
 _UNPADDED = [(0, 0), (0, 0)]
@@ -83,23 +84,7 @@ def conv_integer(
     return xp.astype(sums.round(), INT32)
 
 
-@kernel("QLinearConv", unless=_has_too_many_axes)
-def qlinear_conv(
-    xp: Any,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    w: Tensor,
-    w_scale: Tensor,
-    w_zero: Tensor,
-    scale: Tensor,
-    zero: Tensor,
-    bias: Tensor = None,
-    **window: Any,
-) -> Tensor:
-    sums = conv_integer(xp, x, w, x_zero, w_zero, **window)
-    sums = sums if bias is None else sums + per_channel(bias, x.ndim)
-    return requantized(xp, sums, x_scale, per_channel(w_scale.reshape(-1), x.ndim), scale, zero)
+kernel("QLinearConv", unless=_has_too_many_axes)(partial(qlinear_conv, conv_integer))
 
 
 def _native_pads(window: Window) -> list[int] | None:

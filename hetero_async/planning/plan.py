@@ -1,6 +1,6 @@
 """What planning decides. Tensors that pass between stages are blobs, known by name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
@@ -72,6 +72,21 @@ class Leg:
     """Why calls are not batched, naming the node at fault."""
 
 
+@frozen
+class Forecast:
+    """What measurement predicts. All times are seconds per request."""
+
+    stage_seconds: Sequence[float]
+    """For a request that is alone."""
+    batch_sizes: Sequence[int]
+    """By stage, how many requests at once were cheapest."""
+    latency: float
+    loads: Mapping[str, float]
+    """By resource, under load. Empty if only latency was measured."""
+    streams: Mapping[str, int]
+    """For the devices that do better with another number than they would be given."""
+
+
 @frozen(eq=False, repr=False)
 class Plan:
     name: str
@@ -85,6 +100,7 @@ class Plan:
     legs: tuple[Leg, ...] = ()
     states: tuple[StateSlot, ...] = ()
     notes: tuple[str, ...] = ()
+    forecast: Forecast | None = None
 
     @property
     def blob_name_map(self) -> dict[str, str]:

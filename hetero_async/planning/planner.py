@@ -17,7 +17,9 @@ from ..graph.types import Array, Port
 from .batching import plan_legs, set_apart
 from .constants import Constants, Evaluator, find_constants, settle
 from .device_list import DeviceList
+from .islands import absorb_islands
 from .legs import form_legs
+from .memory import spread
 from .placement import Placement, place, unplaceable
 from .plan import Plan, StagePlan, ports_of
 from .splitter import split
@@ -29,7 +31,12 @@ class Planner:
     """Holds what every plan for one model has in common. The model is only read."""
 
     def __init__(
-        self, model: Model, devices: DeviceList, options: Options, functions: Mapping[str, Function], fold: Evaluator
+        self,
+        model: Model,
+        devices: DeviceList,
+        options: Options,
+        functions: Mapping[str, Function],
+        fold: Evaluator,
     ) -> None:
         model.refresh_types()
         self.model, self._states = without_state(_with_functions(model, functions))
@@ -47,11 +54,28 @@ class Planner:
                 raise ModelError(f"the model reads {node}, which is not among its parameters")
 
     def place(self) -> Placement:
-        """By pins and priority."""
+        """By pins and priority, within memory limits, and with no light island left on an accelerator."""
         constants = self._constants
         optional = constants.floating | {v.node for v in constants.contents if len(v.node.outputs) == 1}
         manual = self.options.placement == "manual"
-        return place(self.nodes, self.devices, self.support, optional=optional, manual=manual)
+        placement = place(self.nodes, self.devices, self.support, optional=optional, manual=manual)
+        if len(set(placement.devices.values())) > 1:
+            absorb_islands(placement, self.staged(), self.devices, self.support)
+        if any("memory_limit" in properties for properties in self.options.device_properties.values()):
+            spread(placement, self.staged(), self.devices, self.support, constants)
+        return placement
+
+    @property
+    def constants(self) -> Constants:
+        return self._constants
+
+    def staged(self) -> list[Node]:
+        """The nodes that need a stage whatever the placement, in order."""
+        needed: set[Node] = {*self.model.sinks, *self.model.results}
+        for node in reversed(self._order):
+            if node in needed:
+                needed.update(value.node for value in node.inputs if value and not self._constants.covers(value))
+        return [node for node in self.nodes if node in needed]
 
     def plan(self, placement: Placement, extra_cuts: Collection[Value] = ()) -> Plan:
         constants = self._constants.copy()
@@ -91,7 +115,9 @@ class Planner:
         sources = {result.outputs[0]: result.source for result in self.model.results}
         return [sources.get(named[name], named[name]) for name in self.options.cuts]
 
-    def _wire(self, groups: list[list[Node]], constants: Constants, placement: Placement, reason: "partial[str]") -> Plan:
+    def _wire(
+        self, groups: list[list[Node]], constants: Constants, placement: Placement, reason: "partial[str]"
+    ) -> Plan:
         model, names = self.model, Names()
         blobs = {value: names.claim(value.name) for value in model.inputs}
         for result in model.results:
@@ -100,7 +126,11 @@ class Planner:
                 blobs.setdefault(result.source, wanted)
 
         def parameter_name(value: Value, reader: Node, index: int) -> str:
-            return blobs[value] if isinstance(value.node, Parameter) else names.claim(_parameter_name(value, reader, index))
+            return (
+                blobs[value]
+                if isinstance(value.node, Parameter)
+                else names.claim(_parameter_name(value, reader, index))
+            )
 
         subgraphs = [Subgraph(group, constants, parameter_name) for group in groups]
         crossing = [value for subgraph in subgraphs for value in subgraph.entering]
@@ -142,6 +172,8 @@ class Planner:
             return f"{node} is a Python function, which has a stage of its own"
         if device == previous:
             if cut := next((value for each in group for value in each.inputs if value in cuts), None):
+                if not self.options.cuts:
+                    return f"a cut at {cut.name!r} lets branches run at the same time"
                 return f"a cut was asked for at {cut.name!r}"
             return f"{node if node in apart else before[0]} cannot be batched, so it is set apart"
         if node in placement.reasons:
@@ -149,7 +181,9 @@ class Planner:
         if node.affinity:
             return f"{node} is pinned to {node.affinity}"
         ahead = self.devices.names[: self.devices.names.index(device)]
-        refusals = [f"{name} cannot run {node}: {why}" for name in ahead if (why := self.support.refusal(node, name))]
+        refusals = [
+            f"{name} cannot run {node}: {why}" for name in ahead if (why := self.support.refusal(node, name))
+        ]
         return "; ".join(refusals) or f"{device} is the first in the list that can run {node}"
 
 

@@ -27,6 +27,7 @@ def assemble(plan: Plan, devices: Fleet, options: Options, forms: Mapping[int, b
             if (key := (id(executor), stage.device)) not in workers:
                 streams = options.streams
                 streams = for_device(streams, stage.device) if isinstance(streams, Mapping) else streams
+                streams = streams or (plan.forecast.streams.get(stage.device) if plan.forecast else None)
                 workers[key] = executor.workers(
                     Demand(stage.device, device, streams, options.threads, options.pin_threads, options.performance_hint)
                 )

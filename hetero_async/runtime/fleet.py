@@ -7,6 +7,7 @@ from ..device import Device, DeviceSource
 from ..errors import ConfigError
 from ..executor import Executor
 from ..planning.device_list import DeviceList
+from ..planning.replicas import Replicas, members_of
 
 
 class Fleet(DeviceList):
@@ -38,7 +39,10 @@ class Fleet(DeviceList):
         by_stage = None if stage is None else self._executors.get(stage)
         executor = by_stage or for_device(self._executors, name) or self._default
         if (key := (id(executor), name)) not in self._hosted:
-            self._hosted[key] = executor.device(self._source(name))
+            if len(members := members_of(name, self.names)) > 1:
+                self._hosted[key] = Replicas([(self[member], self.properties(member)) for member in members])
+            else:
+                self._hosted[key] = executor.device(self._source(name))
         return executor, self._hosted[key]
 
     def check_stage_keys(self, stages: int) -> None:

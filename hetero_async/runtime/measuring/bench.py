@@ -1,0 +1,118 @@
+"""The threads, the clock and the progress bar of one measurement."""
+
+import statistics
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from ...config import Options, for_device
+from ...device import Cancel, Settings
+from ...graph.model import Model
+from ...planning.device_list import DeviceList
+from ...threads import thread_budget
+from ..programs import Build
+
+_MOST_STREAMS = 256
+
+
+class RunError(Exception):
+    """A stage compiled, and then failed on an example."""
+
+
+class Arrangement(NamedTuple):
+    streams: int
+    threads: int
+
+
+class Bench:
+    def __init__(self, devices: DeviceList, options: Options) -> None:
+        self.devices, self.options = devices, options
+        self._start = perf_counter()
+        self._show: Callable[[str], object] = lambda what: None
+        self._stack = ExitStack()
+        self._pool = self._stack.enter_context(ThreadPoolExecutor(_MOST_STREAMS, "hetero-async measuring"))
+        self.handover = statistics.median(self._round_trip() for _ in range(15))
+        """Seconds to give a stage to another thread and to hear back."""
+        if sys.stderr is not None and sys.stderr.isatty():
+            self._show = self._stack.enter_context(self._progress())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[str], object]]:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+            task = progress.add_task("Measuring", total=1)
+            yield lambda what: progress.update(task, description=f"Measuring {what}", completed=self.spent)
+
+    def show(self, what: str) -> None:
+        self._show(what)
+
+    @property
+    def spent(self) -> float:
+        """The share of the time budget that has gone."""
+        return (perf_counter() - self._start) / self.options.measure_seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return (1 - self.spent) * self.options.measure_seconds
+
+    def _round_trip(self) -> float:
+        start = perf_counter()
+        self._pool.submit(int).result()
+        return perf_counter() - start
+
+    def arrangement(self, name: str, *, crowded: bool) -> Arrangement:
+        """How the device would serve a crowd, or a lone request."""
+        options, own = self.options, self.devices[name].streams
+        cores = options.threads or thread_budget()
+        asked = options.streams if isinstance(options.streams, int | None) else for_device(options.streams, name)
+        streams = min(asked or own or (cores if crowded else 1), _MOST_STREAMS)
+        return Arrangement(streams if crowded else 1, 1 if own else max(1, cores // streams))
+
+    def build(self, name: str, model: Model, threads: int) -> Build:
+        crowd = self.arrangement(name, crowded=True)
+        streams = crowd.streams if threads == crowd.threads else 1
+        return Build(self.devices[name], model, Settings(threads, streams, self.devices.properties(name)))
+
+    def first_run(self, work: Callable[[Cancel], Any], batch: int = 1) -> Any:
+        """Nobody knows yet how long it takes, so it is cancelled when the budget ends."""
+        cancel = Cancel(batch)
+        running = self._pool.submit(work, cancel)
+        try:
+            running.exception(max(self.seconds_left, 0))
+        finally:
+            if not running.done():
+                cancel.request()
+        if error := running.exception():
+            raise RunError(f"{type(error).__name__}: {error}") from error
+        return running.result()
+
+    def seconds(
+        self, build: Build, feeds: Sequence[Sequence[Any]], streams: int, batch: int, least: float
+    ) -> float:
+        """Per request, while `streams` threads go through the feeds for at least `least` seconds."""
+        together = threading.Barrier(streams)
+
+        def rate() -> float:
+            cancel, requests = Cancel(batch), 0
+            together.wait()
+            start = perf_counter()
+            while not requests or perf_counter() - start < least:
+                for feed in feeds:
+                    build.run(feed, cancel)
+                requests += batch * len(feeds)
+            return requests / (perf_counter() - start)
+
+        try:
+            return 1 / sum(each.result() for each in [self._pool.submit(rate) for _ in range(streams)])
+        finally:
+            together.abort()

@@ -1,0 +1,190 @@
+"""One candidate plan, compiled, checked and timed stage by stage."""
+
+import math
+import statistics
+from collections import defaultdict
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ...planning.costs import CORES, StageCost, latency, loads, resource_of
+from ...planning.legs import runs_user_code
+from ...planning.memory import memory_limit
+from ...planning.placement import Placement
+from ...planning.plan import Forecast, Leg, Plan, StagePlan
+from ...planning.replicas import members_of
+from ..programs import Build
+from .bench import Arrangement, Bench
+from .reference import Reference
+
+_SAMPLE_SECONDS = 0.04
+_BATCH_SIZES = (4, 16, 64)
+_LONGEST_BATCH = 0.5
+_WORTHWHILE = 0.95
+
+
+class Trial:
+    def __init__(self, label: str, placement: Placement, plan: Plan, bench: Bench, reference: Reference) -> None:
+        self.label, self.placement, self.plan = label, placement, plan
+        self._bench, self._reference = bench, reference
+        self._stages = [stage for stage in plan.stages if not runs_user_code(stage)]
+        self._devices = {name for stage in self._stages for name in members_of(stage.device, plan.devices)}
+        self._builds: dict[tuple[int, int, bool], Build] = {}
+        self._feeds: dict[tuple[int, int], dict[int, list[Any]]] = defaultdict(dict)
+        """By stage and batch size, then by example."""
+        self._batch = [1] * len(plan.stages)
+        self._samples: dict[tuple[int, Arrangement, int], list[float]] = defaultdict(list)
+        self._is_crowded = bench.options.performance_hint != "latency"
+        self._is_verified = False
+        self._failure: Exception | None = None
+        self.first_seconds = 0.0
+        """How long the first runs took together."""
+
+    def verify(self) -> Exception | None:
+        """Compiles it, once. Returns what is wrong, unless it gives the reference's outputs for every example."""
+        if not self._is_verified:
+            self._is_verified = True
+            try:
+                self._run_examples()
+            except Exception as error:
+                self._failure = error
+                self.release()
+        return self._failure
+
+    def _run_examples(self) -> None:
+        plan, reference = self.plan, self._reference
+        hints = {
+            self._bench.devices.properties(name).get("INFERENCE_PRECISION_HINT", "f32") for name in self._devices
+        }
+        exact = hints <= {"f32", None}
+        for example, values in enumerate(reference.examples):
+            blobs = {port.name: value for port, value in zip(plan.inputs, values, strict=True)}
+            for stage in plan.stages:
+                if runs_user_code(stage):
+                    outputs = reference.call_user(stage, example, [blobs[blob] for blob in stage.reads], exact)
+                    blobs.update(zip(stage.writes, outputs, strict=True))
+                else:
+                    self._step(stage, self._build(stage, self._is_crowded), blobs, example, 1)
+            outputs = [blobs[source] if isinstance(source, str) else source for source in plan.sources]
+            reference.check([port.name for port in plan.outputs], example, outputs, exact)
+
+    def _step(self, stage: StagePlan, build: Build, blobs: dict[str, Any], example: int, batch: int) -> None:
+        inputs, start = [blobs[blob] for blob in stage.reads], perf_counter()
+        self._feeds[stage.index, batch][example] = inputs
+        blobs.update(zip(stage.writes, self._bench.first_run(partial(build.run, inputs), batch), strict=True))
+        self.first_seconds += perf_counter() - start
+
+    def _build(self, stage: StagePlan, crowded: bool, batch: int = 1) -> Build:
+        leg = next(leg for leg in self.plan.legs if stage.index in leg.stages)
+        lifted = leg.batching.lifted if leg.batching and batch > 1 else None
+        threads = self._bench.arrangement(stage.device, crowded=crowded).threads
+        key = stage.index, threads, lifted is not None
+        if key not in self._builds:
+            model = lifted[leg.stages.index(stage.index)] if lifted else stage.model
+            self._builds[key] = self._bench.build(stage.device, model, threads)
+        return self._builds[key]
+
+    def _time(self, stage: StagePlan, crowded: bool, batch: int) -> None:
+        arrangement = self._bench.arrangement(stage.device, crowded=crowded)
+        build, feeds = self._build(stage, crowded, batch), self._feeds[stage.index, batch]
+        samples = self._samples[stage.index, arrangement, batch]
+        chosen, least = [feeds[example] for example in self._reference.timed], _SAMPLE_SECONDS / len(self._stages)
+        samples.append(self._bench.seconds(build, chosen, arrangement.streams, batch, least))
+
+    def sample(self, *, crowded: bool) -> None:
+        for stage in self._stages:
+            self._time(stage, crowded, self._batch[stage.index] if crowded else 1)
+
+    def try_batches(self) -> None:
+        """Ever larger ones, for as long as they pay. The runtime will do the same with real traffic."""
+        most = self._bench.options.max_batch_size
+        for leg in self.plan.legs:
+            stages = [self.plan.stages[index] for index in leg.stages]
+            if leg.batching is None or runs_user_code(stages[0]):
+                continue
+            for batch in sorted({min(size, most or size) for size in _BATCH_SIZES}):
+                current = self._batch[leg.stages[0]]
+                best = sum(self._crowded(stage, current) for stage in stages)
+                streams = self._bench.arrangement(stages[0].device, crowded=True).streams
+                expected = best * batch * streams * len(self._reference.timed)
+                if expected > min(_LONGEST_BATCH, self._bench.seconds_left / 10) or not self._batches(leg, batch):
+                    break
+                if sum(self._crowded(stage, batch) for stage in stages) > best * _WORTHWHILE:
+                    break
+                for index in leg.stages:
+                    self._batch[index] = batch
+        self.rest()
+
+    def _batches(self, leg: Leg, batch: int) -> bool:
+        """False if a device fails at it, as one that takes only fixed shapes does."""
+        stages = [self.plan.stages[index] for index in leg.stages]
+        axes = leg.batching.axes if leg.batching else {}
+        try:
+            for example in self._reference.timed:
+                blobs = {
+                    blob: value if axes[blob] is None else np.concatenate([value] * batch, axes[blob])
+                    for stage in stages
+                    for blob, value in zip(stage.reads, self._feeds[stage.index, 1][example], strict=True)
+                    if blob in leg.reads
+                }
+                for stage in stages:
+                    self._step(stage, self._build(stage, True, batch), blobs, example, batch)
+            for stage in stages:
+                self._time(stage, True, batch)
+        except Exception:
+            return False
+        return True
+
+    def _seconds(self, stage: StagePlan, crowded: bool, batch: int) -> float | None:
+        """Noise only adds time, so the least counts."""
+        arrangement = self._bench.arrangement(stage.device, crowded=crowded)
+        return min(self._samples[stage.index, arrangement, batch], default=None)
+
+    def _crowded(self, stage: StagePlan, batch: int) -> float:
+        return (self._seconds(stage, True, batch) or 0.0) + self._bench.handover / batch
+
+    def _costs(self) -> list[StageCost]:
+        costs, bench, narrowed = [], self._bench, self._better_on_one_stream()
+        for stage in self.plan.stages:
+            if runs_user_code(stage):
+                calls = [self._reference.user_calls[stage.nodes[0], example] for example in self._reference.timed]
+                wall = statistics.median(call.seconds for call in calls) + bench.handover
+                costs.append(StageCost(CORES, wall, statistics.median(call.core_seconds for call in calls)))
+                continue
+            crowded = self._crowded(stage, self._batch[stage.index])
+            streams = bench.arrangement(stage.device, crowded=True).streams
+            alone = self._seconds(stage, False, 1) or (self._seconds(stage, True, 1) or 0.0) * streams
+            alone += bench.handover
+            resource = resource_of(stage.device, bench.devices[stage.device])
+            costs.append(StageCost(resource, alone, alone if stage.device in narrowed else crowded))
+        return costs
+
+    def _better_on_one_stream(self) -> set[str]:
+        """Devices on the cores that serve a crowd quicker one call at a time, as when several outgrow the cache."""
+        gains: dict[str, float] = defaultdict(float)
+        for stage in self._stages if self._is_crowded and self._bench.options.streams is None else ():
+            if self._bench.devices[stage.device].streams is None:
+                alone = (self._seconds(stage, False, 1) or math.inf) + self._bench.handover
+                gains[stage.device] += self._crowded(stage, self._batch[stage.index]) * _WORTHWHILE**2 - alone
+        return {device for device, gain in gains.items() if gain > 0}
+
+    def forecast(self) -> Forecast:
+        costs = self._costs()
+        return Forecast(
+            tuple(cost.alone for cost in costs),
+            tuple(self._batch),
+            latency(self.plan, costs),
+            loads(costs) if self._is_crowded else {},
+            dict.fromkeys(sorted(self._better_on_one_stream()), 1),
+        )
+
+    def rest(self) -> None:
+        """A device with a memory limit may have no room for two candidates at once."""
+        if any(memory_limit(self._bench.devices, name) < math.inf for name in self._devices):
+            self.release()
+
+    def release(self) -> None:
+        """Frees the devices' memory. What has been measured stays."""
+        self._builds.clear()
