@@ -7,6 +7,7 @@ import numpy as np
 
 from ..build import constant
 from ..node import Value, constant_of
+from ..types import DType
 from .table import Ints, lowers
 from .terms import (
     END,
@@ -82,7 +83,7 @@ def interpolate(
     cube_coeff: float = -0.75,
 ) -> Value:
     """Until opset 11 the operands are sizes, scales and optional axes. Since then only one of the first two is."""
-    by_scales = shape_calculation_mode == "scales"
+    by_scales, element = shape_calculation_mode == "scales", dtype(x)
     has_both = len(operands) > 1 and not is_integer(operands[1])
     target, given_axes = operands[has_both and by_scales], operands[1 + has_both :]
     axes = [from_start(axis, rank(x)) for axis in ints(given_axes[0])] if given_axes else list(range(rank(x)))
@@ -97,19 +98,26 @@ def interpolate(
     how: dict[str, Any] = {"coordinate_transformation_mode": coordinate_transformation_mode}
     if mode == "nearest":
         how |= _nearest(coordinate_transformation_mode, nearest_mode, [ratios[axis] for axis in resized])
-    else:
-        is_pillow = mode.endswith("pillow")
-        require(
-            coordinate_transformation_mode != "tf_half_pixel_for_nn" and not is_integer(x), "another grid or type"
-        )
-        how |= {"mode": "cubic", "cubic_coeff_a": cube_coeff} if "cubic" in mode else {"mode": "linear"}
-        if is_pillow:
-            how |= {"coordinate_transformation_mode": "half_pixel", "antialias": 1, "exclude_outside": 1}
-        elif mode == "linear" and antialias:
-            require(all(ratio is not None and ratio >= 1 for ratio in ratios.values()), "its own antialiasing")
-        if resized - {2, 3, 4} or rank(x) not in ((4,) if is_pillow or "cubic" in mode else (3, 4, 5)):
-            return _as_image(x, axes, target, by_scales, resized, how)
-    return _resize(x, axes, target, by_scales, how)
+        return _resize(x, axes, target, by_scales, how)
+    is_pillow = mode.endswith("pillow")
+    require(coordinate_transformation_mode != "tf_half_pixel_for_nn", "another grid")
+    how |= {"mode": "cubic", "cubic_coeff_a": cube_coeff} if "cubic" in mode else {"mode": "linear"}
+    if is_pillow:
+        how |= {"coordinate_transformation_mode": "half_pixel", "antialias": 1, "exclude_outside": 1}
+    elif mode == "linear" and antialias:
+        require(all(ratio is not None and ratio >= 1 for ratio in ratios.values()), "its own antialiasing")
+    if is_integer(x):
+        require(element.itemsize == 1 and not is_pillow, "pixels that are rounded once")
+        x = cast(x, F32)
+    if resized - {2, 3, 4} or rank(x) not in ((4,) if "cubic" in mode or is_pillow else (3, 4, 5)):
+        return _rounded(_as_image(x, axes, target, by_scales, resized, how), element)
+    return _rounded(_resize(x, axes, target, by_scales, how), element)
+
+
+def _rounded(x: Value, to: DType) -> Value:
+    if dtype(x) == to:
+        return x
+    return cast(op("Round", op("Clip", x, np.iinfo(to).min, np.iinfo(to).max)), to)
 
 
 def _scaled(lengths: Value, scales: Value) -> Value:
@@ -142,16 +150,25 @@ def _nearest(coordinates: Coordinates, rounding: Nearest, ratios: list[float | N
 
 
 def _resize(x: Value, axes: list[int], target: Value, by_scales: bool, how: dict[str, Any]) -> Value:
+    """Every axis is listed: ONNX Runtime overlooks `axes` when it moves a Transpose past a Resize."""
     if not by_scales:
-        return op("Resize", x, None, None, target, axes=axes, **how)
+        y = op("Resize", x, None, None, _spread(target, axes, [dim(x, axis) for axis in range(rank(x))]), **how)
+        y.type = op("Resize", x, None, None, target, axes=axes, **how).type  # which keeps the sizes of other axes
+        return y
     if (given := constant_of(target)) is None:
-        return op("Resize", x, None, target, axes=axes, **how)
-    scales = np.ones(rank(x), F32)  # runtimes find their fast paths only when given every axis
+        return op("Resize", x, None, _spread(target, axes, [constant([1], F32)] * rank(x)), **how)
+    scales = np.ones(rank(x), F32)
     scales[axes] = given
     for axis, (length, scale) in enumerate(zip(shape(x), scales.tolist(), strict=True)):
         if isinstance(length, int) and (wanted := int(length * (scale + _SLACK))) != int(length * scale):
             x, scales[axis] = _resize(x, [axis], sizes(wanted), False, how), 1
     return op("Resize", x, None, scales, **how) if (scales != 1).any() else x
+
+
+def _spread(target: Value, axes: list[int], others: list[Value]) -> Value:
+    """A vector with the target's entries at `axes`, and those of `others` elsewhere."""
+    given = {axis: part(target, 0, index, index + 1) for index, axis in enumerate(axes)}
+    return op("Concat", *(given.get(axis, other) for axis, other in enumerate(others)), axis=0)
 
 
 def _as_image(
@@ -164,9 +181,8 @@ def _as_image(
     order = [*(axis for axis in range(rank(x)) if axis not in resized), *sorted(resized)]
     moved, count = transpose(x, order), len(resized)
     image = reshape(moved, 1, product(dims(moved, 0, -count)), [1] * (2 - count), dims(moved, -count))
-    target = op(
-        "Concat", *(part(target, 0, axes.index(axis), axes.index(axis) + 1) for axis in order[-count:]), axis=0
-    )
+    places, given = [axes.index(axis) for axis in order[-count:]], constant_of(target)
+    target = op("Gather", target, places) if given is None else constant(given[places])
     y = _resize(image, [2, 3][-count:], target, by_scales, how)
     return transpose(
         reshape(y, dims(moved, 0, -count), dims(y, -count)), [order.index(axis) for axis in range(rank(x))]

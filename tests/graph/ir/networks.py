@@ -6,10 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import openvino
 import pytest
 
 from tests.models import LIGHT_NETWORKS, download, light_network, minilm, tokenize
+
+openvino = pytest.importorskip("openvino")
 
 _SENTENCES = ["A request moves through the stages.", "Short.", "Weights stay compressed until a device needs them."]
 
@@ -24,17 +25,11 @@ def _from_onnx(proto):
 
 
 def _from_torch(network, calls):
-    """Sizes that differ between the first call and the last are left open."""
+    """The converter leaves every size open."""
     import torch
 
-    shapes = [
-        np.where(np.equal(a.shape, b.shape), a.shape, -1).tolist() for a, b in zip(calls[0], calls[-1], strict=True)
-    ]
     with torch.no_grad():
-        example = tuple(map(torch.from_numpy, calls[0]))
-        return openvino.convert_model(
-            network, example_input=example, input=list(map(openvino.PartialShape, shapes))
-        ), calls
+        return openvino.convert_model(network, example_input=tuple(map(torch.from_numpy, calls[0]))), calls
 
 
 def light(name):
@@ -99,7 +94,9 @@ def quantised():
     with TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
         quantization.quantize_static(proto, path, Calibration(), per_channel=True)
-        return openvino.convert_model(io.BytesIO(path.read_bytes())), calls
+        model = openvino.convert_model(io.BytesIO(path.read_bytes()))
+    assert "FakeQuantize" in {node.get_type_name() for node in model.get_ops()}
+    return model, calls
 
 
 QUICK = {
@@ -118,5 +115,5 @@ NETWORKS = {
     "vit": partial(image_classifier, "google/vit-base-patch16-224"),
     "distilgpt2": distilgpt2,
     "whisper-encoder": whisper_encoder,
-    "int8": quantised,
+    "squeezenet-int8": quantised,
 }

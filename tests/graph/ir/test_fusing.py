@@ -73,6 +73,11 @@ def read_on_the_way(x):
     return [plain, scaled, ops.add(scaled, row())]
 
 
+def shrunk(x, mode, channels):
+    image = ops.transpose(ops.reshape(x, [1, 4, 32 // channels, channels], False), [0, 3, 1, 2])
+    return [ops.transpose(ops.interpolate(image, [3, 5], mode, "sizes", axes=[2, 3]), [0, 2, 3, 1])]
+
+
 def saved(build, folder, compress=False):
     x = ops.parameter([-1, -1, 8], np.float32)
     openvino.save_model(openvino.Model(build(ops.negative(x)), [x]), folder / "model.xml", compress)
@@ -105,6 +110,13 @@ def test_patterns_and_their_near_misses_keep_their_meaning(build, tmp_path):
     path = saved(build, tmp_path)
     for output, wanted in zip(run(read_ir(path), X), run_openvino(path, [X]), strict=True):
         np.testing.assert_allclose(output, wanted, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+@pytest.mark.parametrize("mode", ["nearest", "linear_onnx", "bilinear_pillow"])
+def test_a_resize_survives_the_removal_of_the_transposes_around_it(mode, channels, tmp_path):
+    path = saved(lambda x: shrunk(x, mode, channels), tmp_path)
+    np.testing.assert_allclose(*run(read_ir(path), X), *run_openvino(path, [X]), atol=1e-5, strict=True)
 
 
 def test_a_pinned_node_is_not_absorbed(tmp_path):

@@ -163,6 +163,11 @@ def resampling():
         pads_end=(0, 0, 0, 2),
     )
     yield each("Interpolate-11", IMAGE, [6, 9], [1, 2], **by_sizes, mode={"linear", "nearest", "bilinear_pillow"})
+    blends = {"linear", "cubic", "bicubic_pillow"}
+    yield each("Interpolate-11", normal(1, 7, 10, 3), [9, 13], [1, 2], **by_sizes, mode=blends, reference=True)
+    yield each("Interpolate-11", normal(2, 7, 10, 3), [2.0, 0.7], [1, 2], **by_scales, mode="linear_onnx")
+    pixels = integers(1, 7, 10, 3, low=0, high=256, dtype=np.uint8)
+    yield each("Interpolate-11", pixels, [14, 20], [1, 2], **by_sizes, mode={"linear", "cubic", "nearest"})
     yield each("Interpolate-11", normal(2, 3, 5), [8], [2], **by_sizes, mode={"linear_onnx", "nearest"})
     yield each(
         "Interpolate-11", normal(1, 2, 3, 4, 5), [5, 3, 7], [2, 3, 4], **by_sizes, mode={"linear_onnx", "nearest"}
