@@ -1,7 +1,6 @@
 """The NUMPY device: always installed, and the last resort of every default device list."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from hetero_async.device import Device, Settings
@@ -12,7 +11,7 @@ from hetero_async.graph.protos import schema_of
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
 from .program import NumpyProgram
-from .reference import is_implemented
+from .reference import refusal
 from .registry import kernel
 
 
@@ -28,11 +27,7 @@ class NumpyDevice(Device):
         if not schema_of(node):
             return "unknown operator"
         op = op_of(node)
-        if op.is_a("ImageDecoder") and not find_spec("PIL"):
-            return "it needs Pillow: pip install pillow"
-        if kernel.find(op) or is_control_flow(op) or is_implemented(op.op_type, op.domain, op.opset):
-            return None
-        return "no kernel, here or in onnx.reference"
+        return None if kernel.find(op) or is_control_flow(op) else refusal(op)
 
     def compile(self, model: Model, settings: Settings) -> NumpyProgram:
         return NumpyProgram(model, settings)

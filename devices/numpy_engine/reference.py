@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,16 @@ def _evaluator(proto: Any, **options: Any) -> Any:
     return ReferenceEvaluator(proto, **options)
 
 
+def refusal(op: Op) -> str | None:
+    if op.is_a("ImageDecoder") and not find_spec("PIL"):
+        return "it needs Pillow: pip install pillow"
+    if op.op_type == "SVMClassifier" and len(op.attributes.get("prob_a", ())) > 1:
+        return "onnx.reference gives wrong probabilities for more than two classes"
+    return None if _is_implemented(op.op_type, op.domain, op.opset) else "no kernel, here or in onnx.reference"
+
+
 @lru_cache(maxsize=1024)
-def is_implemented(op_type: str, domain: str, opset: int) -> bool:
+def _is_implemented(op_type: str, domain: str, opset: int) -> bool:
     from onnx.reference.op_run import RuntimeImplementationError
 
     try:

@@ -38,3 +38,11 @@ def assert_close(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol)
         else:
             np.testing.assert_array_equal(actual, expected)
+
+
+def weights(*shape, seed=0):
+    return (np.random.default_rng([seed, *shape]).normal(size=shape) / 4).astype(np.float32)
+
+
+def plans(runner):
+    return [plan for plan in runner.replayer.plans.values() if plan]
