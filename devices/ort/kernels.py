@@ -52,6 +52,8 @@ def _reports(
         for name in outputs:
             dtypes.setdefault(name, _cast_target(kernel) or first)
             layouts[name] = layout
+        # What a rewrite makes of a node is named "<node>/<part>".
+        origins = (node.name if node.name in node_names else node.name.rpartition("/")[0] for node in absorbed)
         timing = timings.get(kernel.name) or Timing(kernel.op_type, CPU)
         operator = ".".join(filter(None, (kernel.domain, kernel.op_type)))
         reports.append(
@@ -59,7 +61,7 @@ def _reports(
                 kernel.name,
                 "Reorder" if kernel.op_type in _REORDERS else kernel.op_type,
                 f"{timing.provider.removesuffix('ExecutionProvider')}:{operator}",
-                origins=tuple(node.name for node in absorbed if node.name in node_names),
+                origins=tuple(dict.fromkeys(name for name in origins if name in node_names)),
                 inputs=tuple(ports[name].name if name in ports else name for name in inputs),
                 outputs=tuple(ports[name].name if name in ports else name for name in outputs),
                 output_precisions=tuple(_precision(dtypes[name]) for name in outputs),

@@ -33,7 +33,7 @@ class OrtProgram(Program):
         self._runners = 0
         self._lock = threading.Lock()
 
-        self._source = self._graph = graph_of(model)
+        self._source = self._graph = graph_of(model, provider)
         if provider == CPU and (form is not None or settings.profiling or is_worth_sharing(model)):
             # Only a saving is lost if the temporary folder is full, or the runtime refuses an optimised graph.
             with suppress(Exception):
@@ -67,10 +67,12 @@ class OrtProgram(Program):
         for session in self._profiled:
             for name, timing in session.timings().items():
                 timings[name] = timing.plus(timings[name]) if name in timings else timing
-        if self._graph.is_optimised:
-            return kernels_of(self._graph, self._source, self._model, timings)
+        graph = self._graph
         if self._recipe.provider == CPU and not self._profiling:
-            return kernels_of(optimised(self._source, self._recipe), self._source, self._model, timings)
+            with suppress(Exception):  # as when compiling
+                graph = optimised(self._source, self._recipe)
+        if graph.is_optimised:
+            return kernels_of(graph, self._source, self._model, timings)
         return kernels_seen(self._source, self._model, timings) or None
 
 

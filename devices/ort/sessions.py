@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 import onnx
-from attrs import frozen
+from attrs import evolve, frozen
 
 from hetero_async.errors import DeviceError
 from hetero_async.graph.model import Model
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.graph.types import Array
 
-from .binding import FATAL_ONLY, MAX_OPSET, ort
+from .binding import FATAL_ONLY, MAX_OPSET, ort, saturates
+from .faults import unsafe_optimisers
+from .rewrites import rewritten
 
 CONFIG = {
     "session.force_spinning_stop": "1",  # the pool may spin during a call, but not after it
     "session.use_external_initializer_file_buffers_directly": "1",
-    "session.x64quantprecision": "1",  # else sums of byte products saturate on x86 without VNNI
     "session.qdq_matmulnbits_accuracy_level": "1",  # else quantised weights get quantised activations
 }
+EXACT_BYTE_PRODUCTS = {"session.x64quantprecision": "1"}
 _FULL_PRECISION = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 
 
@@ -38,6 +40,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     is_optimised: bool
+    unsafe_optimisers: frozenset[str] = frozenset()
 
     @classmethod
     def holding(cls, proto: onnx.ModelProto, weights: Mapping[str, Array], *, is_optimised: bool = False) -> Graph:
@@ -60,13 +63,15 @@ class Graph:
         return proto, {tensor.name: self.files[tensor.external_data[0].value] for tensor in held}
 
 
-def graph_of(model: Model) -> Graph:
+def graph_of(model: Model, provider: str) -> Graph:
     weights: dict[str, Array] = {}
-    proto = to_onnx(model, weights=weights, max_opset=MAX_OPSET)
-    for output in proto.graph.output:
+    proto = to_onnx(rewritten(model, provider), weights=weights, max_opset=MAX_OPSET)
+    for output in proto.graph.output:  # the runtime infers its own types, and may disagree
         if output.type.HasField("tensor_type"):
-            output.type.tensor_type.ClearField("shape")  # the runtime infers its own, and may disagree
-    return Graph.holding(proto, weights)
+            output.type.tensor_type.ClearField("shape")
+        else:
+            output.ClearField("type")
+    return evolve(Graph.holding(proto, weights), unsafe_optimisers=unsafe_optimisers(model))
 
 
 @frozen
@@ -86,7 +91,8 @@ class Recipe:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         for name, value in option_values.items():
             setattr(options, name, value)
-        for key, value in {**CONFIG, **self.config}.items():
+        exact = EXACT_BYTE_PRODUCTS if saturates() else {}
+        for key, value in {**CONFIG, **exact, **self.config}.items():
             options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
         if files := graph.files:
             sizes = [array.nbytes for array in files.values()]
@@ -96,6 +102,7 @@ class Recipe:
             graph.serialised,
             options,
             providers=[(self.provider, provider_options)],
+            disabled_optimizers=graph.unsafe_optimisers,
             enable_fallback=False,
             read_config_from_model=False,
         )

@@ -1,5 +1,6 @@
 """Whether the runtime can run a node. Its list of kernels leaves out many that work, so the node is tried."""
 
+import re
 from collections.abc import Hashable
 from functools import lru_cache
 
@@ -14,6 +15,8 @@ from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, is_unknown,
 from .faults import fault
 from .sessions import Recipe, graph_of
 
+_PREAMBLE = re.compile(r".*( was false\. |\d : [A-Z_]+ : )|\S+\.(cc|h):\d+ [^(]*\([^)]*\) ")
+_NO_KERNEL = "Could not find an implementation"
 _UNCLEAR = "the outline of the node does not load"
 
 
@@ -21,7 +24,7 @@ def refusal(provider: str, node: Node) -> str | None:
     if why := _foreign_type(node) or fault(node):
         return why
     if node.bodies:
-        return None
+        return "unknown operator" if node.domain else None
     types = tuple([value and (value.dtype or without_shape(value.type)) for value in (*node.inputs, *node.outputs)])
     modes = tuple([(name, v if isinstance(v, str | int) else None) for name, v in node.attributes.items()])
     why = _outline_refusal(
@@ -29,7 +32,7 @@ def refusal(provider: str, node: Node) -> str | None:
     )
     if why is _UNCLEAR:  # some kernels need to know shapes or constants, which similar nodes do not share
         error = _load_error(provider, isolated(node))
-        return error and error.rpartition(" : ")[2].strip()
+        return error and _reason(node, error)
     return why
 
 
@@ -60,20 +63,29 @@ def _outline_refusal(provider: str, outline: Hashable, held: Once) -> str | None
         return None
     if "is not a registered function/op" in error or "No Op registered" in error:
         return "unknown operator"
-    if "ValidateOpsetForDomain" in error:
-        return f"opset {node.opset} is too new"
     if untyped:
         return None
-    if "Could not find an implementation" in error:
-        return f"no kernel for {next(filter(None, node.inputs), node.outputs[0]).dtype}"
-    return _UNCLEAR
+    schema = schema_of(node)
+    may_expand = schema and schema.has_context_dependent_function  # type: ignore[attr-defined]
+    return _reason(node, error) if _NO_KERNEL in error and not may_expand else _UNCLEAR
+
+
+def _reason(node: Node, error: str) -> str:
+    if "ValidateOpsetForDomain" in error:
+        return f"opset {node.opset} is too new"
+    if _NO_KERNEL in error or "Kernel not found" in error:
+        types = dict.fromkeys(
+            str(_element(value.type).dtype) for value in filter(None, node.inputs or node.outputs)
+        )
+        return f"no kernel for {', '.join(types)}"
+    return " ".join(_PREAMBLE.sub("", error).split())
 
 
 def _load_error(provider: str, model: Model) -> str | None:
     for value in (*model.outputs, *(result.source for result in model.results)):
         value.type = UNKNOWN
     try:
-        Recipe(provider, config={"session.disable_prepacking": 1}).open(graph_of(model), optimise=False)
+        Recipe(provider, config={"session.disable_prepacking": 1}).open(graph_of(model, provider), optimise=False)
     except Exception as error:  # the runtime's errors have no other base in common
         return str(error)
     return None
