@@ -1,0 +1,122 @@
+"""Await a neural network, split across devices."""
+
+from .config import Options
+from .core import (
+    Core,
+    compile_model,
+    compile_model_async,
+    plan_model,
+    query_model,
+    read_model,
+    read_model_async,
+)
+from .device import Cancel, Device, Program, Settings
+from .errors import (
+    ClosedError,
+    ConfigError,
+    DeviceError,
+    HeteroError,
+    InputError,
+    ModelError,
+    Overloaded,
+    PlacementError,
+    RequestError,
+    StageError,
+)
+from .executor import Executor
+from .formats import save_model
+from .graph import ops
+from .graph.control_flow import (
+    BodyOutputDescription,
+    ConcatOutputDescription,
+    If,
+    InvariantInputDescription,
+    Loop,
+    MergedInputDescription,
+    MultiSubGraphOp,
+    SliceInputDescription,
+    SubGraphOp,
+    TensorIterator,
+)
+from .graph.editing import replace_node
+from .graph.layout import Layout
+from .graph.model import Model
+from .graph.node import Constant, Node, Parameter, Result, Value
+from .graph.preprocess import ColorFormat, PrePostProcessor, ResizeAlgorithm
+from .graph.reshaping import get_batch, set_batch
+from .graph.types import Bounds, MapType, OptionalType, Port, SequenceType, TensorType
+from .graph.variables import Assign, ReadValue, Variable
+from .planning.plan import Plan
+from .runtime.compiled import CompiledModel
+from .runtime.outputs import Outputs
+from .runtime.request import HeteroAsyncInferRequest
+from .runtime.stage import Stage
+from .runtime.state import VariableState
+from .runtime.statistics import Statistics
+
+__all__ = [
+    "Assign",
+    "BodyOutputDescription",
+    "Bounds",
+    "Cancel",
+    "ClosedError",
+    "ColorFormat",
+    "CompiledModel",
+    "ConcatOutputDescription",
+    "ConfigError",
+    "Constant",
+    "Core",
+    "Device",
+    "DeviceError",
+    "Executor",
+    "HeteroAsyncInferRequest",
+    "HeteroError",
+    "If",
+    "InputError",
+    "InvariantInputDescription",
+    "Layout",
+    "Loop",
+    "MapType",
+    "MergedInputDescription",
+    "Model",
+    "ModelError",
+    "MultiSubGraphOp",
+    "Node",
+    "OptionalType",
+    "Options",
+    "Outputs",
+    "Overloaded",
+    "Parameter",
+    "PlacementError",
+    "Plan",
+    "Port",
+    "PrePostProcessor",
+    "Program",
+    "ReadValue",
+    "RequestError",
+    "ResizeAlgorithm",
+    "Result",
+    "SequenceType",
+    "Settings",
+    "SliceInputDescription",
+    "Stage",
+    "StageError",
+    "Statistics",
+    "SubGraphOp",
+    "TensorIterator",
+    "TensorType",
+    "Value",
+    "Variable",
+    "VariableState",
+    "compile_model",
+    "compile_model_async",
+    "get_batch",
+    "ops",
+    "plan_model",
+    "query_model",
+    "read_model",
+    "read_model_async",
+    "replace_node",
+    "save_model",
+    "set_batch",
+]

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
+from ..config import Options
 from ..graph.model import Model
 from ..graph.node import Value
 from ..graph.stateless import StateSlot
 from ..graph.types import Array, Port
+from .describing import describe
 
 
 def ports_of(values: Iterable[Value]) -> tuple[Port, ...]:
@@ -100,6 +102,12 @@ class Plan:
     legs: tuple[Leg, ...] = ()
     states: tuple[StateSlot, ...] = ()
     notes: tuple[str, ...] = ()
+    options: Options | None = None
+    """What it was made with."""
+
+    def __repr__(self) -> str:
+        return describe(self)
+
     forecast: Forecast | None = None
 
     @property

@@ -12,8 +12,8 @@ from ..graph.names import Names
 from ..graph.node import Constant, Node, Parameter, Value, is_computing
 from ..graph.python_op import Function, PythonOp
 from ..graph.stateless import without_state
-from ..graph.to_onnx import all_nodes
 from ..graph.types import Array, Port
+from ..graph.variables import VariableOp
 from .batching import plan_legs, set_apart
 from .constants import Constants, Evaluator, find_constants, settle
 from .device_list import DeviceList
@@ -23,8 +23,8 @@ from .memory import spread
 from .placement import Placement, place, unplaceable
 from .plan import Plan, StagePlan, ports_of
 from .splitter import split
-from .subgraph import Subgraph
-from .support import Support
+from .subgraph import Subgraph, carve
+from .support import Support, verdict_of
 
 
 class Planner:
@@ -39,6 +39,7 @@ class Planner:
         fold: Evaluator,
     ) -> None:
         model.refresh_types()
+        self._given = model
         self.model, self._states = without_state(_with_functions(model, functions))
         self.devices = devices
         self.options = options
@@ -83,18 +84,40 @@ class Planner:
         nodes = settle(self._order, roots, constants, placement.devices, self._can_run, self._fold)
         if homeless := [node for node in nodes if node not in placement.devices]:
             raise unplaceable(dict.fromkeys(homeless, self.devices.names), self.devices, self.support)
-        batching = self.options.max_batch_size != 1
-        apart = set(set_apart(self.model)) if batching else set()
+        apart = set(set_apart(self.model)) if self.options.max_batch_size != 1 else set()
         keys: list[Hashable] = [
             node if isinstance(node, PythonOp) else (placement.devices[node], node in apart) for node in nodes
         ]
         cuts = {*self._named_cuts(), *extra_cuts}
         groups = split(nodes, keys, cuts, constants.contents)
         plan = self._wire(groups, constants, placement, partial(self._reason, placement, cuts, apart))
-        if batching:
-            return evolve(plan, legs=plan_legs(plan, self.options.pad or {}))
-        legs = form_legs(plan, [False] * len(plan.stages))
-        return evolve(plan, legs=tuple(evolve(leg, refusal="max_batch_size is 1") for leg in legs))
+        return with_legs(plan, self.options, self.devices)
+
+    def query(self) -> dict[str, str]:
+        """A node that computes nothing goes with its first reader, or else with its producer."""
+        found = place(self.nodes, self.devices, self.support, optional=set(self.nodes), manual=False).devices
+        for node in reversed(self._order):
+            for source in (value.node for value in node.inputs if value and not is_computing(value.node)):
+                if node in found:
+                    found[source] = found[node]
+        for node in self._order:
+            if not (is_computing(node) or node in found) and self.devices.names:
+                producer = next((found.get(value.node) for value in node.inputs if value), self.devices.names[0])
+                found |= {node: producer} if producer else {}
+        by_name = {node.name: device for node, device in found.items()}
+        given = self._given.get_ordered_ops()
+        for node in (node for node in given if isinstance(node, VariableOp) and self.devices.names):
+            near = [*(value.node for value in node.inputs if value), *(r for v in node.outputs for r in v.readers)]
+            pinned = self.devices.matching(node.affinity) if node.affinity else []
+            by_name[node.name] = [
+                *pinned,
+                *(by_name[n.name] for n in near if n.name in by_name),
+                *self.devices.names,
+            ][0]
+        return {node.name: by_name[node.name] for node in given if node.name in by_name}
+
+    def carve(self, nodes: Sequence[Node]) -> Model:
+        return carve(nodes, self._constants)
 
     def _can_run(self, node: Node, device: str) -> bool:
         return self.support.refusal(node, device) is None
@@ -187,6 +210,19 @@ class Planner:
         return "; ".join(refusals) or f"{device} is the first in the list that can run {node}"
 
 
+def with_legs(plan: Plan, options: Options, devices: DeviceList) -> Plan:
+    def objection(model: Model, name: str) -> str | None:
+        verdict = verdict_of(devices[name], model, devices.properties(name)["exclude_ops"])
+        nodes = filter(is_computing, model.get_ordered_ops())
+        return next((f"{node}: {why}" for node in nodes if (why := verdict(node))), None)
+
+    if options.max_batch_size == 1:
+        legs = tuple(evolve(leg, refusal="max_batch_size is 1") for leg in form_legs(plan, [0] * len(plan.stages)))
+    else:
+        legs = plan_legs(plan, options.pad or {}, objection)
+    return evolve(plan, legs=legs, options=options)
+
+
 def _parameter_name(value: Value, reader: Node, index: int) -> str:
     return f"{reader.name}_{index}_parameter"
 
@@ -213,4 +249,4 @@ def _with_functions(model: Model, functions: Mapping[str, Function]) -> Model:
             new.names = old.names
         return op.outputs
 
-    return model.rewritten(supply) if functions and any(map(is_supplied, all_nodes(model))) else model
+    return model.rewritten(supply) if functions and any(map(is_supplied, model.all_nodes())) else model

@@ -15,7 +15,9 @@ from .pipeline import Pipeline
 from .station import Station
 
 
-def assemble(plan: Plan, devices: Fleet, options: Options, forms: Mapping[int, bytes] | None = None) -> CompiledModel:
+def assemble(
+    plan: Plan, devices: Fleet, options: Options, forms: Mapping[int, bytes] | None = None
+) -> CompiledModel:
     """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
     devices.check_stage_keys(len(plan.stages))
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
@@ -29,7 +31,14 @@ def assemble(plan: Plan, devices: Fleet, options: Options, forms: Mapping[int, b
                 streams = for_device(streams, stage.device) if isinstance(streams, Mapping) else streams
                 streams = streams or (plan.forecast.streams.get(stage.device) if plan.forecast else None)
                 workers[key] = executor.workers(
-                    Demand(stage.device, device, streams, options.threads, options.pin_threads, options.performance_hint)
+                    Demand(
+                        stage.device,
+                        device,
+                        streams,
+                        options.threads,
+                        options.pin_threads,
+                        options.performance_hint,
+                    )
                 )
                 undo.callback(workers[key].pool.release)
             settings = Settings(
@@ -66,6 +75,8 @@ def _resident_outputs(plan: Plan, memories: Sequence[str | None]) -> list[frozen
         for blob in stage.reads:
             wanted_in.setdefault(blob, set()).add(memory)
     return [
-        frozenset(i for i, b in enumerate(stage.writes) if memory and b not in on_host and wanted_in.get(b) == {memory})
+        frozenset(
+            i for i, b in enumerate(stage.writes) if memory and b not in on_host and wanted_in.get(b) == {memory}
+        )
         for stage, memory in zip(plan.stages, memories, strict=True)
     ]

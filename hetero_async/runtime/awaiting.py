@@ -3,6 +3,8 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from ..errors import RequestError
+from ..threads import start_thread
 from .call import Call
 from .mailbox import Mailbox, own_mailbox, running_mailbox
 from .pipeline import Pipeline
@@ -66,6 +69,24 @@ def blocking_outcome(pipeline: Pipeline, call: Call) -> list[Any]:
         pipeline.end(call)
         raise
     return call.result()
+
+
+async def in_thread(work: Callable[[], _Result]) -> _Result:
+    """For long work such as compiling. If the caller is cancelled, it finishes unseen, before the process ends."""
+    mailbox, future = own_mailbox(), Future[_Result]()
+    await checkpoint_if_cancelled()
+    wake, woken = mailbox.signal()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+        mailbox.post(wake)
+
+    start_thread(partial(copy_context().run, run), "loader")
+    await woken
+    return future.result()
 
 
 def on_private_loop(infer: Callable[[], Coroutine[Any, Any, _Result]]) -> _Result:

@@ -31,7 +31,9 @@ class BackgroundCall:
 
     def start(self, expected_here: bool) -> None:
         if expected_here and self._home and not self._call.route.lanes[0].always_here:
-            self._home.post(partial(self._pipeline.start, self._call))  # with others started in this turn of the loop
+            self._home.post(
+                partial(self._pipeline.start, self._call)
+            )  # with others started in this turn of the loop
         else:
             self._pipeline.start(self._call, here=False)
 

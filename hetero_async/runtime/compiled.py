@@ -7,13 +7,13 @@ from functools import partial
 from time import perf_counter
 from typing import Any, Self
 
-import anyio.to_thread
+import anyio.lowlevel
 
 from ..errors import RequestError
 from ..graph.types import Port
 from ..planning.device_list import DeviceList
 from ..planning.plan import Plan
-from .awaiting import blocking_outcome, on_private_loop, outcome
+from .awaiting import blocking_outcome, in_thread, on_private_loop, outcome
 from .inputs import InputReader
 from .lifetime import Lease
 from .outputs import Outputs, PortIndex
@@ -62,7 +62,9 @@ class CompiledModel:
         pipeline.submit(call, self._reader.read(inputs))
         return Outputs(self._output_index, blocking_outcome(pipeline, call))
 
-    def map(self, frames: Iterable[Any] | AsyncIterable[Any], *, priority: float = 0) -> AsyncGenerator[Outputs, None]:
+    def map(
+        self, frames: Iterable[Any] | AsyncIterable[Any], *, priority: float = 0
+    ) -> AsyncGenerator[Outputs, None]:
         """The outputs for each frame, in order, with a bounded number under way. Frames are copied."""
         if self._is_stateful:
             raise self._needs_request()
@@ -87,7 +89,7 @@ class CompiledModel:
         for stage, station in zip(self.stages, self._pipeline.stations, strict=True):
             stage_inputs = stage.arrange(blobs)
             blobs = await stage.infer(blobs)
-            await anyio.to_thread.run_sync(prime, station, stage_inputs, abandon_on_cancel=True)
+            await in_thread(partial(prime, station, stage_inputs))
 
     # Describing
 

@@ -14,7 +14,9 @@ from .mailbox import Action, own_mailbox
 from .pipeline import Pipeline
 
 _CLOSED = "the compiled model is closed"
-_FORKED = "the model was compiled before this process forked, and its workers stayed behind: compile it after the fork"
+_FORKED = (
+    "the model was compiled before this process forked, and its workers stayed behind: compile it after the fork"
+)
 
 _alive: weakref.WeakSet["Lifetime"] = weakref.WeakSet()
 

@@ -129,7 +129,9 @@ class HeteroAsyncInferRequest:
         if self._background:
             self._background.cancel()
 
-    def set_callback(self, callback: Callable[[HeteroAsyncInferRequest, Any], object], userdata: Any = None) -> None:
+    def set_callback(
+        self, callback: Callable[[HeteroAsyncInferRequest, Any], object], userdata: Any = None
+    ) -> None:
         """Called on the loop of whoever called `start_async`, however the call ends. `results` is None if badly."""
         self._callback, self.userdata = callback, userdata
 

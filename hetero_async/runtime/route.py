@@ -52,7 +52,9 @@ class Route:
         self._blank = [[None if isinstance(blob, str) else blob for blob in reads] for reads in stops]
         self._input_feeds = feeds(inputs)
         self._feeds = {lane: feeds(leg.writes) for lane, leg in zip(self.lanes, legs, strict=True)}
-        self._followers = {lane: sorted({feed[1] for feed in each} | {len(legs)}) for lane, each in self._feeds.items()}
+        self._followers = {
+            lane: sorted({feed[1] for feed in each} | {len(legs)}) for lane, each in self._feeds.items()
+        }
         self._unmet = [0] * len(stops)
         for stop in (stop for followers in self._followers.values() for stop in followers):
             self._unmet[stop] += 1

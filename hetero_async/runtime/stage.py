@@ -88,7 +88,9 @@ class Stage:
     def _route(self) -> Route:
         pipeline, own = self._lease.pipeline, self._own
         alone = Leg((self.index,), own.reads, own.writes)
-        shared = next((leg for leg in self._plan.legs if leg.stages == alone.stages and leg.writes == own.writes), alone)
+        shared = next(
+            (leg for leg in self._plan.legs if leg.stages == alone.stages and leg.writes == own.writes), alone
+        )
         with pipeline.lock:
             pipeline.check_open()
             route = Route(pipeline, [shared], own.reads, own.writes)

@@ -113,7 +113,10 @@ class _Feeder:
 
 
 async def stream(
-    pipeline: Pipeline, window: Window, frames: Iterable[Any] | AsyncIterable[Any], wrap: Callable[[list[Any]], Outputs]
+    pipeline: Pipeline,
+    window: Window,
+    frames: Iterable[Any] | AsyncIterable[Any],
+    wrap: Callable[[list[Any]], Outputs],
 ) -> AsyncGenerator[Outputs, None]:
     source = _Feeder(window, frames) if isinstance(frames, AsyncIterable) else _Puller(window, frames)
     try:

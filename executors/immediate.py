@@ -1,0 +1,18 @@
+"""No workers at all."""
+
+from hetero_async.executor import Demand, Executor, Pool, Task, Workers
+from hetero_async.threads import thread_budget
+
+
+class _ThisThread(Pool):
+    def submit(self, task: Task) -> None:
+        task()
+
+
+class ImmediateExecutor(Executor):
+    """Runs a stage on the thread that made it ready. For a first stage that is the caller's, even an event loop's."""
+
+    name = "immediate"
+
+    def workers(self, demand: Demand) -> Workers:
+        return Workers(_ThisThread(), threads=demand.threads or thread_budget(), inline="always")

@@ -1,0 +1,67 @@
+"""`run`, `plan` and `devices`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import click
+import numpy as np
+
+from ..core import Core
+from ..errors import InputError
+from ..formats.files import replacing
+from ..graph.types import STRING, type_of
+from .arguments import devices_option, inputs_option, load_inputs, model_argument
+
+
+@click.command()
+@model_argument
+@devices_option
+@inputs_option
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the outputs as .npz.")
+def run(model: Path, devices: str | None, inputs: Sequence[str], output: Path | None) -> None:
+    """Run MODEL once and show its outputs."""
+    if output and not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
+    with Core().compile_model(model, devices, performance_hint="latency", max_batch_size=1) as compiled:
+        outputs = compiled.create_infer_request().infer_sync(load_inputs(inputs, compiled.inputs))
+    with np.printoptions(threshold=12, precision=5, suppress=True):
+        for name, value in outputs.items():
+            click.echo(f"{name}: {type_of(value)}\n{value}")
+    if output:
+        _save(outputs, output)
+
+
+def _save(outputs: Mapping[str, Any], path: Path) -> None:
+    """As `numpy.savez`, which cannot take an output named "file". A sequence or map is saved item by item."""
+    pending = list(outputs.items())
+    with replacing(path) as file, ZipFile(file, "w") as archive:
+        for name, value in pending:  # grows as it is walked
+            if isinstance(value, list | dict):
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                pending += [(f"{name}.{key}", item) for key, item in items]
+            elif value is not None:
+                array = np.asarray(value)
+                plain = str if array.dtype == STRING else np.float32 if array.dtype.isbuiltin == 2 else array.dtype
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array.astype(plain, copy=False), allow_pickle=False)
+
+
+@click.command()
+@model_argument
+@devices_option
+@click.option("--cut", "cuts", metavar="TENSOR", multiple=True, help="End a stage at this tensor.")
+def plan(model: Path, devices: str | None, cuts: Sequence[str]) -> None:
+    """Show MODEL's stages, and why each cut is there."""
+    click.echo(Core().plan_model(model, devices, cuts=cuts))
+
+
+@click.command()
+def devices() -> None:
+    """List the devices that are usable, and why the others are not."""
+    found = Core().survey_devices()
+    width = max(map(len, found))
+    for name, device in found.items():
+        state = f"not usable: {device}" if isinstance(device, str) else f"usable ({device.kind})"
+        click.echo(f"{name:{width}}  {state}")

@@ -1,0 +1,47 @@
+"""A plan in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ..graph.node import is_computing
+
+if TYPE_CHECKING:
+    from .plan import Leg, Plan, StagePlan
+
+_LISTED = 4
+
+
+def describe(plan: Plan) -> str:
+    lines = [f"Plan for {plan.name!r} on HETERO:{','.join(plan.devices)}: {counted(len(plan.stages), 'stage')}"]
+    legs = {index: leg for leg in plan.legs for index in leg.stages}
+    for stage in plan.stages:
+        lines += _stage_lines(stage, legs.get(stage.index))
+    return "\n".join([*lines, *(f"note: {note}" for note in plan.notes)])
+
+
+def _stage_lines(stage: StagePlan, leg: Leg | None) -> Iterator[str]:
+    names = set(stage.nodes)
+    kinds = Counter(n.op_type for n in stage.model.get_ordered_ops() if is_computing(n) and n.name in names)
+    operators = _some([f"{count} {kind}" for kind, count in kinds.most_common()])
+    yield f"stage {stage.index} on {stage.device}: {counted(len(stage.nodes), 'node')} ({operators})"
+    if stage.reason:
+        yield f"  cut       {stage.reason}"
+    yield f"  nodes     {_some([repr(name) for name in stage.nodes])}"
+    if stage.reads:
+        yield f"  reads     {_some([f'{b}: {port.type}' for b, port in zip(stage.reads, stage.inputs, strict=True)])}"
+    yield f"  writes    {_some([str(port) for port in stage.outputs])}"
+    if leg is not None:
+        yield f"  batching  {'yes' if leg.batching else f'no: {leg.refusal}'}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(items: Sequence[str]) -> str:
+    if len(items) <= _LISTED + 1:
+        return ", ".join(items)
+    return f"{', '.join(items[:_LISTED])} and {len(items) - _LISTED} more"

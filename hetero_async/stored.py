@@ -1,0 +1,131 @@
+"""Compiled models from blobs: imported ones, and those that the cache holds."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from .compiler import Compiler
+from .config import Options
+from .errors import StageError
+from .formats import ModelSource, read_model
+from .formats.blob import Blob
+from .formats.blob.options import option_values
+from .formats.cache import Cache, Identity, digest_of, library_versions, model_digest, tolerating
+from .formats.files import stamping
+from .graph.ir.node import has_ir_nodes
+from .graph.model import Model
+from .graph.python_op import Function, PythonOp
+from .planning.device_list import effective_properties
+from .planning.plan import Plan
+from .planning.planner import with_legs
+from .runtime.assemble import assemble
+from .runtime.compiled import CompiledModel
+from .runtime.exporting import blob_of, form_fingerprint
+from .runtime.fleet import Fleet
+
+_log = logging.getLogger("hetero_async")
+
+
+def imported(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
+    plan, stored = blob.plan, blob.options
+    is_rebatched = (options.max_batch_size == 1, options.pad) != (stored.max_batch_size == 1, stored.pad)
+    if is_rebatched or _batches_against_a_functions_word(plan):
+        plan = with_legs(plan, options, fleet)
+    return _restored(evolve(blob, plan=plan), fleet, options)
+
+
+def _batches_against_a_functions_word(plan: Plan) -> bool:
+    """The function that has a name here need not be row-wise, as the exporter's was."""
+    firsts = (plan.stages[leg.stages[0]] for leg in plan.legs if leg.batching)
+    nodes = (node for stage in firsts for node in stage.model.get_ordered_ops())
+    return any(isinstance(node, PythonOp) and not node.function.rowwise for node in nodes)
+
+
+def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
+    plan, forms = evolve(blob.plan, options=options), {}
+    for index, form in blob.forms.items():
+        name = plan.stages[index].device
+        device = fleet.host(name, index)[1]
+        if form.fingerprint == form_fingerprint(device, effective_properties(name, device, options)):
+            forms[index] = form.data
+    while True:
+        try:
+            return assemble(plan, fleet, options, forms)
+        except StageError as error:
+            if forms.pop(error.stage, None) is None:
+                raise
+            _log.warning("%s; it is rebuilt from its portable form", error)
+
+
+def compile_cached(
+    source: Model | ModelSource,
+    fleet_for: Callable[[bool], Fleet],
+    options: Options,
+    functions: Mapping[str, Function],
+) -> CompiledModel:
+    """`fleet_for` is told whether the model is IR."""
+    assert options.cache_dir
+    cache, tried = Cache(options.cache_dir), None
+    path = Path(source) if isinstance(source, str | os.PathLike) and os.path.isfile(source) else None
+    if path and (tried := cache.recall(path)):
+        fleet = fleet_for(tried.is_ir)
+        if compiled := _from_cache(cache, _key(tried, fleet, options, functions), fleet, options, functions):
+            return compiled
+
+    with stamping(path) as files:
+        model = source if isinstance(source, Model) else read_model(source)
+    model.refresh_types()
+    fleet, key = fleet_for(has_ir_nodes(model)), None
+    own = (node.function for node in model.all_nodes() if isinstance(node, PythonOp))
+    named = {**functions, **{f"#{number}": function for number, function in enumerate(own)}}
+    with tolerating("the model cannot be cached"):
+        identity = Identity(model_digest(model, named), has_ir_nodes(model))
+        key = _key(identity, fleet, options, named)
+        if path and identity != tried:
+            cache.remember(path, identity, files)
+    if key and identity != tried and (compiled := _from_cache(cache, key, fleet, options, named)):
+        return compiled
+
+    compiled = Compiler(model, fleet, options, functions).compile()
+    if key:
+        with tolerating("the cache cannot be written"):
+            conditions = {"devices": _versions(fleet, fleet.consulted)}
+            cache.store(key, evolve(blob_of(compiled.plan, compiled._pipeline), conditions=conditions), named)
+    return compiled
+
+
+def _key(identity: Identity, fleet: Fleet, options: Options, functions: Mapping[str, Function]) -> str:
+    operators = sorted((name, function.rowwise) for name, function in functions.items())
+    settings = [option_values(options), _outline(options.example_inputs)]
+    return digest_of([identity.digest, fleet.names, operators, settings, library_versions()])
+
+
+def _outline(inputs: Any) -> Any:
+    """Examples matter by their types and shapes alone."""
+    if isinstance(inputs, Mapping):
+        return {str(name): _outline(each) for name, each in inputs.items()}
+    if isinstance(inputs, list | tuple):
+        return list(map(_outline, inputs))
+    return f"{getattr(inputs, 'dtype', type(inputs).__name__)}{getattr(inputs, 'shape', '')}"
+
+
+def _versions(fleet: Fleet, names: Iterable[str]) -> dict[str, str | None]:
+    """They are checked on loading and are no part of the key, so that no runtime is imported only to be asked."""
+    devices = {name: fleet.get(name) for name in names}
+    return {name: device and f"{type(device).__name__} {device.fingerprint()}" for name, device in devices.items()}
+
+
+def _from_cache(
+    cache: Cache, key: str, fleet: Fleet, options: Options, functions: Mapping[str, Function]
+) -> CompiledModel | None:
+    with tolerating("the cache's entry is unusable, so the model is compiled again"):
+        blob = cache.load(key, functions)
+        if blob and blob.conditions["devices"] == _versions(fleet, blob.conditions["devices"]):
+            compiled = _restored(blob, fleet, options)
+            compiled.loaded_from_cache = True
+            return compiled
+    return None
