@@ -40,10 +40,11 @@ Rounding = Literal["floor", "ceil", "ceil_torch"]
 
 
 def _overhang(
-    x: Value, span: Sequence[int], strides: Ints, before: Value, after: Value, rounding: Rounding
+    x: Value, span: Sequence[int], strides: Ints, before: Value, after: Value, rounding: Rounding, auto_pad: AutoPad
 ) -> list[int]:
     """How far beyond the padding the last window may reach."""
-    if rounding == "floor":
+    leaves_gaps = any(step > window for step, window in zip(strides, span, strict=True))
+    if rounding == "floor" or (auto_pad.startswith("same") and not (leaves_gaps and rounding == "ceil")):
         return [0] * len(span)
     reaches = []
     for length, window, step, first, last in zip(
@@ -80,8 +81,7 @@ def max_pool(
     """The indices come from a node of their own, which is slow, and is dropped unless they are read."""
     span = spans(kernel, dilations or [1] * len(kernel))
     before, after = padding(x, span, strides, pads_begin, pads_end, auto_pad)
-    if not auto_pad.startswith("same"):
-        after = op("Add", after, _overhang(x, span, strides, before, after, rounding_type))
+    after = op("Add", after, _overhang(x, span, strides, before, after, rounding_type, auto_pad))
     pads = _fit_in(kernel, before, after)
     padded = x if pads else pad(x, before, after, lowest(dtype(x)))
     window: dict[str, Any] = {
@@ -116,8 +116,7 @@ def avg_pool(
     before, after = padding(x, span, strides, pads_begin, pads_end, auto_pad)
     # OpenVINO counts the overhang as padding, but only where there is some padding.
     exclude_pad |= (stated := constant_of(sizes(before, after))) is not None and not stated.any()
-    if not auto_pad.startswith("same"):
-        after = op("Add", after, _overhang(x, span, strides, before, after, rounding_type))
+    after = op("Add", after, _overhang(x, span, strides, before, after, rounding_type, auto_pad))
     window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations if set(dilations) - {1} else None}
     if pads := _fit_in(kernel, before, after):
         return op("AveragePool", x, pads=pads, count_include_pad=not exclude_pad, **window)

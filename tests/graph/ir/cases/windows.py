@@ -83,7 +83,8 @@ def pooling():
     ]
     for window in windows:
         yield each("MaxPool-1", IMAGE, **window, rounding_type=roundings)
-        yield each("MaxPool-1", IMAGE, **window, auto_pad={"valid", *SAME}, rounding_type=roundings)
+        yield each("MaxPool-1", IMAGE, **window, auto_pad={"valid", *SAME}, rounding_type="floor")
+        yield each("MaxPool-1", IMAGE, **window, auto_pad={"valid", *SAME}, rounding_type="ceil", fixed_shapes=True)
         yield each(
             "MaxPool-14",
             IMAGE,
@@ -105,6 +106,8 @@ def pooling():
         index_element_type="i32",
         auto_pad={"explicit", "same_upper"},
     )
+    gaps = {"kernel": 1, "strides": 3, "pads_begin": 0, "pads_end": 0, "rounding_type": "ceil"}
+    yield each("MaxPool-1", normal(2, 3, 8), **gaps, auto_pad=SAME, fixed_shapes=True)
     beyond = {"kernel": 2, "strides": 2, "pads_begin": 1, "pads_end": 1, "rounding_type": "ceil"}
     yield each("MaxPool-8", normal(2, 3, 5), **beyond, dilations=1)
     yield each("AvgPool-1", normal(2, 3, 5), **beyond, exclude_pad=BOTH)
