@@ -11,6 +11,7 @@ import numpy as np
 from hetero_async.errors import HeteroError, InputError, ModelError, suggest
 from hetero_async.formats import ModelSource, read_model
 from hetero_async.graph.model import Model
+from hetero_async.graph.node import constant_of
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.planning.plan import ports_of
 from hetero_async.runtime.inputs import InputReader
@@ -57,9 +58,11 @@ def quantize(
                 quantised,
                 samples,
                 op_types_to_quantize=list(op_types),
-                nodes_to_exclude=list(exclude),
+                nodes_to_exclude=[*exclude, *_weightless_products(folded)],
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
+                # What joins a transformer's residual stream has outliers that 8 bits cannot span.
+                extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
                 calibration_providers=[CPU],
             )
         except HeteroError:
@@ -67,6 +70,12 @@ def quantize(
         except Exception as error:  # the runtime's errors have no other base in common
             raise ModelError(f"ONNX Runtime cannot quantise model {model.name!r}: {error}") from error
         return read_model(quantised)
+
+
+def _weightless_products(path: Path) -> list[str]:
+    """Those of attention, which would lose much accuracy and save no memory."""
+    nodes = read_model(path).get_ordered_ops()
+    return [node.name for node in nodes if node.op_type == "MatMul" and constant_of(node.inputs[1]) is None]
 
 
 class _Samples:

@@ -109,6 +109,6 @@ def _lacks_zero_points(node: Node) -> bool:
 
 
 def _with_zero_points(node: Node, inputs: _Inputs) -> Value:
-    """To keep products exact the runtime makes weights unsigned, and gives them one zero point where it finds none."""
+    """Making weights unsigned, to keep products exact, the runtime gives a whole tensor one zero point."""
     codes, scales = filter(None, inputs)
     return _like(node, codes, scales, constant(np.zeros(scales.get_shape(), np.int8)))

@@ -11,8 +11,8 @@ from ..device import KernelReport
 from ..graph.node import Node, is_computing
 from ..planning.plan import Plan, StagePlan
 
-StageKernels: TypeAlias = Sequence[Sequence[KernelReport] | None]
-"""For each stage of a plan, what its runtime reports, if anything."""
+StageKernels: TypeAlias = Sequence[Sequence[KernelReport]]
+"""For each stage of a plan, what its runtime reports, or else `whole_stage`."""
 
 
 class Status(StrEnum):
@@ -56,30 +56,22 @@ def profiling_info(plan: Plan, kernels: StageKernels) -> list[ProfilingInfo]:
     return infos
 
 
-def stage_kernels(stage: StagePlan, reported: Sequence[KernelReport] | None) -> list[KernelReport]:
-    """With origins among the stage's own nodes. Where the runtime reports nothing, each node stands for itself."""
-    nodes = _nodes(stage)
-    if reported is None:
-        return [_as_kernel(node) for node in nodes]
-    names = {node.name for node in nodes}
+def stage_kernels(stage: StagePlan, reported: Sequence[KernelReport]) -> list[KernelReport]:
+    """With origins among the stage's own nodes."""
+    names = {node.name for node in _nodes(stage)}
     return [evolve(kernel, origins=tuple(dict.fromkeys(_unlowered(kernel.origins, names)))) for kernel in reported]
+
+
+def whole_stage(stage: StagePlan, runs: int = 0, seconds: float = 0.0) -> KernelReport:
+    """Stands for the kernels of a device that reports none."""
+    nodes = _nodes(stage)
+    name, layer_type = (nodes[0].name, nodes[0].op_type) if len(nodes) == 1 else (stage.model.name, "Subgraph")
+    inputs, origins = tuple(port.name for port in stage.inputs), tuple(node.name for node in nodes)
+    return KernelReport(name, layer_type, "", origins, inputs, stage.writes, runs=runs, seconds=seconds)
 
 
 def _nodes(stage: StagePlan) -> list[Node]:
     return [node for node in stage.model.get_ordered_ops() if is_computing(node)]
-
-
-def _as_kernel(node: Node) -> KernelReport:
-    precisions = tuple("" if value.dtype is None else value.dtype.name for value in node.outputs)
-    return KernelReport(
-        node.name,
-        node.op_type,
-        origins=(node.name,),
-        inputs=tuple(value.name for value in node.inputs if value),
-        outputs=tuple(value.name for value in node.outputs),
-        output_precisions=precisions,
-        precision=precisions[0],
-    )
 
 
 def _unlowered(origins: Sequence[str], names: Container[str]) -> Iterator[str]:
