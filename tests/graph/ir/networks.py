@@ -104,7 +104,6 @@ QUICK = {
     "gru": partial(small, "gru", (2, 7, 12), (3, 4, 12)),
     "detector": partial(small, "Detector", (2, 3, 64, 96), (1, 3, 128, 64)),
     "recogniser": partial(small, "Recogniser", (2, 3, 32, 80), (1, 3, 32, 52)),
-    "squeezenet": partial(light, "squeezenet"),
 }
 NETWORKS = {
     **{name: partial(light, name) for name in LIGHT_NETWORKS},

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import hetero_async as ha
 from hetero_async.errors import ModelError
 from hetero_async.graph.ir.table import find_lowering, table
 from hetero_async.graph.lowering import expansion, lowered
@@ -47,11 +48,21 @@ def test_matches_openvino_when_sizes_come_with_the_call(layer):
         assert_same(run(model, *layer.inputs()), layer.expected)
 
 
+@pytest.mark.slow
 @cases(varied=True)
 def test_matches_openvino_or_declines_when_constants_come_with_the_call(layer):
     model = layer.model(constants=False)
     if lowers(model):
         assert_same(run(model, *layer.arrays()), layer.expected)
+
+
+@pytest.mark.slow
+@cases()
+def test_matches_openvino_on_the_devices(layer):
+    for devices in ("ORT,NUMPY", "NUMPY,ORT"):  # each declines a few nodes
+        with ha.compile_model(layer.model(), devices) as compiled:
+            outputs = compiled.create_infer_request().infer_sync(layer.inputs())
+        assert_same(outputs.values(), layer.expected)
 
 
 def test_every_lowering_has_a_case():
