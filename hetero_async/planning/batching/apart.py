@@ -11,7 +11,6 @@ from . import guesses
 from .facts import Fact, Fork, Refusal
 from .guesses import Label
 from .search import Chain, Link, Search
-from .walk import in_onnx
 
 _HEAVY_BYTES = 1 << 19
 """A batch gains by reading weights once. With fewer than these, that saves less than a stage of its own costs."""
@@ -23,13 +22,12 @@ _LEAST_BATCHED_SHARE = 0.5
 def set_apart(model: Model) -> Iterable[Node]:
     if model.get_graph_size() < _HEAVY_BYTES:
         return ()
-    plain = in_onnx(model)
-    reads = tuple(f"input {index}" for index in range(len(plain.inputs)))
-    link = Link(plain, reads, tuple(f"output {index}" for index in range(len(plain.results))))
+    reads = tuple(f"input {index}" for index in range(len(model.inputs)))
+    link = Link(model, reads, tuple(f"output {index}" for index in range(len(model.results))))
     attempt = Search(Chain([link], range(1), {}, {})).run()
     if attempt.refusal is None or attempt.refusal.node is None:
         return ()
-    faults: set[Node] = set()
+    plain, faults = link.model, set[Node]()
 
     def recover(node: Node, refusal: Refusal) -> list[Fact]:
         faults.add(node)

@@ -28,7 +28,7 @@ def lifted(model: Model, inputs: Sequence[Fact], edits: Mapping[Node, tuple[Edit
     twin = model.rewritten(partial(_edited, edits))
     for value, fact in zip(twin.inputs, inputs, strict=True):
         value.type = opened(value.type, fact.axis)
-        if fact.counts_rows:
+        if not fact.is_shared:
             value.known = None
     twin.refresh_types()
     for each in (twin, *(body for node in twin.all_nodes() for body in node.bodies)):

@@ -16,7 +16,6 @@ from .lifting import Objection, lifted
 from .padding import fills_by_blob, with_padding
 from .python_stage import python_batching
 from .search import Attempt, Chain, Link, Search
-from .walk import in_onnx
 
 _Verdict = tuple[Batching, Attempt | None] | str
 """A proof, which a Python stage does without, or a refusal."""
@@ -60,7 +59,7 @@ class _Prover:
             return
         last_read = {blob: position for position, stage in enumerate(stages) for blob in stage.reads}
         last_read |= dict.fromkeys(chain.writes, len(stages))
-        links = list(map(_link, stages))
+        links = [Link(stage.model, stage.reads, stage.writes) for stage in stages]
         pending = [range(len(stages))]
         while pending:
             if not (span := pending.pop()):
@@ -91,10 +90,6 @@ class _Prover:
             if is_new and self._objection and (why := self._objection(models[-1], stage.device)):
                 return f"the batch size is fixed, and to take more rows {stage.device} would have to run {why}"
         return Batching(axes, tuple(models)), proof
-
-
-def _link(stage: StagePlan) -> Link:
-    return Link(in_onnx(stage.model), stage.reads, stage.writes)
 
 
 def _declared(stage: StagePlan, node: PythonOp) -> _Verdict:

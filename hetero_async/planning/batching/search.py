@@ -1,11 +1,15 @@
 """Looking for batch axes under which the proof holds for a chain of stages."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from attrs import define, field, frozen
 
+from ...errors import ModelError
+from ...graph.lowering import expansion, lowered
 from ...graph.model import Model
 from ...graph.node import Node, Parameter, Value
+from ...graph.python_op import PythonOp
 from ...graph.types import TensorType
 from . import guesses
 from .edits import Edit
@@ -23,11 +27,19 @@ _SUSPECTS = 4
 
 @frozen
 class Link:
-    """A stage, in ONNX operators."""
+    """A stage, or a whole model."""
 
-    model: Model
+    source: Model
     reads: tuple[str, ...]
     writes: tuple[str, ...]
+
+    @cached_property
+    def model(self) -> Model:
+        """In the operators that the rules know, but for those that have no equivalent."""
+        try:
+            return lowered(self.source, keep=lambda node: isinstance(node, PythonOp))
+        except ModelError:
+            return lowered(self.source, keep=lambda node: expansion(node) is None)
 
 
 @frozen
@@ -69,7 +81,7 @@ class Search:
         """A proof, or else the best attempt with the likeliest batch axis."""
         first = self._chain.links[self._chain.span.start]
         failures: list[Attempt] = []
-        for label in guesses.labels(first.model.inputs, map(self._chain.hints.get, first.reads)):
+        for label in guesses.labels(first.source.inputs, map(self._chain.hints.get, first.reads)):
             if not failures or self._has_time():
                 failures.append(self._climb(label))
                 if failures[-1].refusal is None:

@@ -8,7 +8,7 @@ from attrs import define, frozen
 from ...graph.model import Model
 from ...graph.node import Node
 from .edits import Edit
-from .facts import MIXES, Entry, Fact, Impossible, Refusal
+from .facts import MIXES, Entry, Fact, Refusal
 from .sizes import Dim, Size, broadcast, unknown
 
 
@@ -26,8 +26,6 @@ class Context(Protocol):
 
     def choose(self, node: Node, options: int) -> int: ...
 
-    def edit(self, node: Node, edits: tuple[Edit, ...]) -> None: ...
-
 
 @define
 class Site:
@@ -36,10 +34,12 @@ class Site:
     context: Context
     node: Node
     inputs: list[Fact | None]
+    edits: tuple[Edit, ...] = ()
+    """Set by a rule whose result holds only once the node is edited."""
 
     def __getitem__(self, position: int) -> Fact:
         if (fact := self.get(position)) is None:
-            raise Impossible(f"lacks input {position}")
+            raise Refusal(f"lacks input {position}")
         return fact
 
     def get(self, position: int) -> Fact | None:
@@ -95,7 +95,7 @@ def axis_in(axis: Entry, rank: int) -> int:
     if not isinstance(axis, int):
         raise Refusal("works along an axis that is not known beforehand")
     if not -rank <= axis < rank:
-        raise Impossible(f"works along axis {axis} of a value of rank {rank}")
+        raise Refusal(f"works along axis {axis} of a value of rank {rank}")
     return axis % rank
 
 

@@ -115,7 +115,7 @@ def broadcast(first: Dim, second: Dim) -> Dim | None:
         return second
     if isinstance(first, Size) and isinstance(second, Size) and first.rows == second.rows:
         if first.rows:  # in a batch neither is 1, so they are equal or the run fails
-            return first if first.symbols or second.symbols else None
+            return first if (first.symbols or second.symbols) and ROWS not in (first, second) else None
         a, b = symbol_of(first), symbol_of(second)
         return Size(1, (a | b,)) if a and b and len(a | b) <= _MOST_MEMBERS else derived("|", first, second)
     if has_rows(first) or has_rows(second):

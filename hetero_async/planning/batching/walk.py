@@ -5,12 +5,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 from attrs import evolve
 
-from ...errors import ModelError
-from ...graph.lowering import expansion, lowered
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Parameter, Result, Value
 from ...graph.protos import schema_of
-from ...graph.python_op import PythonOp
 from . import rules as _rules  # noqa: F401
 from .arithmetic import COUNTS, computed
 from .edits import Edit
@@ -29,14 +26,6 @@ _MOST_BODY_RUNS = 64
 """Each level of nested loops multiplies the work, so the proof gives up on a body that it meets this often."""
 
 Recover = Callable[[Node, Refusal], Sequence[Fact]]
-
-
-def in_onnx(model: Model) -> Model:
-    """The model in the operators that the rules know, but for those that have no equivalent."""
-    try:
-        return lowered(model, keep=lambda node: isinstance(node, PythonOp))
-    except ModelError:
-        return lowered(model, keep=lambda node: expansion(node) is None)
 
 
 class Walk:
@@ -64,7 +53,7 @@ class Walk:
             elif not isinstance(node, (Parameter, Result)):
                 self.steps += 1
                 try:
-                    found = self._with_index(Site(self, node, [facts[v] if v else None for v in node.inputs]))
+                    found = self._visit(Site(self, node, [facts[v] if v else None for v in node.inputs]))
                 except Refusal as refusal:
                     refusal.node, refusal.owner = refusal.node or node, node
                     if recover is None:
@@ -76,8 +65,10 @@ class Walk:
                     facts.update(zip(node.outputs, found, strict=False))
         return facts
 
-    def _with_index(self, site: Site) -> Fact | Sequence[Fact]:
+    def _visit(self, site: Site) -> Fact | Sequence[Fact]:
         node, found = site.node, self._step(site)
+        if self.lifting and self.edits.setdefault(node, site.edits) != site.edits:
+            raise Refusal("is written for one row, in a way that differs from run to run")
         if node.op_type in MAKING and not node.domain and node.outputs and node.outputs[0].dtype == _INT64:
             found = found if isinstance(found, Fact) else found[0]
             if (index := made_index(site)) is not None:
@@ -142,10 +133,6 @@ class Walk:
     def choose(self, key: Hashable, options: int) -> int:
         self.options[key] = options
         return self._choices.get(key, 0) % options
-
-    def edit(self, node: Node, edits: tuple[Edit, ...]) -> None:
-        if self.lifting and self.edits.setdefault(node, edits) != edits:
-            raise Refusal("is written for one row")
 
 
 def _without_index(fact: Fact) -> Fact:

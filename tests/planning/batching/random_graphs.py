@@ -175,6 +175,7 @@ class Grower:
 
     def op_recur(self, x):
         _, rows, width = x.shape
+        x = make("Pad", x, ints(1, 0, 0, 0, 0, 0))  # ONNX Runtime aborts on an empty sequence
         states = [each for each in self.pool if each.shape == (1, rows, 2)] + [None, self.weights(1, rows, 2)]
         inputs = x, self.weights(1, 6, width), self.weights(1, 6, 2), None, None, self.rng.choice(states)
         return make_node("GRU", *inputs, outputs=2, hidden_size=2).outputs[self.coin()]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ....graph.control_flow import Loop, MultiSubGraphOp
 from ....graph.descriptions import ConcatOutputDescription, MergedInputDescription, SliceInputDescription
+from ....graph.node import KNOWN_SIZE_LIMIT
 from ..facts import MIXES, Fact, Impossible, Refusal
 from ..site import ANY, Site, axis_in, matched, rule, spare_rows
 from ..sizes import ROWS, Dim, times, unknown
@@ -32,7 +33,9 @@ def _either(first: Fact, second: Fact) -> Fact | None:
 
 def _same_entries(first: Fact, second: Fact) -> bool:
     a, b = first.contents, second.contents
-    return a is not None and b is not None and (a is b or (a.size <= 64 and a.tolist() == b.tolist()))
+    if a is None or b is None or a.shape != b.shape:
+        return False
+    return a is b or (a.size <= KNOWN_SIZE_LIMIT and a.tolist() == b.tolist())
 
 
 def _owner(site: Site) -> MultiSubGraphOp:
@@ -128,7 +131,7 @@ def iteration(site: Site) -> Sequence[Fact]:
         else:
             arguments[each.body_parameter_index] = fact
     edges = [each for each in node.input_descriptions[0] if isinstance(each, MergedInputDescription)]
-    results = _settled(site, arguments, edges)
+    results, finals = _settled(site, arguments, edges)
     if is_loop and not results[0].is_shared:
         raise Refusal(_STEERED)
     stacks = [
@@ -138,22 +141,25 @@ def iteration(site: Site) -> Sequence[Fact]:
     ]
     if site.context.lifting and any(stack.axis is not None for stack in stacks) and not _surely_iterates(site):
         raise Refusal("may make no iteration, and then takes its outputs' sizes from their types")
-    return [*(arguments[edge.body_parameter_index] for edge in edges), *stacks]
+    return [*finals, *stacks]
 
 
-def _settled(site: Site, arguments: list[Fact], edges: Sequence[MergedInputDescription]) -> list[Fact]:
-    """The body's results, once the carried ones among `arguments` have been widened to hold in every iteration."""
+def _settled(
+    site: Site, arguments: list[Fact], edges: Sequence[MergedInputDescription]
+) -> tuple[list[Fact], list[Fact]]:
+    """The body's results and the final carried values, once `arguments` are widened to hold in every iteration."""
     while True:
         try:
             results = site.context.through(site.node.bodies[0], arguments, repeated=True)
         except Impossible as failure:  # the body need not run at all
             raise Refusal(failure.reason, failure.node) from None
-        is_settled = True
+        is_settled, finals = True, []
         for edge in edges:
             before, after = arguments[edge.body_parameter_index], results[edge.body_value_index]
             if (merged := _either(before, after)) is None:
                 raise Refusal("carries a value whose rows change from one iteration to the next")
+            finals.append(merged)
             if not _covers(before, after, site[edge.input_index]):
                 arguments[edge.body_parameter_index], is_settled = merged, False
         if is_settled:
-            return results
+            return results, finals

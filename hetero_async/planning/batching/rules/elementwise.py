@@ -28,9 +28,10 @@ def dropout(site: Site) -> list[Fact]:
 
 @rule(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean
-    Min Mod Mul Or Pow PRelu StringConcat Sub Sum Where Xor com.microsoft::BiasGelu com.microsoft::FastGelu""",
+    Min Mod Mul Or Pow StringConcat Sub Sum Where Xor""",
     rows_at=ANY,
 )
+@rule("PRelu com.microsoft::BiasGelu com.microsoft::FastGelu")
 def broadcasting(site: Site) -> Fact:
     dims = site[0].dims
     for fact in site.inputs:

@@ -90,7 +90,7 @@ def resize(site: Site) -> Fact:
     sizes = site.entries(3)
     wanted = sizes or _scaled(site, [x.dims[axis] for axis in axes])
     if len(wanted) != len(axes):
-        raise Impossible("is not given one size or scale for each axis")
+        raise Refusal("is not given one size or scale for each axis")
     stretches = site.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
     for place, (axis, size) in enumerate(zip(axes, wanted, strict=True)):
         if axis == x.axis:
@@ -98,7 +98,7 @@ def resize(site: Site) -> Fact:
             is_fixed = bool(sizes) and site.context.lifting and size == per_row(x.dims[axis])
             if not stretches or not (is_fixed or size == x.dims[axis]):
                 raise Refusal(MIXES)
-            site.context.edit(site.node, (grown(site, 3, len(axes), place),) if is_fixed else ())
+            site.edits = (grown(site, 3, len(axes), place),) if is_fixed else ()
         elif has_rows(size):
             raise Refusal(MIXES)
         else:

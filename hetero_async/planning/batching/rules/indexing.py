@@ -49,7 +49,7 @@ def slice_(site: Site) -> Fact:
     starts, ends = site.entries(1, "starts") or [], site.entries(2, "ends") or []
     axes, steps = site.axes(3, len(dims)) or range(len(starts)), site.entries(4) or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps) <= len(dims):
-        raise Impossible("is not given one start and one end for each axis")
+        raise Refusal("is not given one start and one end for each axis")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         dims[axis] = _sliced(site[0].dims[axis], start, end, step)
     return site.result(dims)
@@ -72,8 +72,7 @@ def gather(site: Site) -> Fact:
         indices = _own_rows(site, x.dims[axis])
     elif indices.numbers_rows:
         raise Refusal(NUMBERS)
-    dims = x.dims[:axis] + indices.dims + x.dims[axis + 1 :]
-    return site.result(dims)
+    return site.result(x.dims[:axis] + indices.dims + x.dims[axis + 1 :])
 
 
 def _own_rows(site: Site, rows: Dim) -> Fact:
@@ -83,7 +82,6 @@ def _own_rows(site: Site, rows: Dim) -> Fact:
     if index is None or index.is_leading or site[0].outer != 1 or not stays_in_row(index, length):
         raise Refusal(_PICKS)
     if index.stride == length:
-        site.context.edit(site.node, ())
         return indices
     if index.stride:
         raise Refusal(_PICKS)
@@ -97,7 +95,7 @@ def _offset(site: Site, depth: int = 1) -> Fact:
     can_offset = site.context.lifting and site.node.opset >= 11 and value and value.dtype == np.int64
     if not can_offset or indices.dims[axis : axis + 1] != (one_row,):
         raise Refusal(_PICKS)
-    site.context.edit(site.node, (Offset(1, len(indices.dims), axis, 0, *rows_of(site[0]), depth),))
+    site.edits = (Offset(1, len(indices.dims), axis, 0, *rows_of(site[0]), depth),)
     return Fact((*indices.dims[:axis], ROWS, *indices.dims[axis + 1 :]), axis)
 
 
@@ -170,7 +168,7 @@ def pad(site: Site) -> Fact:
     dims: list[Entry] = list(site[0].dims)
     pads, axes = site.entries(1, "pads") or [], site.axes(3, len(dims)) or range(len(dims))
     if len(pads) != 2 * len(axes):
-        raise Impossible("is not given two widths for each axis")
+        raise Refusal("is not given two widths for each axis")
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         dim = site[0].dims[axis]
         if isinstance(dim, int) and isinstance(before, int) and isinstance(after, int):

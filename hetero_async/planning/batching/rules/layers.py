@@ -1,6 +1,7 @@
 """Products, convolutions, recurrent cells, attention and classical models."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ..facts import MIXES, Fact, Impossible, Refusal
 from ..site import ANY, Site, broadcast_dims, matched, rows_first, rule, spare_rows
@@ -10,7 +11,7 @@ from .lifts import repeat_for_rows
 
 def _product(site: Site, a: Fact, b: Fact) -> Fact:
     if not (a.dims and b.dims):
-        raise Impossible("multiplies a scalar as a matrix")
+        raise Refusal("multiplies a scalar as a matrix")
     spare_rows(a, [len(a.dims) - 1])
     spare_rows(b, [max(len(b.dims) - 2, 0)])
     columns = b.dims[-1:] if len(b.dims) > 1 else ()
@@ -39,13 +40,13 @@ def packed_matmul(site: Site) -> Fact:
 def gemm(site: Site) -> Fact:
     a, b, c = site[0], site[1], site.get(2)
     if len(a.dims) != 2 or len(b.dims) != 2:
-        raise Impossible("is not given two matrices")
+        raise Refusal("is not given two matrices")
     a_kept, b_kept = int(bool(site.attribute("transA"))), int(not site.attribute("transB"))
     spare_rows(a, [1 - a_kept])
     spare_rows(b, [1 - b_kept])
     dims = (a.dims[a_kept], b.dims[b_kept])
-    if c is not None:
-        broadcast_dims(dims, c.dims)
+    if c is not None and list(map(has_rows, broadcast_dims(dims, c.dims))) != list(map(has_rows, dims)):
+        raise Refusal(MIXES)
     return site.result(dims)
 
 
@@ -54,18 +55,21 @@ def einsum(site: Site) -> Fact:
     left, arrow, right = site.attribute("equation", "").replace(" ", "").replace("...", ".").partition("->")
     terms = left.split(",")
     if len(terms) != len(site.given):
-        raise Impossible("is not given one input for each term")
-    sizes: dict[str, tuple[Dim, ...]] = {}
+        raise Refusal("is not given one input for each term")
+    sizes: dict[str, Sequence[Dim]] = {}
     for term, fact in zip(terms, site.given, strict=True):
         spanned = len(fact.dims) - len(term) + 1
         if spanned < 0 or (spanned != 1 and term.count(".") != 1):
-            raise Impossible("is given an input whose rank is not that of its term")
+            raise Refusal("is given an input whose rank is not that of its term")
         if fact.axis is not None and len(set(term)) < len(term):
             raise Refusal("takes a diagonal of a value that has rows")
         dims = iter(fact.dims)
         for label in term:
             own = [next(dims) for _ in range(spanned if label == "." else 1)]
-            sizes[label] = broadcast_dims(sizes.get(label, ()), own)
+            earlier = sizes.get(label, own)
+            if any(map(has_rows, earlier)) != any(map(has_rows, own)) and earlier and own:
+                raise Refusal("would have to broadcast a value along the rows")
+            sizes[label] = broadcast_dims(earlier, own)
     if not arrow:
         right = "." + "".join(sorted(label for label, n in Counter(left).items() if n == 1 and label.isalpha()))
     if any(has_rows(dim) for label in sizes if label not in right for dim in sizes[label]):

@@ -36,4 +36,4 @@ def repeat_for_rows(site: Site, axes: Mapping[int, int], source: int, zero_if_ab
         else:
             edits.append(Repeat(position, len(fact.dims), axis, source, *rows_of(rows)))
         site.inputs[position] = Fact((*fact.dims[:axis], rows.dims[rows.axis], *fact.dims[axis + 1 :]), axis)
-    site.context.edit(site.node, tuple(edits))
+    site.edits = tuple(edits)

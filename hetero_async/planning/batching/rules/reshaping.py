@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..edits import Edit, Replace
-from ..facts import MIXES, Entry, Fact, Impossible, Refusal, holding, is_size, vector
+from ..facts import MIXES, Fact, Refusal, holding, is_size, vector
 from ..indices import NUMBERS
 from ..site import Site, axis_in, broadcast_dims, rule
 from ..sizes import ROWS, Dim, has_rows, per_row, product, quotient, times, unknown
@@ -45,9 +45,8 @@ def expand(site: Site) -> Fact:
     x, target = site[0], _sizes(site, 1)
     if site.context.lifting and x.axis is not None:
         axis = x.axis + len(target) - len(x.dims)
-        is_fixed = axis >= 0 and target[axis] != 1 and target[axis] == per_row(x.dims[x.axis])
-        site.context.edit(site.node, (grown(site, 1, len(target), axis),) if is_fixed else ())
-        if is_fixed:
+        if axis >= 0 and target[axis] != 1 and target[axis] == per_row(x.dims[x.axis]):
+            site.edits = (grown(site, 1, len(target), axis),)
             target[axis] = x.dims[x.axis]
     return site.result(broadcast_dims(x.dims, target))
 
@@ -56,7 +55,7 @@ def expand(site: Site) -> Fact:
 def tile(site: Site) -> Fact:
     x, repeats = site[0], _sizes(site, 1)
     if len(repeats) != len(x.dims):
-        raise Impossible("is not given one count for each axis")
+        raise Refusal("is not given one count for each axis")
     outer = 1 if x.axis is None else times(x.outer, repeats[x.axis])
     return site.result(map(times, x.dims, repeats), outer=outer)
 
@@ -66,7 +65,7 @@ def transpose(site: Site) -> Fact:
     dims = site[0].dims
     order = site.attribute("perm") or range(len(dims))[::-1]
     if len(order) != len(dims):
-        raise Impossible("is not given one place for each axis")
+        raise Refusal("is not given one place for each axis")
     return site.result([dims[axis_in(axis, len(dims))] for axis in order])
 
 
@@ -100,17 +99,15 @@ def reshape(site: Site) -> Fact:
     if not site.attribute("allowzero"):
         target = [x.dims[axis_in(i, len(x.dims))] if dim == 0 else dim for i, dim in enumerate(target)]
     if any(isinstance(dim, int) and dim < -1 for dim in target) or target.count(-1) > 1:
-        raise Impossible("is given a negative size")
+        raise Refusal("is given a negative size")
     if x.axis is None and site[1].counts_rows:
         raise Refusal("deals a shared value out to the rows")
     free = target.index(-1) if -1 in target else None
     if free is not None:
         rest = quotient(product(x.dims), product(target[:free] + target[free + 1 :]))
         target[free] = unknown() if rest is None else rest
-    if site.context.lifting and x.axis is not None:
-        if not site[1].counts_rows and not (any(map(has_rows, target)) and _is_natural(x, target)):
-            return _lifted_reshape(site, [per_row(dim) for dim in target], free)
-        site.context.edit(site.node, ())
+    if site.context.lifting and x.axis is not None and not site[1].counts_rows:
+        return _lifted_reshape(site, [per_row(dim) for dim in target], free)
     return _regrouped(site, target)
 
 
@@ -145,48 +142,37 @@ def _regrouped(site: Site, target: Sequence[Dim]) -> Fact:
     return site.result(target, outer=outer)
 
 
-def _places(x: Fact, target: Sequence[Dim]) -> list[int]:
-    """The axes that could take the rows, the likeliest first: one of their own, then any but the features'."""
-    possible = [axis for axis in range(len(target)) if _outer_at(x, target, axis) is not None]
-    return sorted(
-        possible, key=lambda axis: (target[axis] != 1, axis == len(target) - 1, axis * _order(target[axis]))
-    )
-
-
-def _order(dim: Dim) -> int:
-    """Of single axes the first is the likeliest. Of others, the last has the rows outermost."""
-    return 1 if dim == 1 else -1
-
-
-def _is_natural(x: Fact, target: Sequence[Dim]) -> bool:
-    """Whether the rows already go to the one place where they could."""
-    alone = [per_row(dim) for dim in target]
-    return _places(x, alone) == [axis for axis, dim in enumerate(target) if has_rows(dim)]
-
-
 def _lifted_reshape(site: Site, target: list[Dim], free: int | None) -> Fact:
-    x = site[0]
-    if not (places := _places(x, target)):
+    """With one row, the new shape does not say which of its axes is the batch's, so that is a guess."""
+
+    def unlikeliness(axis: int) -> tuple[bool, bool, int]:
+        # The first axis of size 1, or else the one on which the rows are outermost, but not the features'.
+        return target[axis] != 1, axis == len(target) - 1, axis if target[axis] == 1 else -axis
+
+    places = [axis for axis in range(len(target)) if _outer_at(site[0], target, axis) is not None]
+    if not places:
         raise Refusal(MIXES)
-    axis = places[site.context.choose(site.node, len(places))]
+    axis = sorted(places, key=unlikeliness)[site.context.choose(site.node, len(places))]
     target[axis] = times(target[axis], ROWS)
-    site.context.edit(site.node, _new_target(site, target, axis, free))
+    site.edits = _new_target(site, target, axis, free)
     return _regrouped(site, target)
 
 
 def _new_target(site: Site, target: Sequence[Dim], axis: int, free: int | None) -> tuple[Edit, ...]:
-    x, given = site[0], site.entries(1) or []
-    copies = not site.attribute("allowzero")
-    if copies and any(entry == 0 and i == x.axis != axis for i, entry in enumerate(given)):
-        free = axis = -1  # the old target would copy the rows to where they do not belong
-    elif axis == free or (copies and given[axis] == 0 and axis == x.axis):
+    """A constant where one will do. The new target must not fit a batch where the old did not fit a call."""
+    x, given, copies = site[0], site.entries(1) or [], not site.attribute("allowzero")
+    assert x.axis is not None
+    fits = product(target) == product(x.dims)
+    misplaces_rows = copies and x.axis != axis and given[x.axis : x.axis + 1] == [0]
+    if not misplaces_rows and ((axis == free and fits) or (copies and given[axis] == 0 and axis == x.axis)):
         return ()
-    spelt: list[Entry] = [
+    spelt = [
         dim if isinstance(dim, int) else 0 if copies and x.dims[i : i + 1] == (dim,) else -1
         for i, dim in enumerate(target)
     ]
-    if spelt.count(-1) <= 1 and 0 not in target:
-        return (Replace(1, tuple(spelt)),)  # type: ignore[arg-type]
-    if axis < 0 or given[axis] in (0, None):
+    left_open = [i for i, size in enumerate(spelt) if size == -1]
+    if 0 not in target and (len(left_open) <= 1 if fits else left_open in ([], [free]) and free != axis):
+        return (Replace(1, tuple(spelt)),)
+    if misplaces_rows or given[axis] in (-1, 0, None):
         raise Refusal("reshapes to sizes that do not follow the number of rows")
     return (grown(site, 1, len(target), axis),)
