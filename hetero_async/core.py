@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import formats
 from .compiler import Compiler
@@ -12,18 +12,23 @@ from .config import Options
 from .device import Device
 from .errors import ConfigError, DeviceError
 from .formats import ModelSource, WeightsSource
+from .formats.origin import is_ir
 from .graph.bulk import collector_paused
-from .graph.ir.node import IR_DOMAIN
 from .graph.model import Model
 from .graph.python_op import Function
 from .planning.device_list import KINDS, PYTHON
 from .planning.plan import Plan
 from .planning.planner import with_legs
+from .planning.replicas import members_of
+from .properties import HETERO, core_property, overridden, with_properties
 from .registry import DeviceNames, DeviceRegistry, executor_named
 from .runtime.assemble import assemble
 from .runtime.awaiting import in_thread
 from .runtime.compiled import CompiledModel
 from .runtime.fleet import Fleet
+
+if TYPE_CHECKING:
+    from .formats.blob import BlobSource
 
 Config: TypeAlias = Mapping[str, Any] | None
 """Options by our names or OpenVINO's."""
@@ -65,13 +70,13 @@ class Core:
         self, model: Model | ModelSource, device_name: DeviceNames = None, config: Config = None, **options: Any
     ) -> dict[str, str]:
         """The device that each node would go to, by name. Nodes that no device can run are left out."""
-        return self._compiler(model, device_name, self._options.updated(config, **options)).planner.query()
+        return self._compiler(model, device_name, overridden(self._options, config, options)).planner.query()
 
     @collector_paused()
     def plan_model(
         self, model: Model | ModelSource, device_name: DeviceNames = None, config: Config = None, **options: Any
     ) -> Plan:
-        return self._compiler(model, device_name, self._options.updated(config, **options)).plan()
+        return self._compiler(model, device_name, overridden(self._options, config, options)).plan()
 
     def compile_model(
         self,
@@ -82,10 +87,56 @@ class Core:
     ) -> CompiledModel:
         """A plan brings its devices and the options that it was made with."""
         if isinstance(model, Plan):
-            return self._compile_plan(
-                model, device_name, (model.options or self._options).updated(config, **options)
-            )
-        return self._compiler(model, device_name, self._options.updated(config, **options)).compile()
+            chosen = overridden(model.options or self._options, config, options)
+            compiled = self._compile_plan(model, device_name, chosen)
+        elif (chosen := overridden(self._options, config, options)).cache_dir:
+            from .stored import compile_cached
+
+            compiled = compile_cached(model, partial(self._fleet, device_name, chosen), chosen, self._functions)
+        else:
+            compiled = self._compiler(model, device_name, chosen).compile()
+        compiled._functions = self._functions
+        return compiled
+
+    def import_model(
+        self, source: BlobSource, device_name: DeviceNames = None, config: Config = None, **options: Any
+    ) -> CompiledModel:
+        """What `export_model` wrote, from a path, bytes or a stream. Options given here override stored ones."""
+        from .formats.blob import read_blob
+        from .stored import check_import, imported, stored_options
+
+        if config is None and isinstance(device_name, Mapping):
+            device_name, config = None, device_name
+        blob = read_blob(source, self._functions)
+        check_import(
+            blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}
+        )
+        chosen = overridden(self._options.updated(stored_options(blob)), config, options)
+        fleet = self._fleet([stage.device for stage in blob.plan.stages], chosen, names=blob.plan.devices)
+        compiled = imported(blob, fleet, chosen)
+        compiled._functions = self._functions
+        return compiled
+
+    def set_property(self, device_name: Any, properties: Any = None) -> None:
+        """Defaults for later compilations: HETERO's own, or those of the device that is named first."""
+        name, given = (HETERO, device_name) if properties is None else (device_name, properties)
+        self._options = with_properties(self._options, name, given, self._devices_named)
+
+    def get_property(self, device_name: str, key: str | None = None) -> Any:
+        """With one argument, one of HETERO's own."""
+        name, key = (HETERO, device_name) if key is None else (device_name, key)
+        return core_property(self._options, name, key, self._devices_named, lambda: self.available_devices)
+
+    def _devices_named(self, name: str) -> dict[str, Device]:
+        names = self._registry.resolve(name)
+        if not names or "," in name:
+            raise DeviceError(f"{name!r} is not one device, one kind of device or {HETERO!r}")
+        return {each: self._registry.source(each).open() for each in names}
+
+    async def import_model_async(
+        self, source: BlobSource, device_name: DeviceNames = None, config: Config = None, **options: Any
+    ) -> CompiledModel:
+        return await in_thread(partial(self.import_model, source, device_name, config, **options))
 
     async def read_model_async(self, model: ModelSource, weights: WeightsSource | None = None) -> Model:
         return await in_thread(partial(self.read_model, model, weights))
@@ -101,9 +152,7 @@ class Core:
 
     def _compiler(self, source: Model | ModelSource, devices: DeviceNames, options: Options) -> Compiler:
         model = source if isinstance(source, Model) else self.read_model(source)
-        fleet = self._fleet(
-            devices, options, for_ir=any(node.domain == IR_DOMAIN for node in model.get_ordered_ops())
-        )
+        fleet = self._fleet(devices, options, for_ir=is_ir(model))
         return Compiler(model, fleet, options, self._functions)
 
     def _compile_plan(self, plan: Plan, devices: DeviceNames, options: Options) -> CompiledModel:
@@ -113,7 +162,8 @@ class Core:
         for name in _PLANNING_OPTIONS:
             if getattr(options, name) is not getattr(planned, name):
                 raise ConfigError(f"{name} cannot change a finished plan: give it to plan_model")
-        fleet = self._fleet([stage.device for stage in plan.stages], options, names=plan.devices)
+        used = [name for stage in plan.stages for name in members_of(stage.device, plan.devices)]
+        fleet = self._fleet(used, options, names=plan.devices)
         if (options.max_batch_size == 1, options.pad) != (planned.max_batch_size == 1, planned.pad):
             plan = with_legs(plan, options, fleet)
         return assemble(plan, fleet, options)
@@ -146,3 +196,5 @@ query_model = _default.query_model
 plan_model = _default.plan_model
 compile_model = _default.compile_model
 compile_model_async = _default.compile_model_async
+import_model = _default.import_model
+import_model_async = _default.import_model_async

@@ -1,7 +1,7 @@
 """Options and facts under OpenVINO's property names: the core's, each device's and a compiled model's."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -9,6 +9,11 @@ from .config import OPENVINO_SPELLINGS, Options, for_device
 from .device import Device
 from .errors import ConfigError, suggest
 from .planning.device_list import KINDS, effective_properties
+
+HETERO = "HETERO"
+
+DevicesNamed: TypeAlias = Callable[[str], Mapping[str, Device]]
+"""The devices that a name or a kind stands for, started."""
 
 _WHOLE_MODEL = ("INFERENCE_NUM_THREADS", "PERFORMANCE_HINT", "PERF_COUNT", "CACHE_DIR")
 """OpenVINO's users set these for "CPU". Here all devices share them."""
@@ -54,14 +59,38 @@ def device_properties(name: str, device: Device, options: Options) -> dict[str, 
     return {**effective_properties(name, device, options), "NUM_STREAMS": streams}
 
 
-def check_device_keys(properties: Mapping[str, Any], name: str, devices: Mapping[str, Device]) -> None:
-    """`devices` are those that the name stands for."""
-    known = [key for each, device in devices.items() for key in device_properties(each, device, Options())]
-    for key in properties:
+def with_properties(options: Options, name: str, properties: Any, devices: DevicesNamed) -> Options:
+    """The core's options after `set_property`."""
+    given = as_mapping(properties)
+    if name.upper() == HETERO:
+        return overridden(options, given, {})
+    known = [key for each, device in devices(name).items() for key in device_properties(each, device, Options())]
+    for key in given:
         if key not in known and not (name.upper() == "CPU" and key in _WHOLE_MODEL):
             is_ours = key in OPENVINO_SPELLINGS or key in attrs.fields_dict(Options)
             advice = "; all devices share it, so set it without one" if is_ours else suggest(key, known)
             raise ConfigError(f"{name} has no property {key!r}{advice}")
+    return overridden(options, {"device_properties": {name: given}}, {})
+
+
+def core_property(
+    options: Options, name: str, key: str, devices: DevicesNamed, available: Callable[[], Any]
+) -> Any:
+    """A kind of device, such as "CPU", answers as the first device of that kind."""
+    if name.upper() == HETERO:
+        if key in attrs.fields_dict(Options):
+            return getattr(options, key)
+        facts = {"FULL_DEVICE_NAME": lambda: HETERO, "AVAILABLE_DEVICES": available}
+        return look_up(key, HETERO, facts, option_properties(options))
+    spelt, device = next(iter(devices(name).items()))
+    settings = device_properties(spelt, device, options)
+    if name.upper() == "CPU":
+        settings |= {each: value for each, value in option_properties(options).items() if each in _WHOLE_MODEL}
+    facts = {
+        "FULL_DEVICE_NAME": lambda: f"{spelt} {device.fingerprint()}".strip(),
+        "DEVICE_KIND": lambda: device.kind,
+    }
+    return look_up(key, name, facts, settings)
 
 
 def look_up(

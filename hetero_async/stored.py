@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,16 @@ from attrs import evolve
 
 from .compiler import Compiler
 from .config import Options
-from .errors import StageError
+from .errors import ConfigError, StageError
 from .formats import ModelSource, read_model
 from .formats.blob import Blob
-from .formats.blob.options import option_values
+from .formats.blob.options import option_values, portable
 from .formats.cache import Cache, Identity, digest_of, library_versions, model_digest, tolerating
-from .formats.files import stamping
-from .graph.ir.node import has_ir_nodes
+from .formats.cache_stamps import stamping
+from .formats.origin import is_ir
 from .graph.model import Model
 from .graph.python_op import Function, PythonOp
-from .planning.device_list import effective_properties
+from .planning.device_list import KINDS, PYTHON, effective_properties
 from .planning.plan import Plan
 from .planning.planner import with_legs
 from .runtime.assemble import assemble
@@ -28,6 +28,28 @@ from .runtime.exporting import blob_of, form_fingerprint
 from .runtime.fleet import Fleet
 
 _log = logging.getLogger("hetero_async")
+
+
+def check_import(plan: Plan, devices: Collection[str], planning_options: Collection[str]) -> None:
+    """Importing places and splits nothing, so it must not seem to."""
+    for name in planning_options:
+        raise ConfigError(f"{name} cannot change an exported model: give it to compile_model, and export again")
+    for name in (name for stage in plan.stages for name in stage.device.split("+")):
+        if devices and name not in (*devices, PYTHON):
+            raise ConfigError(f"the model was exported with a stage on {name}, which is not among {list(devices)}")
+
+
+def stored_options(blob: Blob) -> dict[str, Any]:
+    """Those that the exporter set, less any for devices that got no stage and so need not exist here."""
+    names = {name.upper() for stage in blob.plan.stages for name in stage.device.split("+")}
+    used = {*KINDS, *names, *(name.partition(".")[0] for name in names)}
+    options = portable(option_values(blob.options))
+    for name in ("device_properties", "executor", "streams"):
+        if isinstance(given := options.get(name), Mapping):
+            options[name] = {
+                key: each for key, each in given.items() if isinstance(key, int) or key.upper() in used
+            }
+    return options
 
 
 def imported(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
@@ -63,27 +85,26 @@ def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
 
 def compile_cached(
     source: Model | ModelSource,
-    fleet_for: Callable[[bool], Fleet],
+    fleet_for: Callable[..., Fleet],
     options: Options,
     functions: Mapping[str, Function],
 ) -> CompiledModel:
-    """`fleet_for` is told whether the model is IR."""
     assert options.cache_dir
     cache, tried = Cache(options.cache_dir), None
     path = Path(source) if isinstance(source, str | os.PathLike) and os.path.isfile(source) else None
     if path and (tried := cache.recall(path)):
-        fleet = fleet_for(tried.is_ir)
+        fleet = fleet_for(for_ir=tried.is_ir)
         if compiled := _from_cache(cache, _key(tried, fleet, options, functions), fleet, options, functions):
             return compiled
 
     with stamping(path) as files:
         model = source if isinstance(source, Model) else read_model(source)
     model.refresh_types()
-    fleet, key = fleet_for(has_ir_nodes(model)), None
+    fleet, key = fleet_for(for_ir=is_ir(model)), None
     own = (node.function for node in model.all_nodes() if isinstance(node, PythonOp))
     named = {**functions, **{f"#{number}": function for number, function in enumerate(own)}}
     with tolerating("the model cannot be cached"):
-        identity = Identity(model_digest(model, named), has_ir_nodes(model))
+        identity = Identity(model_digest(model, named), is_ir(model))
         key = _key(identity, fleet, options, named)
         if path and identity != tried:
             cache.remember(path, identity, files)
@@ -93,7 +114,7 @@ def compile_cached(
     compiled = Compiler(model, fleet, options, functions).compile()
     if key:
         with tolerating("the cache cannot be written"):
-            conditions = {"devices": _versions(fleet, fleet.consulted)}
+            conditions = {"devices": _versions(fleet, [*fleet._started, *fleet.failures])}
             cache.store(key, evolve(blob_of(compiled.plan, compiled._pipeline), conditions=conditions), named)
     return compiled
 
@@ -116,7 +137,7 @@ def _outline(inputs: Any) -> Any:
 def _versions(fleet: Fleet, names: Iterable[str]) -> dict[str, str | None]:
     """They are checked on loading and are no part of the key, so that no runtime is imported only to be asked."""
     devices = {name: fleet.get(name) for name in names}
-    return {name: device and f"{type(device).__name__} {device.fingerprint()}" for name, device in devices.items()}
+    return {name: form_fingerprint(device, {}) if device else None for name, device in devices.items()}
 
 
 def _from_cache(

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+import io
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from functools import partial
 from time import perf_counter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio.lowlevel
 
 from ..errors import RequestError
+from ..graph.python_op import Function
 from ..graph.types import Port
 from ..planning.device_list import DeviceList
 from ..planning.plan import Plan
+from ..properties import as_mapping
 from .awaiting import blocking_outcome, in_thread, on_private_loop, outcome
 from .inputs import InputReader
 from .lifetime import Lease
 from .outputs import Outputs, PortIndex
+from .properties import get_property, set_properties
 from .request import HeteroAsyncInferRequest
 from .stage import Stage
 from .state import state_ports
 from .statistics import Statistics
 from .streaming import Window, stream
 from .warming import prime, random_inputs
+
+if TYPE_CHECKING:
+    from ..formats.blob import BlobTarget
 
 
 class CompiledModel:
@@ -35,7 +42,9 @@ class CompiledModel:
         self.inputs = plan.inputs[: len(plan.inputs) - state_inputs]
         self.outputs = plan.outputs[: len(plan.outputs) - state_outputs]
         self.stages = tuple(Stage(lease, plan, stage.index) for stage in plan.stages)
+        self.loaded_from_cache = False
         self._devices = devices
+        self._functions: Mapping[str, Function] = {}
         self._lease = lease
         self._pipeline = lease.pipeline
         self._reader = InputReader(self.inputs)
@@ -101,6 +110,20 @@ class CompiledModel:
     def optimal_number_of_infer_requests(self) -> int:
         """How many calls at once keep every stage busy. More allow batches."""
         return self._pipeline.slots
+
+    def get_property(self, key: str) -> Any:
+        """`"SUPPORTED_PROPERTIES"` lists the keys."""
+        return get_property(key, self.plan, self._pipeline, self.loaded_from_cache)
+
+    def set_property(self, properties: Mapping[str, Any] | tuple[str, Any]) -> None:
+        """Only `PERF_COUNT` can be changed. That compiles each stage again, while calls go on."""
+        self.options = set_properties(as_mapping(properties), self._pipeline)
+
+    def export_model(self, target: BlobTarget | None = None) -> io.BytesIO | None:
+        """Write what `import_model` reads to a path or a binary stream. With neither, a new stream is returned."""
+        from .exporting import export
+
+        return export(self.plan, self._pipeline, self._functions, target)
 
     def input(self, key: Any = None) -> Port:
         return self._reader.index.port(key, "input")

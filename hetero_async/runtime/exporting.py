@@ -1,14 +1,25 @@
 """A compiled model as a blob."""
 
+import io
 import json
 from collections.abc import Mapping
 from typing import Any
 
 from ..device import Device
-from ..formats.blob import Blob, CompiledForm
+from ..formats.blob import Blob, BlobTarget, CompiledForm, write_blob
 from ..formats.blob.options import plain, without_files
+from ..graph.python_op import Function
 from ..planning.plan import Plan
 from .pipeline import Pipeline
+
+
+def export(
+    plan: Plan, pipeline: Pipeline, functions: Mapping[str, Function], target: BlobTarget | None
+) -> io.BytesIO | None:
+    stream = io.BytesIO()
+    write_blob(blob_of(plan, pipeline), stream if target is None else target, functions)
+    stream.seek(0)
+    return stream if target is None else None
 
 
 def blob_of(plan: Plan, pipeline: Pipeline) -> Blob:

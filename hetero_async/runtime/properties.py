@@ -45,7 +45,7 @@ def _in_effect(station: Station) -> dict[str, Any]:
 
 
 def set_properties(properties: Mapping[str, Any], pipeline: Pipeline) -> Options:
-    """The options that are now in effect. Runtimes decide on profiling as they compile, so each stage does again."""
+    """Returns the options now in effect. Runtimes settle profiling as they compile, so stages compile again."""
     pipeline.check_open()
     options = pipeline.options.updated(properties)
     for key in properties.keys() - {"PERF_COUNT", "profiling"}:

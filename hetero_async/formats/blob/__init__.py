@@ -1,0 +1,158 @@
+"""An exported model: its plan, its options and each stage's compiled form. docs/formats.md has the layout."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from attrs import evolve, field, frozen
+
+from ...config import Options
+from ...errors import ConfigError, ModelError
+from ...graph.bulk import collector_paused
+from ...graph.python_op import Function
+from ...planning.plan import Plan, StagePlan
+from .. import slips
+from ..files import replacing
+from .arrays import ArrayStore
+from .framing import Chunks, read_line, read_payloads, write_container
+from .graphs import GraphDecoder, GraphEncoder, UnknownFunction
+from .header import Header, Subnetwork, parse_header, spell_header
+from .options import option_values, portable
+from .wiring import check_wiring
+
+__all__ = ["Blob", "BlobSource", "BlobTarget", "CompiledForm", "read_blob", "write_blob"]
+
+BlobTarget: TypeAlias = str | os.PathLike[str] | IO[bytes]
+BlobSource: TypeAlias = BlobTarget | bytes | bytearray | memoryview
+
+_PLAN_PAYLOAD = 1  # after the weights
+_MISSHAPEN = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+@frozen
+class CompiledForm:
+    data: bytes = field(repr=False)
+    fingerprint: str
+    """Of the device and the properties that it is valid for."""
+
+
+@frozen(eq=False)
+class Blob:
+    plan: Plan
+    options: Options = field(factory=Options)
+    forms: Mapping[int, CompiledForm] = field(factory=dict)
+    """By stage index."""
+    conditions: Mapping[str, Any] = field(factory=dict)
+    """In a cache's entry, JSON data that must be unchanged for it to be used."""
+
+
+def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]) -> None:
+    """A path is replaced only by a whole new file. A stream is left open, just after the blob."""
+    with _blaming("cannot export", target):
+        line, payloads = _encoded(blob, functions)
+        if isinstance(target, str | os.PathLike):
+            with replacing(Path(target)) as file:
+                write_container(file, line, payloads)
+        else:
+            write_container(_binary(target, "write"), line, payloads)
+
+
+def read_blob(source: BlobSource, functions: Mapping[str, Function]) -> Blob:
+    """A stream is read up to the blob's end, and no further."""
+    with _blaming("cannot import", source):
+        if not isinstance(source, str | os.PathLike):
+            is_data = isinstance(source, bytes | bytearray | memoryview)
+            return _read(io.BytesIO(source) if is_data else _binary(source, "read"), functions)  # type: ignore[arg-type]
+        if os.path.isdir(source):
+            raise ModelError("it is a folder")
+        if slip := slips.mistaken_path(Path(source)):
+            raise ModelError(slip)
+        with open(source, "rb") as file:
+            return _read(file, functions)
+
+
+def _binary(stream: Any, method: str) -> Any:
+    if isinstance(stream, io.TextIOBase) or not hasattr(stream, method):
+        raise ModelError(f"give a path or a binary stream, not a {type(stream).__name__}")
+    return stream
+
+
+@contextmanager
+def _blaming(failure: str, place: object) -> Iterator[None]:
+    failure += f" {os.fspath(place)}" if isinstance(place, str | os.PathLike) else " the model"
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{failure}: {error}") from error.__cause__
+    except OSError as error:
+        raise ModelError(f"{failure}: {error.strerror or error}") from error
+    except (MemoryError, OverflowError) as error:
+        raise ModelError(f"{failure}: it needs more memory than this process can get") from error
+
+
+def _encoded(blob: Blob, functions: Mapping[str, Function]) -> tuple[bytes, list[Chunks]]:
+    plan, payloads = blob.plan, dict[int, Chunks]()
+    subnetworks, forms, last = [], {}, _PLAN_PAYLOAD
+    for stage in plan.stages:
+        subnetworks.append(Subnetwork(last := last + 1))
+        if form := blob.forms.get(stage.index):
+            subnetworks[-1] = Subnetwork(last, last := last + 1, form.fingerprint)
+            forms[last] = form.data
+    store = ArrayStore(forms)
+    encoder = GraphEncoder(store.place, functions)
+    for stage, stored in zip(plan.stages, subnetworks, strict=True):
+        payloads[stored.graph] = [_json(encoder.encode(stage))]
+    payloads[_PLAN_PAYLOAD] = [_json(encoder.encode(evolve(plan, stages=(), options=None)))]
+    payloads |= {number: [data] for number, data in forms.items()}
+    options = portable(option_values(blob.options))
+    properties = options.pop("device_properties")
+    header = Header(last + 1, tuple(subnetworks), options, properties, blob.conditions)
+    return spell_header(header, plan), [store.weights.chunks, *(payloads[number] for number in sorted(payloads))]
+
+
+def _json(data: Any) -> bytes:
+    return json.dumps(data, separators=(",", ":")).encode()
+
+
+def _read(stream: IO[bytes], functions: Mapping[str, Function]) -> Blob:
+    line = read_line(stream)
+    try:
+        header = parse_header(line)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"it is damaged: its header holds a value that is not JSON: {error}") from error
+    payloads = read_payloads(stream, line, header.payloads)
+    try:
+        return _decoded(header, payloads, functions)
+    except UnknownFunction:
+        raise
+    except (ModelError, ConfigError) as error:
+        raise ModelError(f"it is not valid: {error}") from error
+    except _MISSHAPEN as error:
+        raise ModelError(f"it is not valid: {error!r}") from error
+
+
+@collector_paused()
+def _decoded(header: Header, payloads: list[bytes], functions: Mapping[str, Function]) -> Blob:
+    decoder = GraphDecoder(payloads, functions)
+
+    def record(number: int, kind: type) -> Any:
+        if not isinstance(found := decoder.decode(json.loads(payloads[number])), kind):
+            raise ModelError(f"payload {number} holds no {kind.__name__}")
+        return found
+
+    if len({each.graph % len(payloads) for each in header.subnetworks}) < len(header.subnetworks):
+        raise ModelError("two stages have one payload")
+    stages = tuple(record(each.graph, StagePlan) for each in header.subnetworks)
+    plan = evolve(record(_PLAN_PAYLOAD, Plan), stages=stages)
+    check_wiring(plan)
+    forms = {
+        index: CompiledForm(payloads[each.compiled], each.fingerprint)
+        for index, each in enumerate(header.subnetworks)
+        if each.compiled is not None
+    }
+    options = Options(**portable({**header.options, "device_properties": header.device_properties}))
+    return Blob(plan, options, forms, header.conditions)

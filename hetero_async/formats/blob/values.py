@@ -1,0 +1,146 @@
+"""Values as JSON. A tuple is an array, and whatever JSON lacks is an object with one key, which names its kind."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+import attrs
+import numpy as np
+from onnx import helper
+
+from ...errors import ModelError
+from ...graph import descriptions, types
+from ...graph.model import Model
+from ...graph.stateless import StateSlot
+from ...graph.types import STRING, Array, DType
+from ...graph.variables import Variable
+from ...planning import plan
+
+_RECORDS: dict[str, type[Any]] = {
+    kind.__name__: kind
+    for kind in (
+        *(types.Bounds, types.Port, *get_args(types.ValueType), StateSlot, Variable),
+        *(*get_args(descriptions.InputDescription), *get_args(descriptions.OutputDescription)),
+        *(plan.Batching, plan.Forecast, plan.Leg, plan.Plan, plan.StagePlan),
+    )
+}
+"""The only classes that reading can make. Their names and those of their fields are part of the format."""
+
+_DTYPES = {dtype.name: dtype for dtype in map(helper.tensor_dtype_to_np_dtype, helper.get_all_tensor_dtypes())}
+_PLAIN = frozenset((type(None), bool, int, str))
+
+
+class Encoder:
+    def __init__(self, place: Callable[[Array], Sequence[object]]) -> None:
+        self._place = place
+
+    def encode(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
+        match value:
+            case tuple():
+                return [self.encode(item) for item in value]
+            case np.ndarray() if value.dtype == STRING:
+                return {"items": [value.shape, self.encode(tuple(value.flat))]}
+            case np.ndarray() if value.dtype.name in _DTYPES and value.dtype.isnative:
+                return {"array": [value.dtype.name, value.shape, *self._place(value)]}
+            case np.generic():
+                return self.encode(value.item())
+            case float():
+                return value if math.isfinite(value) else {"float": str(value)}
+            case np.dtype():
+                return {"dtype": value.name}
+            case bytes():
+                return {"bytes": value.hex()}
+            case list():
+                return {"list": self.encode(tuple(value))}
+            case Mapping():
+                return {"dict": self.encode(tuple(value.items()))}
+        if _RECORDS.get(kind := type(value).__name__) is not type(value):
+            raise ModelError(f"{value!r:.60}, a {kind}, is not data that can be stored")
+        return {kind: {name: self.encode(getattr(value, name)) for name in attrs.fields_dict(type(value))}}
+
+
+class Decoder:
+    """Damage shows as ModelError or as any of the errors that misshapen data raises."""
+
+    def __init__(self, payloads: Sequence[bytes]) -> None:
+        self._payloads = payloads
+        self._arrays: dict[tuple[Any, ...], Array] = {}
+        self._spare_bytes = 2 * sum(map(len, payloads))
+
+    def decode(self, data: Any) -> Any:
+        if type(data) is list:
+            return tuple([item if type(item) in _PLAIN else self.decode(item) for item in data])
+        if type(data) is not dict:
+            return data
+        ((kind, content),) = data.items()
+        return self._tagged(kind, content)
+
+    def _tagged(self, kind: str, content: Any) -> Any:
+        match kind:
+            case "array":
+                return self._array(_DTYPES[content[0]], tuple(content[1]), *content[2:])
+            case "dict":
+                return dict(self.decode(content))
+            case "list":
+                return list(self.decode(content))
+            case "items":
+                return _read_only(np.fromiter(self.decode(content[1]), STRING).reshape(content[0]))
+            case "dtype":
+                return _DTYPES[content]
+            case "float":
+                return float(content)
+            case "bytes":
+                return bytes.fromhex(content)
+        fields = {name: self.decode(value) for name, value in content.items()}
+        check_fields(_RECORDS[kind], fields)
+        return _RECORDS[kind](**fields)
+
+    def _array(self, dtype: DType, shape: tuple[int, ...], payload: int, offset: int) -> Array:
+        if min((payload, *shape)) < 0:
+            raise ModelError("an array has a negative size")
+        array = np.frombuffer(self._payloads[payload], dtype, math.prod(shape), offset).reshape(shape)
+        if array.flags.aligned:
+            return array
+        if (key := (dtype, shape, payload, offset)) not in self._arrays:
+            self._spare_bytes -= array.nbytes
+            if self._spare_bytes < 0:
+                raise ModelError("its arrays overlap, and would take far more memory than the file")
+            self._arrays[key] = _read_only(array.copy())
+        return self._arrays[key]
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def check_fields(kind: type, fields: Mapping[str, Any]) -> None:
+    for name, value in fields.items():
+        if not fits(value, _annotations(kind)[name]):
+            raise ModelError(f"the {name} of a {kind.__name__} cannot be {value!r:.60}")
+
+
+@cache
+def _annotations(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, localns={"Model": Model})  # some modules import it only for type checkers
+
+
+def fits(value: Any, annotation: Any) -> bool:
+    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, UnionType):
+        return any(fits(value, each) for each in arguments)
+    if kind is Any:
+        return True
+    if not issubclass(type(value), (int, float) if kind is float else kind):
+        return False
+    if kind is tuple and arguments[-1] is not ...:
+        return len(value) == len(arguments) and all(map(fits, value, arguments))
+    if kind in (tuple, list, Sequence):
+        return all(fits(item, arguments[0]) for item in value)
+    if kind in (Mapping, dict):
+        return all(fits(pair, tuple[arguments]) for pair in value.items())  # type: ignore[valid-type]
+    return True

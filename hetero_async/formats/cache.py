@@ -1,0 +1,108 @@
+"""A folder of exported models, each named after all that went into it."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from attrs import evolve, frozen
+
+from ..errors import HeteroError
+from ..graph.model import Model
+from ..graph.python_op import Function
+from ..graph.types import Array
+from .blob import Blob, read_blob, write_blob
+from .blob.graphs import GraphEncoder
+from .cache_stamps import Stamp, stamp
+from .files import replacing
+
+_log = logging.getLogger("hetero_async")
+
+SETTLED_SECONDS = 2
+"""File times may be this coarse, so a younger file could change again and keep them."""
+
+
+@frozen
+class Identity:
+    """What the cache needs to know of a model."""
+
+    digest: str
+    is_ir: bool
+
+
+def digest_of(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()
+
+
+def model_digest(model: Model, functions: Mapping[str, Function]) -> str:
+    """Of the graph, its names, types and affinities, and its weights."""
+
+    def hashed(array: Array) -> list[str]:
+        return [hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()]
+
+    return digest_of(GraphEncoder(hashed, functions).model(model))
+
+
+@contextmanager
+def tolerating(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (HeteroError, OSError, LookupError, TypeError, ValueError) as error:
+        _log.warning("%s: %s", failure, error)
+
+
+class Cache:
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def load(self, key: str, functions: Mapping[str, Function]) -> Blob | None:
+        path = self._folder / f"{key}.blob"
+        blob = read_blob(path, functions) if path.exists() else None
+        return blob if blob and blob.conditions.get("key") == key else None
+
+    def store(self, key: str, blob: Blob, functions: Mapping[str, Function]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_blob(
+            evolve(blob, conditions={**blob.conditions, "key": key}), self._folder / f"{key}.blob", functions
+        )
+
+    # Reading a model only to hash it would take longer than loading its entry. So a note keeps the outcome for as
+    # long as the model's files keep their inodes, sizes and times. No program can set a file's change time back.
+
+    def recall(self, source: Path) -> Identity | None:
+        with tolerating("the cache's note on a model is unusable"):
+            if (path := self._note(source)).exists():
+                note = json.loads(path.read_bytes())
+                seen = {name: stamp(Path(name)) for name in note["files"]}
+                if digest_of([note["digest"], note["is_ir"], seen]) == note["seal"]:
+                    return Identity(note["digest"], note["is_ir"])
+        return None
+
+    def remember(self, source: Path, identity: Identity, files: Mapping[str, Stamp | None]) -> None:
+        """`files` were stamped before they were read."""
+        settled = time.time_ns() - SETTLED_SECONDS * 10**9
+        if any(each and max(each.modified, each.changed) > settled for each in files.values()):
+            return
+        seal = digest_of([identity.digest, identity.is_ir, files])
+        note = {"digest": identity.digest, "is_ir": identity.is_ir, "files": list(files), "seal": seal}
+        with tolerating("the cache cannot be written"):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with replacing(self._note(source)) as file:
+                file.write(json.dumps(note).encode())
+
+    def _note(self, source: Path) -> Path:
+        return self._folder / f"{digest_of([str(source.absolute()), library_versions()])}.json"
+
+
+@cache
+def library_versions() -> list[str]:
+    """Of what reads a model, folds its constants and plans it."""
+    return [version("hetero-async"), onnx.__version__, np.__version__]
