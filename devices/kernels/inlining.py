@@ -51,14 +51,18 @@ def _is_true(edge: Edge) -> bool:
     return edge.constant is not None and edge.constant.size == 1 and bool(edge.constant.item())
 
 
+def always_goes_on(loop: Op) -> bool:
+    """Whether only its trip count can end a Loop."""
+    (body,), condition = loop.bodies, loop.inputs[1]
+    starts = condition is None or _is_true(condition)
+    return starts and (body.outputs[0] is body.inputs[1] or _is_true(body.outputs[0]))
+
+
 def _unrolled(loop: Op) -> list[Op] | None:
     (body,), trip_count, condition = loop.bodies, loop.constant(0), loop.inputs[1]
     count = trip_count.item() if trip_count is not None and trip_count.size == 1 else 0
-    goes_on = (condition is None or _is_true(condition)) and (
-        body.outputs[0] is body.inputs[1] or _is_true(body.outputs[0])
-    )
     is_short = 0 < count <= UNROLLED_ITERATIONS and count * len(body.ops) <= UNROLLED_OPS
-    if not (goes_on and is_short) or any(op.bodies for op in body.ops):
+    if not (always_goes_on(loop) and is_short) or any(op.bodies for op in body.ops):
         return None
     end = len(loop.inputs) - loop.captured
     carried, captured = loop.inputs[2:end], loop.inputs[end:]

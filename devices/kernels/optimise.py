@@ -1,7 +1,7 @@
 """The passes that suit every array library, in order."""
 
 from .affine import fold_affine, fold_padding
-from .cells import scan_as_layer
+from .cells import as_layer
 from .control_flow import is_control_flow
 from .folding import Evaluator, drop_identity, fold_constants
 from .graph import Graph, Op
@@ -20,7 +20,7 @@ def optimise(graph: Graph, evaluate: Evaluator) -> None:
         share_constants(op)
         for body in op.bodies:
             optimise(body, evaluate)
-        replacements = scan_as_layer(op) or inline(op)
+        replacements = as_layer(op) or inline(op)
         inlined |= replacements is not None
         return replacements
 

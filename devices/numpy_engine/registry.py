@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..kernels.graph import Op
-from ..kernels.registry import HALVES as HALVES
 from ..kernels.registry import Kernel, Registry, widened
 from ..kernels.registry import kernel as shared
 from .namespace import xp

@@ -1,6 +1,8 @@
 """What each pass leaves to run, and that it still gives ONNX Runtime's answer."""
 
 import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
 import pytest
 
 from tests.devices.numpy_engine.running import assert_close, calls, compiled, layer_types, weights
@@ -90,3 +92,39 @@ def test_a_scan_over_one_cell_becomes_a_recurrent_layer(backwards):
     inputs = {"h0": weights(2, 4), "c0": weights(2, 4, seed=1), "x": weights(2, 5, 3)}
     types = layer_types(checked(text, inputs, zero=[0], w=weights(1, 16, 3), r=weights(1, 16, 4)))
     assert "LSTM" in types and "Scan" not in types
+
+
+def iterated_cell(kind, steps, backwards, reshapes):
+    """A TensorIterator as OpenVINO writes it."""
+    gates, states = (4, 2) if kind == "LSTM" else (3, 1)
+    x, *initial = outer = [ops.parameter(shape, np.float32) for shape in ([2, steps, 3], *[[2, 4]] * states)]
+    part, *carried = inner = [ops.parameter(shape, np.float32) for shape in ([2, 1, 3], *[[2, 4]] * states)]
+    step = ops.reshape(part, [-1, 3], False) if reshapes else ops.squeeze(part, [1])
+    constants = [ops.constant(weights(gates * 4, *rest)) for rest in ([3], [4], [])]
+    cell = (ops.lstm_cell if kind == "LSTM" else ops.gru_cell)(step, *carried, *constants, 4)
+    shown = ops.reshape(cell.output(0), [2, 1, 4], False) if reshapes else ops.unsqueeze(cell.output(0), [1])
+    results = [ops.result(each) for each in (*cell.outputs(), shown)]
+    walk = (-1, -1, 1, 0, 1) if backwards else (0, 1, 1, -1, 1)
+    loop = ov.op.tensor_iterator()
+    loop.set_body(ov.Model(results, inner))
+    loop.set_sliced_input(part, x.output(0), *walk)
+    for state, first, result in zip(carried, initial, results, strict=False):
+        loop.set_merged_input(state, first.output(0), result.output(0))
+    outputs = [
+        loop.get_concatenated_slices(results[-1].output(0), *walk),
+        loop.get_iter_value(results[0].output(0), -1),
+    ]
+    return ov.Model(outputs, outer)
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize(
+    ("backwards", "reshapes", "steps"), [(False, False, 20), (True, True, 20), (False, True, -1)]
+)
+def test_a_tensor_iterator_over_one_cell_becomes_a_recurrent_layer(tmp_path, kind, backwards, reshapes, steps):
+    ov.save_model(iterated_cell(kind, steps, backwards, reshapes), path := tmp_path / "model.xml", False)
+    program, plain = compiled(path), compiled(path, optimise=False)
+    assert kind in layer_types(program) and "Loop" not in layer_types(program)
+    for length in [steps] if steps > 0 else [0, 1, 5]:
+        inputs = [weights(2, length, 3), weights(2, 4), weights(2, 4, seed=1)][: 3 if kind == "LSTM" else 2]
+        assert_close(calls(program, inputs)[-1], calls(plain, inputs, 1)[0])
