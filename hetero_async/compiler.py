@@ -18,6 +18,7 @@ from .registry import open_installed
 from .runtime.assemble import assemble
 from .runtime.compiled import CompiledModel
 from .runtime.fleet import Fleet
+from .runtime.measuring import measure
 from .runtime.programs import compile_on
 
 _log = logging.getLogger("hetero_async")
@@ -30,6 +31,9 @@ class Compiler:
         self._options = options
 
     def plan(self) -> Plan:
+        default = "priority" if self._options.example_inputs is None else "measured"
+        if (self._options.placement or default) == "measured":
+            return measure(self.planner)
         return self.planner.plan(self.planner.place())
 
     def compile(self) -> CompiledModel:

@@ -125,6 +125,8 @@ class CudaLane(Lane):
 
     def replay(self, tape: Tape, inputs: Sequence[Any]) -> Replay:
         """As one CUDA graph, or call by call if one of the calls cannot be captured."""
+        if not tape.schedule.steps:
+            return super().replay(tape, inputs)
         fixed = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
         # cuBLAS and cuDNN set themselves up on first use, which they may not do during a capture.
         tape.schedule.run(fixed, Cancel())

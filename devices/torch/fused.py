@@ -106,7 +106,8 @@ def scaled_attention(xp: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor = No
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, **options: Any) -> Tensor:
     q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
-    mask = None if mask is None else mask.broadcast_to((*q.shape[:3], k.shape[2]))
+    if mask is not None and (mask.ndim < 4 or mask.shape[3] != k.shape[2]):
+        mask = mask.broadcast_to((*(1, 1, 1, *mask.shape[:-1])[-3:], k.shape[2]))
     return functional.scaled_dot_product_attention(q, k, v, mask, **options)
 
 

@@ -95,11 +95,11 @@ class TorchRunner:
         if not self._kept_shapes or any(value is None or type(value) is list for value in values):
             return self._op_by_op(values, cancel)
         key = tuple([(x.dtype, x.shape, x.tobytes() if type(x) is np.ndarray else None) for x in values])
-        if key not in self.recordings and self._is_recordable.get(key):
-            self._record(key, values, cancel)
         if recording := self.recordings.get(key):
             self.recordings.move_to_end(key)
             return recording.replay.run(values, cancel), recording.complaints
+        if self._is_recordable.get(key):
+            return self._record(key, values, cancel)
         if len(self._is_recordable) == _REMEMBERED_SHAPES:
             self._is_recordable.clear()
         self._is_recordable.setdefault(key, True)
@@ -112,7 +112,7 @@ class TorchRunner:
         flags = [torch.stack([flag for flag, _, _ in checks])] if checks else []
         return outputs + flags, [(op, complaint) for _, op, complaint in checks]
 
-    def _record(self, key: Hashable, values: list[Any], cancel: Cancel) -> None:
+    def _record(self, key: Hashable, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
         # A recording may keep a setting, whose array is the caller's.
         values = [x.copy() if type(x) is np.ndarray else x for x in values]
         with Recorder(values, self._xp) as recorder:
@@ -120,11 +120,15 @@ class TorchRunner:
         tape = recorder.tape(outputs, self._weights)
         if tape is None or tape.held_bytes > _HELD_BYTES:
             self._is_recordable[key] = False
-            return
-        del self._is_recordable[key]
-        self.recordings[key] = _Recording(self._lane.replay(tape, values), complaints)
-        while len(self.recordings) > 1 and (
-            len(self.recordings) > self._kept_shapes
-            or sum(each.replay.held_bytes for each in self.recordings.values()) > _HELD_BYTES
+        else:
+            del self._is_recordable[key]
+            self.recordings[key] = _Recording(self._lane.replay(tape, values), complaints)
+            self._forget_oldest()
+        return outputs, complaints
+
+    def _forget_oldest(self) -> None:
+        while len(self.recordings) > self._kept_shapes or (
+            sum(each.replay.held_bytes for each in self.recordings.values()) > _HELD_BYTES
+            and len(self.recordings) > 1
         ):
             self.recordings.popitem(last=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
@@ -68,6 +68,8 @@ class StageCost:
     """Seconds for a request that has the machine to itself."""
     crowded: float
     """Seconds of the resource's time for each request, when it is kept busy."""
+    on_host: float = 0.0
+    """What an accelerator's stage takes from the cores besides."""
 
 
 def loads(stages: Sequence[StageCost]) -> dict[str, float]:
@@ -75,6 +77,7 @@ def loads(stages: Sequence[StageCost]) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
     for stage in stages:
         totals[stage.resource] += stage.crowded
+        totals[CORES] += stage.on_host
     return dict(totals)
 
 
@@ -87,12 +90,3 @@ def latency(plan: Plan, stages: Sequence[StageCost]) -> float:
         free[cost.resource] = start + cost.alone
         ready |= dict.fromkeys(stage.writes, start + cost.alone)
     return max(free.values(), default=0.0)
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
-
-
-def busiest(by_resource: Mapping[str, float]) -> tuple[str, float]:
-    return max(by_resource.items(), key=lambda item: item[1], default=(CORES, 0.0))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..graph.node import is_computing
 
 if TYPE_CHECKING:
-    from .plan import Leg, Plan, StagePlan
+    from .plan import Forecast, Leg, Plan, StagePlan
 
 _LISTED = 4
 
@@ -19,6 +19,11 @@ def describe(plan: Plan) -> str:
     legs = {index: leg for leg in plan.legs for index in leg.stages}
     for stage in plan.stages:
         lines += _stage_lines(stage, legs.get(stage.index))
+        if forecast := plan.forecast:
+            size = forecast.batch_sizes[stage.index]
+            batches = f"; under load, best in batches of about {size}" if size > 1 else ""
+            lines.append(f"  predicted {duration(forecast.stage_seconds[stage.index])}{batches}")
+    lines += _forecast_lines(plan.forecast) if plan.forecast else []
     return "\n".join([*lines, *(f"note: {note}" for note in plan.notes)])
 
 
@@ -35,6 +40,20 @@ def _stage_lines(stage: StagePlan, leg: Leg | None) -> Iterator[str]:
     yield f"  writes    {_some([str(port) for port in stage.outputs])}"
     if leg is not None:
         yield f"  batching  {'yes' if leg.batching else f'no: {leg.refusal}'}"
+
+
+def _forecast_lines(forecast: Forecast) -> Iterator[str]:
+    yield f"predicted latency: {duration(forecast.latency)}"
+    if seconds := max(forecast.loads.values(), default=0):
+        busiest = max(forecast.loads, key=forecast.loads.__getitem__)
+        yield f"bottleneck: {busiest}, at {duration(seconds)} per request ({1 / seconds:,.1f} requests/s)"
+    for device, streams in forecast.streams.items():
+        yield f"streams: {streams} on {device}, which measured quicker than one for each core"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def counted(number: int, noun: str) -> str:

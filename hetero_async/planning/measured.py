@@ -12,6 +12,7 @@ CALLER = -1
 
 _STEPS = 30_000
 """About how many partial placements a search looks at."""
+_PREFERENCE = 0.005
 
 
 @frozen
@@ -53,12 +54,15 @@ def assign(pieces: Sequence[Piece], sites: Mapping[str, Site], *, for_latency: b
     to_come = [*itertools.accumulate(reversed(least), initial=0.0)][-2::-1]
     width = max(8, _STEPS // max(1, sum(len(piece.seconds) for piece in pieces)))
 
+    # Of two placements that mirror each other, noise should not choose the one that starts late in the list.
+    lateness = {name: 1 + _PREFERENCE * position for position, name in enumerate(sites)}
+
     def promise(partial: _Partial, remaining: float) -> tuple[float, float]:
         longest = max(partial.clocks.values())
         if not for_latency and remaining:  # as if the rest could be shared out perfectly
             done = sum(seconds * speeds[resource] for resource, seconds in partial.clocks.items())
             longest = max(longest, (done + remaining) / sum(speeds.values()))
-        return round(longest, 9), partial.spent
+        return round(longest * lateness[partial.devices[0]], 9), partial.spent
 
     beam = [_Partial((), dict.fromkeys(speeds, 0.0), (), dict.fromkeys(sites, 0), 0.0)]
     for piece, remaining in zip(pieces, to_come, strict=True):

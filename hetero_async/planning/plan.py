@@ -104,11 +104,10 @@ class Plan:
     notes: tuple[str, ...] = ()
     options: Options | None = None
     """What it was made with."""
+    forecast: Forecast | None = None
 
     def __repr__(self) -> str:
         return describe(self)
-
-    forecast: Forecast | None = None
 
     @property
     def blob_name_map(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Which candidates are tried, in what order, and which one wins."""
 
+import itertools
 from collections.abc import Collection
 from contextlib import closing
 
@@ -8,7 +9,7 @@ from attrs import evolve
 from ...errors import ConfigError, InputError
 from ...graph.node import Value
 from ...planning.candidates import Candidates
-from ...planning.costs import busiest, duration
+from ...planning.describing import duration
 from ...planning.device_list import PYTHON
 from ...planning.measured import assign
 from ...planning.placement import Placement
@@ -26,13 +27,14 @@ _SCREENING_ENDS, _MIXING_ENDS, _SURVEY_ENDS = 0.6, 0.7, 0.75
 
 # How many times the best time a candidate may take and stay in: before batching is tried, and after.
 _HOPELESS, _CLOSE = 4.0, 1.3
-_ROUNDS = 6
+_ROUNDS = 8
 _PASS_SECONDS = 0.15
 _SEGMENTS_PER_DEVICE, _MOST_SEGMENTS = 6, 256
 _LATENCY_WEIGHT = 0.1
 """With no hint throughput decides, but 1% of it is given up for 10% of latency."""
-_MIXED_HANDICAP, _REPLICAS_HANDICAP = 1.02, 1.08
-"""In a near tie, fewer stages win, and so does one copy of the weights."""
+_LATER_HANDICAP, _MIXED_HANDICAP, _REPLICAS_HANDICAP = 1.01, 1.02, 1.08
+"""In a near tie the order of the list wins, then fewer stages, then one copy of the weights."""
+_SETTLED = 0.99
 
 
 def measure(planner: Planner) -> Plan:
@@ -138,7 +140,7 @@ class _Contest:
                 self._drop(name, None)
             elif devices.get(name) and (placement := candidates.favouring(name)):
                 trial = self._trial(self._label(placement), placement)
-                if self._enter(trial) or not isinstance(trial.verify(), Disagreement):
+                if self._enter(trial, _LATER_HANDICAP) or not isinstance(trial.verify(), Disagreement):
                     self._sound.append(name)
         self._keep(self._within(_HOPELESS))
 
@@ -197,16 +199,18 @@ class _Contest:
         finalists = self._within(_CLOSE)
         self._keep(finalists)
         modes = (False,) if self._hint == "latency" else (True, False)
-        complete = False
+        complete, quiet_rounds = False, 0
         for _ in range(_ROUNDS if len(finalists) > 1 else 2):
-            for trial, crowded in ((trial, crowded) for trial in finalists for crowded in modes):
-                if self._bench.spent >= 1:
-                    break
-                self._bench.show(trial.label)
-                trial.sample(crowded=crowded)
-                trial.rest()
-            else:
-                complete = True
+            before = {trial: self._cost(trial) for trial in finalists}
+            for trial, crowded in itertools.product(finalists, modes):
+                if self._bench.spent < 1:
+                    self._bench.show(trial.label)
+                    trial.sample(crowded=crowded)
+                    trial.rest()
+            complete |= self._bench.spent < 1
+            quiet_rounds += all(self._cost(trial) > cost * _SETTLED for trial, cost in before.items())
+            if quiet_rounds == 2:
+                break
         weight = _LATENCY_WEIGHT if self._hint is None and complete else 0.0
         return min(
             finalists, key=lambda trial: self._cost(trial) * trial.forecast().latency ** weight, default=None
@@ -214,7 +218,7 @@ class _Contest:
 
     def _seconds(self, trial: Trial) -> float:
         forecast = trial.forecast()
-        return forecast.latency if self._hint == "latency" else busiest(forecast.loads)[1]
+        return forecast.latency if self._hint == "latency" else max(forecast.loads.values())
 
     def _cost(self, trial: Trial) -> float:
         return self._seconds(trial) * self._handicaps[trial]

@@ -143,7 +143,11 @@ class Trial:
         return min(self._samples[stage.index, arrangement, batch], default=None)
 
     def _crowded(self, stage: StagePlan, batch: int) -> float:
-        return (self._seconds(stage, True, batch) or 0.0) + self._bench.handover / batch
+        return (self._seconds(stage, True, batch) or 0.0) + self._handover(batch)
+
+    def _handover(self, batch: int) -> float:
+        """Per request. The callers are spread over the stages, so a long plan seldom fills its batches."""
+        return self._bench.handover / max(1, min(batch, _BATCH_SIZES[-1] / len(self.plan.stages)))
 
     def _costs(self) -> list[StageCost]:
         costs, bench, narrowed = [], self._bench, self._better_on_one_stream()
@@ -158,7 +162,8 @@ class Trial:
             alone = self._seconds(stage, False, 1) or (self._seconds(stage, True, 1) or 0.0) * streams
             alone += bench.handover
             resource = resource_of(stage.device, bench.devices[stage.device])
-            costs.append(StageCost(resource, alone, alone if stage.device in narrowed else crowded))
+            on_host = 0.0 if resource == CORES else self._handover(self._batch[stage.index])
+            costs.append(StageCost(resource, alone, alone if stage.device in narrowed else crowded, on_host))
         return costs
 
     def _better_on_one_stream(self) -> set[str]:

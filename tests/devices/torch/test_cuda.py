@@ -18,7 +18,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 def test_a_shape_that_comes_again_runs_as_one_graph(pretend_gpu):
     calls(compiled(pretend_gpu, NEGATE), [X], 4)
-    assert len(pretend_gpu.entries("replay")) == 3
+    assert len(pretend_gpu.entries("replay")) == 2
     assert len(set(pretend_gpu.entries("replay"))) == 1
 
 

@@ -13,9 +13,9 @@ from tests.devices.torch.running import as_model, compiled, refusals
 from tests.models import ort_outputs
 
 
-def compare(device, op_type, chosen_versions):
+def compare(device, op_type, *, every_version):
     compared = 0
-    for opset, schema in chosen_versions:
+    for opset, schema in versions(op_type):
         for index, (inputs, outputs, named) in enumerate(BY_OPERATOR[op_type]):
             if not (spelling := spelled(schema, inputs, named)):
                 continue
@@ -29,25 +29,27 @@ def compare(device, op_type, chosen_versions):
                 if refusals(device, model := as_model(model_of(op_type, opset, *spelling, outputs, fed))):
                     continue
                 try:
-                    for actual in calls(compiled(device, model), [given[at] for at in fed], 2):
+                    for actual in calls(compiled(device, model), [given[at] for at in fed]):
                         assert_close(actual, expected, 5 * tolerance, tolerance)
                 except Exception as error:
                     error.add_note(f"case {index}, opset {opset}, {named}")
                     raise
                 compared += 1
+        if compared and not every_version:
+            break
     assert compared
     assert not getattr(device, "failed_captures", [])
 
 
 @pytest.mark.parametrize("op_type", BY_OPERATOR)
 def test_newest_version_of_an_operator_matches_onnx_runtime(cpu, op_type):
-    compare(cpu, op_type, list(versions(op_type))[: 2 if op_type in ("Scatter", "Upsample") else 1])
+    compare(cpu, op_type, every_version=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op_type", BY_OPERATOR)
 def test_every_version_of_an_operator_matches_onnx_runtime(device, op_type):
-    compare(device, op_type, versions(op_type))
+    compare(device, op_type, every_version=True)
 
 
 @pytest.mark.parametrize(
