@@ -14,6 +14,7 @@ from ..errors import ModelError
 from ..graph.model import Model
 from ..graph.types import Array
 from . import slips
+from .dot import write_dot
 from .onnx_file import read_onnx, write_onnx
 
 __all__ = ["ModelSource", "WeightsSource", "read_model", "save_model"]
@@ -46,17 +47,19 @@ def read_model(source: ModelSource, weights: WeightsSource | None = None) -> Mod
 
 
 def save_model(model: Model, path: _Path) -> None:
-    """As ONNX or as OpenVINO IR, by the extension. An old file is replaced only by a whole new one."""
+    """As ONNX, OpenVINO IR or DOT, by the extension. An old file is replaced only by a whole new one."""
     path = Path(path)
     with _blaming(f"cannot save {path}", path):
         if not isinstance(model, Model):
             raise ModelError(f"it takes a Model, not a {type(model).__name__}; a compiled one has export_model")
-        if path.suffix.lower() not in (".onnx", ".xml"):
-            raise ModelError("its name must end in .onnx, or in .xml for OpenVINO IR")
+        if path.suffix.lower() not in (".onnx", ".xml", ".dot"):
+            raise ModelError("its name must end in .onnx, in .xml for OpenVINO IR, or in .dot for a picture")
         model.check_declarations()
         model.refresh_types()
         if path.suffix.lower() == ".onnx":
             write_onnx(model, path)
+        elif path.suffix.lower() == ".dot":
+            write_dot(model, path)
         else:
             from .ir import write_ir
 

@@ -8,6 +8,7 @@ from ..device import Settings
 from ..executor import Demand, Workers
 from ..planning.device_list import effective_properties
 from ..planning.plan import Plan
+from ..report.dot import dump_plan
 from .compiled import CompiledModel
 from .fleet import Fleet
 from .lifetime import Lease
@@ -20,6 +21,7 @@ def assemble(
 ) -> CompiledModel:
     """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
     devices.check_stage_keys(len(plan.stages))
+    dump_plan(plan, options.dump_dir)  # first, since a stage that fails is a reason to look
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
     resident = _resident_outputs(plan, [device.memory for _, device in hosts])
     workers: dict[tuple[int, str], Workers] = {}
@@ -67,7 +69,7 @@ def _prepare_lifting(plan: Plan, stations: Sequence[Station], options: Options) 
 
 
 def _resident_outputs(plan: Plan, memories: Sequence[str | None]) -> list[frozenset[int]]:
-    """For each stage, the outputs that neither the caller, a batch's joining or parting, nor another memory needs."""
+    """For each stage, the outputs that the caller, batching and other memories do not need."""
     on_host = {source for source in plan.sources if isinstance(source, str)}
     on_host.update(blob for leg in plan.legs if leg.batching for blob in (*leg.reads, *leg.writes))
     wanted_in: dict[str, set[str | None]] = {}

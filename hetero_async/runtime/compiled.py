@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio.lowlevel
 
 from ..errors import RequestError
+from ..graph.model import Model
 from ..graph.python_op import Function
 from ..graph.types import Port
 from ..planning.device_list import DeviceList
@@ -124,6 +125,12 @@ class CompiledModel:
         from .exporting import export
 
         return export(self.plan, self._pipeline, self._functions, target)
+
+    def get_runtime_model(self) -> Model:
+        """The kernels that really run, as ExecutionNodes joined across stages."""
+        from .inspecting import runtime_model_of
+
+        return runtime_model_of(self)
 
     def input(self, key: Any = None) -> Port:
         return self._reader.index.port(key, "input")

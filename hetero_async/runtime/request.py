@@ -17,6 +17,7 @@ from .state import Stream, VariableState
 from .values import owned
 
 if TYPE_CHECKING:
+    from ..report.profiling import ProfilingInfo
     from .compiled import CompiledModel
 
 
@@ -160,6 +161,14 @@ class HeteroAsyncInferRequest:
                 raise RequestError(f"input {port} has no fixed shape, so give it an array with set_tensor")
             self._tensors[position] = filler(port.type)
         return self._tensors[position]
+
+    def get_profiling_info(self) -> list[ProfilingInfo]:
+        """Mean times by node, over the calls of all this model's requests. It needs `profiling=True`."""
+        from .inspecting import profiling_info_of
+
+        return profiling_info_of(self.compiled_model)
+
+    profiling_info = property(get_profiling_info)
 
     def __repr__(self) -> str:
         return f"<HeteroAsyncInferRequest of {self.compiled_model.plan.name!r}>"
