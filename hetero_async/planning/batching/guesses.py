@@ -25,7 +25,8 @@ def _marked_axis(value: Value) -> int | None:
     if shape and value.layout.has_name("N"):
         return int(value.layout.get_index_by_name("N")) % len(shape)
     names = [dim.lower() if isinstance(dim, str) else "" for dim in shape]
-    return next((axis for axis, name in enumerate(names) if "batch" in name), None)
+    named = (axis for axis, name in enumerate(names) if "batch" in name)
+    return next(named, 0 if names and names[0] in ("n", "b", "bs") else None)
 
 
 def _likely_axes(value: Value) -> list[int]:

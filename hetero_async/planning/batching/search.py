@@ -119,9 +119,7 @@ class Search:
         for node in nodes:  # grows as it is walked
             key = blobs.get(node) if isinstance(node, Parameter) else node
             if options.get(key, 0) > 1:
-                # Inputs of one shape, such as a cell's two states, are most often laid out alike.
-                alike = [blob for blob, value in attempt.entered.items() if value.shape == node.outputs[0].shape]
-                groups: list[Sequence[Hashable]] = [alike, [key]] if key in alike and len(alike) > 1 else [[key]]
+                groups = _groups(attempt, key) if isinstance(key, str) else [(key,)]
                 yield from (dict.fromkeys(group, option) for group in groups for option in range(1, options[key]))
                 if (suspects := suspects + 1) == _SUSPECTS:
                     return
@@ -180,6 +178,14 @@ class Search:
                     tied_until = max(tied_until, last)
             if tied_until <= position:
                 attempt.clean = position + 1
+
+
+def _groups(attempt: Attempt, blob: str) -> list[tuple[Hashable, ...]]:
+    """The sets of inputs to guess anew with this one. Those of one shape, such as a cell's states, are alike."""
+    options, shape = attempt.walk.options, attempt.entered[blob].shape
+    same_doubt = tuple(each for each in attempt.entered if options[each] == options[blob])
+    same_shape = tuple(each for each in same_doubt if attempt.entered[each].shape == shape)
+    return list(dict.fromkeys([same_shape, (blob,), same_doubt]))
 
 
 def _check_rows(attempt: Attempt) -> None:

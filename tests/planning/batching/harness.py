@@ -3,12 +3,8 @@
 import numpy as np
 import onnxruntime
 
-from hetero_async.config import Options
-from hetero_async.formats import read_model
-from hetero_async.graph.model import Model
+import hetero_async as ha
 from hetero_async.graph.to_onnx import to_onnx
-from hetero_async.planning.device_list import DeviceList
-from hetero_async.planning.planner import Planner
 from hetero_devices.ort import OrtDevice
 from tests.models import parse
 
@@ -23,13 +19,13 @@ class Omnivore(OrtDevice):
         return self.decline
 
 
+CORE = ha.Core()
+CORE.register_device("ANY", Omnivore())
+
+
 def plan_of(source, opset=21, **options):
     """The plan for a model, a file, a protobuf or ONNX's text syntax."""
-    source = parse(source, opset) if isinstance(source, str) else source
-    model = source if isinstance(source, Model) else read_model(source)
-    options = Options(**options)
-    planner = Planner(model, DeviceList(["ANY"], lambda name: Omnivore(), options), options, {}, lambda model: None)
-    return planner.plan(planner.place())
+    return CORE.plan_model(parse(source, opset) if isinstance(source, str) else source, "ANY", **options)
 
 
 def only_leg(source, opset=21, **options):

@@ -98,6 +98,8 @@ def reshape(site: Site) -> Fact:
     x, target = site[0], _sizes(site, 1)
     if not site.attribute("allowzero"):
         target = [x.dims[axis_in(i, len(x.dims))] if dim == 0 else dim for i, dim in enumerate(target)]
+        if x.axis is not None and any(_may_be_zero(x, dim) for dim in target[x.axis : x.axis + 1]):
+            raise Refusal("is given a size that may be 0, which would stand for the number of rows")
     if any(isinstance(dim, int) and dim < -1 for dim in target) or target.count(-1) > 1:
         raise Refusal("is given a negative size")
     if x.axis is None and site[1].counts_rows:
@@ -109,6 +111,11 @@ def reshape(site: Site) -> Fact:
     if site.context.lifting and x.axis is not None and not site[1].counts_rows:
         return _lifted_reshape(site, [per_row(dim) for dim in target], free)
     return _regrouped(site, target)
+
+
+def _may_be_zero(x: Fact, dim: Dim) -> bool:
+    """Whether the size could be 0 while the value is not empty."""
+    return not isinstance(dim, int) and not has_rows(dim) and quotient(product(x.dims), dim) is None
 
 
 def _around_rows(x: Fact) -> tuple[Dim, Dim]:
