@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import ModelError
+from .cache_stamps import note_lookup
 from .slips import LFS_ADVICE, LFS_POINTER
 
 
 def companion(model_path: Path, name: str) -> Path:
     """The file that a model refers to. It must lie in the folder that the model sits in or really lives in."""
     folders = [model_path.parent.resolve(), model_path.resolve().parent]
+    note_lookup(*(folder / name for folder in folders))
     candidates = [(folder / name).resolve() for folder in folders]
     allowed = [path for path in candidates if any(path.is_relative_to(folder) for folder in folders)]
     for path in allowed:

@@ -174,6 +174,8 @@ def _bypass(node: Node, value: Value) -> Value:
 def _thread_owner(node: MultiSubGraphOp, outer: Mapping[str, _Cell]) -> dict[str, _Cell]:
     if not isinstance(node, If | SubGraphOp):
         raise ModelError(f"node {node} cannot have variables in its body")
+    for output in node.outputs:
+        output.names = output.names or (output.name,)  # a default name changes with the number of outputs
     passed = _flattened(outer, like=outer)
     parameters, results = [], []
     for body in node.bodies:

@@ -97,6 +97,7 @@ def test_each_iteration_reads_what_the_one_before_assigned():
     iterator.set_body(accumulator(part, ops.read_value(part * 100, "sum")))
     iterator.set_sliced_input(part, x)
     stream = Stream(Model(iterator.get_concatenated_slices(iterator.get_body().result)))
+    assert stream.model.output(0).name == iterator.name
     assert [stream([]), stream([1, 2]), stream([]), stream([3])] == [[[]], [[101, 103]], [[]], [[106]]]
 
 
