@@ -1,27 +1,30 @@
-"""Other ways to say a node, where the runtime lacks its version or computes it inexactly."""
+"""Other ways to say a node, where the runtime lacks its version, computes it inexactly or would end the process."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
-from onnx import TensorProto
 
-from hetero_async.graph.build import constant, make
+from hetero_async.graph.build import constant, make, make_node
 from hetero_async.graph.control_flow import MultiSubGraphOp
 from hetero_async.graph.lowering import credit
 from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node, Value, next_serial
+from hetero_async.graph.node import Constant, Node, Value, constant_of, next_serial
+from hetero_async.graph.protos import dtype_code
+from hetero_async.graph.types import DType
 
 from .binding import CPU, MAX_OPSET, saturates
 
 _Inputs: TypeAlias = Sequence[Value | None]
-_Rewrite: TypeAlias = Callable[[Node, _Inputs], Value]
+_Rewrite: TypeAlias = Callable[[Node, _Inputs], Sequence[Value]]
+
+_WIDER: dict[DType, DType] = {np.dtype(np.float16): np.dtype(np.float32), np.dtype(np.float32): np.dtype(np.float64)}
 
 
 def rewritten(model: Model, provider: str) -> Model:
     """The model itself if no node needs it."""
-    if not any(rewrite_for(node, provider) for node in model.all_nodes()):
+    if not any(_rewrite_for(node, provider) for node in model.all_nodes()):
         return model
 
     def replace(node: Node, inputs: _Inputs) -> Sequence[Value] | None:
@@ -29,28 +32,43 @@ def rewritten(model: Model, provider: str) -> Model:
             owner = node.copy(inputs)
             owner.functions = [rewritten(body, provider) for body in node.bodies]
             return owner.outputs
-        if (rewrite := rewrite_for(node, provider)) is None:
+        if (rewrite := _rewrite_for(node, provider)) is None:
             return None
         inputs_end = next_serial()
-        outputs = [rewrite(node, inputs)]
+        outputs = rewrite(node, inputs)
         credit(node, outputs, inputs_end)
         return outputs
 
     return model.rewritten(replace)
 
 
-def rewrite_for(node: Node, provider: str) -> _Rewrite | None:
-    if node.domain:
+def _rewrite_for(node: Node, provider: str) -> _Rewrite | None:
+    if node.domain or not node.inputs or (first := node.inputs[0]) is None:
         return None
     if node.opset == MAX_OPSET + 1 and _uses_nothing_new(node):
         return _in_earlier_opset
-    if provider == CPU and node.op_type in ("DFT", "STFT") and node.outputs[0].dtype == np.float32:
-        return _in_float64
-    if provider == CPU and node.op_type in ("ReduceSum", "ReduceL1") and _may_exceed_float64(node.inputs[0]):
-        return _in_halves
-    if node.op_type == "DequantizeLinear" and _lacks_zero_points(node) and saturates():
-        return _with_zero_points
+    match node.op_type:
+        case "DequantizeLinear" if _lacks_zero_points(node) and saturates():
+            return _with_zero_points
+        case _ if provider != CPU:
+            return None
+        case "DFT" | "STFT" if first.dtype == np.float32:  # a transform of 1,000 points keeps only three digits
+            return _in_wider_floats
+        case "Attention" | "InstanceNormalization" if first.dtype == np.float16 and len(node.outputs) == 1:
+            return _in_wider_floats  # the first rounds along the way, and the second crashes on an empty tensor
+        case "ReduceSum" | "ReduceL1" if _may_exceed_float64(first):
+            return _in_halves
+        case "Div" if first.dtype in (np.int32, np.int64) and first.known is None and _may_be_minus_one(node):
+            return _without_overflow
+        case "GRU" | "LSTM" if _may_be_empty(first):
+            return partial(_refusing_empty, rank=3)
+        case "ConvTranspose" if (rank := len(first.shape or ())) > 4 and _may_be_empty(first):
+            return partial(_refusing_empty, rank=rank)
     return None
+
+
+def _like(node: Node, *inputs: Value | None) -> Sequence[Value]:
+    return make_node(node.op_type, *inputs, outputs=len(node.outputs), opset=node.opset, **node.attributes).outputs
 
 
 def _uses_nothing_new(node: Node) -> bool:
@@ -66,39 +84,10 @@ def _uses_nothing_new(node: Node) -> bool:
     return False
 
 
-def _in_earlier_opset(node: Node, inputs: _Inputs) -> Value:
+def _in_earlier_opset(node: Node, inputs: _Inputs) -> Sequence[Value]:
     twin = node.copy(inputs)
     twin.opset = MAX_OPSET
-    return twin.outputs[0]
-
-
-def _like(node: Node, *inputs: Value | None) -> Value:
-    return make(node.op_type, *inputs, opset=node.opset, **node.attributes)
-
-
-def _in_float64(node: Node, inputs: _Inputs) -> Value:
-    """In float32, a transform of 1,000 points keeps only three digits."""
-    cast = partial(make, "Cast", opset=node.opset)
-    widened = (cast(v, to=TensorProto.DOUBLE) if v and v.dtype == np.float32 else v for v in inputs)
-    return cast(_like(node, *widened), to=TensorProto.FLOAT)
-
-
-def _may_exceed_float64(value: Value | None) -> bool:
-    if value is None or value.dtype != np.int64 or value.known is not None:
-        return False
-    narrow = value.node.inputs[0] if value.node.op_type == "Cast" else None
-    return not (narrow and narrow.dtype is not None and narrow.dtype.itemsize < 4)
-
-
-def _in_halves(node: Node, inputs: _Inputs) -> Value:
-    """The runtime adds 64-bit integers as float64, which is exact for the upper and lower 32 bits apart."""
-    whole, *axes = inputs
-    opset, unit = node.opset, constant(1 << 32, np.int64)
-    upper = make("Div", whole, unit, opset=opset)
-    lower = make("Sub", whole, make("Mul", upper, unit, opset=opset), opset=opset)
-    return make(
-        "Add", make("Mul", _like(node, upper, *axes), unit, opset=opset), _like(node, lower, *axes), opset=opset
-    )
+    return twin.outputs
 
 
 def _lacks_zero_points(node: Node) -> bool:
@@ -108,7 +97,57 @@ def _lacks_zero_points(node: Node) -> bool:
     return False
 
 
-def _with_zero_points(node: Node, inputs: _Inputs) -> Value:
+def _with_zero_points(node: Node, inputs: _Inputs) -> Sequence[Value]:
     """Making weights unsigned, to keep products exact, the runtime gives a whole tensor one zero point."""
     codes, scales = filter(None, inputs)
     return _like(node, codes, scales, constant(np.zeros(scales.get_shape(), np.int8)))
+
+
+def _in_wider_floats(node: Node, inputs: _Inputs) -> Sequence[Value]:
+    narrow = np.dtype(next(filter(None, inputs)).dtype)
+    cast = partial(make, "Cast", opset=node.opset)
+    widened = (cast(v, to=dtype_code(_WIDER[narrow])) if v and v.dtype == narrow else v for v in inputs)
+    return [cast(output, to=dtype_code(narrow)) for output in _like(node, *widened)]
+
+
+def _may_exceed_float64(value: Value) -> bool:
+    if value.dtype != np.int64 or value.known is not None:
+        return False
+    narrow = value.node.inputs[0] if value.node.op_type == "Cast" else None
+    return not (narrow and narrow.dtype is not None and narrow.dtype.itemsize < 4)
+
+
+def _in_halves(node: Node, inputs: _Inputs) -> Sequence[Value]:
+    """The runtime adds 64-bit integers as float64, which is exact for the upper and lower 32 bits apart."""
+    whole, *axes = inputs
+    op, unit = partial(make, opset=node.opset), constant(1 << 32, np.int64)
+    upper = op("Div", whole, unit)
+    lower = op("Sub", whole, op("Mul", upper, unit))
+    return [op("Add", op("Mul", *_like(node, upper, *axes), unit), *_like(node, lower, *axes))]
+
+
+def _may_be_minus_one(division: Node) -> bool:
+    divisor = division.inputs[1]
+    if (contents := constant_of(divisor)) is not None:
+        return bool((contents == -1).any())
+    return divisor is not None and divisor.known is None  # else it is made of sizes
+
+
+def _without_overflow(node: Node, inputs: _Inputs) -> Sequence[Value]:
+    """The processor traps when the lowest integer is divided by -1, so that becomes a product."""
+    dividend, divisor = filter(None, inputs)
+    op, dtype = partial(make, opset=node.opset), np.dtype(dividend.dtype)
+    is_minus_one = op("Cast", op("Equal", divisor, constant(-1, dtype)), to=dtype_code(dtype))
+    sign = op("Sub", constant(1, dtype), op("Add", is_minus_one, is_minus_one))
+    return [op("Mul", op("Div", dividend, op("Mul", divisor, sign)), sign)]
+
+
+def _may_be_empty(value: Value) -> bool:
+    return not value.type.is_static or 0 in value.get_shape()
+
+
+def _refusing_empty(node: Node, inputs: _Inputs, rank: int) -> Sequence[Value]:
+    """These kernels crash on an empty tensor. A Reshape to the same shape costs no copy, and raises instead."""
+    guard = Node("Reshape", [inputs[0], constant([0] * (rank - 1) + [-1], np.int64)], opset=node.opset)
+    guard.outputs[0].type = next(filter(None, inputs)).type
+    return node.copy([*guard.outputs, *inputs[1:]]).outputs

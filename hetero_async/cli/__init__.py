@@ -6,6 +6,7 @@ import click
 
 from ..errors import HeteroError
 from .basics import devices, plan, run
+from .check import check
 
 
 class _Commands(click.Group):
@@ -25,5 +26,5 @@ def main() -> None:
     """Run, explain and measure ONNX and OpenVINO IR models across devices."""
 
 
-for command in (run, plan, devices):
+for command in (run, plan, check, devices):
     main.add_command(command)

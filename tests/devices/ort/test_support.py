@@ -3,7 +3,7 @@ import pytest
 
 from hetero_devices.ort import support
 from tests.devices.ort.running import random, refusal, run
-from tests.models import parse
+from tests.models import ort_outputs, parse
 
 
 def unary(op, dtype="float", opset=22, shape="[2,3]"):
@@ -83,3 +83,28 @@ def test_sums_of_64_bit_integers_are_exact_inside_a_body_too(op):
     )
     for total in run(proto, x, np.array(True)):
         np.testing.assert_array_equal(total, (x if op == "ReduceSum" else abs(x)).sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "shape"), [("GRU", 3, (0, 2, 3)), ("GRU", 3, (2, 0, 3)), ("LSTM", 4, (2, 0, 3))]
+)
+def test_an_empty_input_to_a_recurrent_node_is_an_error_and_not_the_end_of_the_process(op, gates, shape):
+    text = f"g (float[t,n,3] x) => (y, h) {{ y, h = {op} <hidden_size=4> (x, w, r) }}"
+    proto, x = parse(text, w=random(1, 4 * gates, 3), r=random(1, 4 * gates, 4)), random(2, 2, 3)
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run(proto, random(*shape))
+    for ours, theirs in zip(run(proto, x), ort_outputs(proto, {"x": x}), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_an_empty_volume_is_an_error_and_not_the_end_of_the_process():
+    proto = parse("g (float[1,1,d,4,5] x) => (y) { y = ConvTranspose (x, w) }", w=random(1, 2, 3, 3, 3))
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run(proto, random(1, 1, 0, 4, 5))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_the_lowest_integer_divided_by_minus_one_wraps_around(dtype):
+    proto, lowest = parse(f"g ({dtype}[4] a, {dtype}[4] b) => (y) {{ y = Div (a, b) }}"), np.iinfo(dtype).min
+    [y] = run(proto, np.array([lowest, 7, -7, 7], dtype), np.array([-1, -1, 2, -2], dtype))
+    assert y.tolist() == [lowest, -7, -3, -3]
