@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,10 +24,10 @@ _ON_FLOATS: dict[str, Callable[..., Array]] = {
     "Mul": np.multiply,
 }
 
-Compute: TypeAlias = Callable[..., Array | Entry]
+Compute: TypeAlias = Callable[..., Any]
 
 
-def computed(site: Site) -> Fact | None:
+def computed(site: Site) -> Fact | list[Fact] | None:
     """The output's entries, for a node none of whose inputs has rows. None if they cannot be followed."""
     name, dtype = site.node.qualified_type, site.node.outputs[0].dtype
     if name in _ON_FLOATS and (number := _float_scalar(site, _ON_FLOATS[name])) is not None:
@@ -38,9 +38,12 @@ def computed(site: Site) -> Fact | None:
     if any(operand is None for operand in operands):
         return None
     try:
-        entries = np.asarray(compute(site, *operands), object)
+        found = compute(site, *operands)
     except (TypeError, ValueError, IndexError):  # an index or axis is not a number, or is out of range
         return None
+    if isinstance(found, list):
+        return list(map(holding, found))
+    entries = np.asarray(found, object)
     return holding(entries) if entries.size <= KNOWN_SIZE_LIMIT else None
 
 
@@ -136,7 +139,7 @@ def _each(function: Callable[..., Entry], arity: int = 2) -> Compute:
     return lambda site, *operands: reduce(ufunc, operands) if arity == 2 else ufunc(*operands)
 
 
-def _cast(site: Site, x: Array, *like: Array) -> Array | Entry:
+def _cast(site: Site, x: Array, *like: Array) -> Any:
     dtype = site.node.outputs[0].dtype
     if dtype == np.bool_:
         return _each(partial(_of_numbers, bool), 1)(site, x)
@@ -151,6 +154,12 @@ def _slice(site: Site, x: Array, *_: Array) -> Array:
         start, end, step = map(operator.index, bounds)  # type: ignore[arg-type]
         index[axis] = slice(max(start, -x.shape[axis]), end, step)  # type: ignore[index]
     return x[tuple(index)]
+
+
+def _split(site: Site, x: Array, *_: Array) -> list[Array]:
+    sizes, count = site.entries(1, "split"), len(site.node.outputs)
+    cuts = np.array(sizes, np.int64).cumsum()[:-1] if sizes and len(sizes) == count else count
+    return np.split(x, cuts, site.attribute("axis", 0))
 
 
 def _axes(site: Site) -> tuple[int, ...] | None:
@@ -201,6 +210,7 @@ _OPERATORS: dict[str, Compute] = {
     "ReduceProd": _product,
     "Reshape": _reshape,
     "Slice": _slice,
+    "Split": _split,
     "Squeeze": lambda site, x, *_: x.squeeze(_axes(site)),
     "Sub": _each(_subtract),
     "Transpose": lambda site, x: x.transpose(site.attribute("perm")),

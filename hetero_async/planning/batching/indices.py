@@ -14,7 +14,7 @@ from .sizes import ROWS, Dim, has_rows, quotient, times, unknown
 NUMBERS = "uses the place of a row in the batch as a value"
 
 _KEEPING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-MAKING = frozenset([*_KEEPING, "Add", "ArgMax", "ArgMin", "Concat", "Mul", "Range"])
+MAKING = frozenset([*_KEEPING, "Add", "Concat", "Mul", "Range"])
 _READING = {"Gather": 1, "GatherND": 1, "Shape": 0, "Size": 0}
 """The input at which each of these operators may be given row numbers."""
 
@@ -44,8 +44,6 @@ def made_index(site: Site) -> Index | None:
         if site.entries(0) != [0] or site.entries(2) != [1]:
             return None
         return Index(1, stride=1) if site.entries(1) == [ROWS] else Index(unknown())
-    if op_type.startswith("Arg"):
-        return Index(first.dims[site.axis(0)], is_uniform=first.is_shared) if first.ranked else None
     if op_type == "Concat":
         return _coordinates(site)
     if op_type in _KEEPING:

@@ -1,6 +1,8 @@
 """Operators that work element by element, or along axes that they name."""
 
-from ..facts import MIXES, Fact, Refusal
+from attrs import evolve
+
+from ..facts import MIXES, Fact, Index, Refusal
 from ..site import ANY, Site, axis_in, broadcast_dims, rule, spare_rows
 
 
@@ -66,7 +68,11 @@ def reduction(site: Site) -> Fact:
 
 @rule("ArgMax ArgMin")
 def position_of_extreme(site: Site) -> Fact:
-    return _reduced(site, [site.axis(0)])
+    return _as_places(site, _reduced(site, [site.axis(0)]), site.axis(0))
+
+
+def _as_places(site: Site, fact: Fact, axis: int) -> Fact:
+    return evolve(fact, index=Index(site[0].dims[axis], is_uniform=site[0].is_shared))
 
 
 @rule("Softmax LogSoftmax Hardmax")
@@ -106,7 +112,10 @@ def triangle(site: Site) -> Fact:
 @rule("TopK")
 def top_k(site: Site) -> list[Fact]:
     axis = site.axis(-1)
-    return [site.result([None if i == axis else dim for i, dim in enumerate(site[0].dims)])] * 2
+    count, *_ = site.entries(1, "k") or [None]
+    spare_rows(site[0], [axis])
+    values = site.result([count if i == axis else dim for i, dim in enumerate(site[0].dims)])
+    return [values, _as_places(site, values, axis)]
 
 
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
