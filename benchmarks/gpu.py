@@ -5,9 +5,7 @@
 
 import asyncio
 import io
-import statistics
 import sys
-import time
 import warnings
 
 import batched

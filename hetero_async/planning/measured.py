@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 CALLER = -1
 
@@ -47,10 +47,17 @@ class _Partial(NamedTuple):
     spent: float
 
 
-def assign(pieces: Sequence[Piece], sites: Mapping[str, Site], *, for_latency: bool) -> tuple[str, ...] | None:
-    """A device for each piece, by a beam search over the pieces in order. None if no way was found to fit them."""
+def assign(
+    pieces: Sequence[Piece], sites: Mapping[str, Site], *, for_latency: bool, toll: float = 0.0
+) -> tuple[str, ...] | None:
+    """A device for each piece, by a beam search over the pieces in order. None if no way was found to fit them.
+
+    Each stage is charged `toll` times the ideal result, besides what it costs.
+    """
     speeds = _speeds(pieces, sites)
     least = [min(piece.seconds.values()) for piece in pieces]
+    charge = toll * sum(least) / (sum(speeds.values()) or 1)
+    sites = {name: evolve(site, call_seconds=site.call_seconds + charge) for name, site in sites.items()}
     to_come = [*itertools.accumulate(reversed(least), initial=0.0)][-2::-1]
     width = max(8, _STEPS // max(1, sum(len(piece.seconds) for piece in pieces)))
 

@@ -17,6 +17,8 @@ from ...threads import thread_budget
 from ..programs import Build
 
 _MOST_STREAMS = 256
+_WARM_UPS = 2
+"""A runner may record a shape, or capture a CUDA graph, when it meets it for the second time."""
 
 
 class RunError(Exception):
@@ -26,6 +28,13 @@ class RunError(Exception):
 class Arrangement(NamedTuple):
     streams: int
     threads: int
+
+
+class Job(NamedTuple):
+    build: Build
+    feeds: Sequence[Sequence[Any]]
+    """Its inputs for each example."""
+    batch: int = 1
 
 
 class Bench:
@@ -96,23 +105,41 @@ class Bench:
             raise RunError(f"{type(error).__name__}: {error}") from error
         return running.result()
 
-    def seconds(
-        self, build: Build, feeds: Sequence[Sequence[Any]], streams: int, batch: int, least: float
-    ) -> float:
-        """Per request, while `streams` threads go through the feeds for at least `least` seconds."""
+    def warm_up_seconds(self, name: str) -> float:
+        """A GPU's first calls can be a hundred times slower than its later ones, so it is given longer."""
+        return self.seconds_left / (50 if self.devices[name].kind == "CPU" else 5)
+
+    def seconds(self, jobs: Sequence[Job], streams: int, least: float, warm_for: float = 0.0) -> list[float]:
+        """Per request of each job, while `streams` threads go through them for at least `least` seconds.
+
+        The jobs take turns as a plan's stages would. One that is repeated alone keeps the caches to itself.
+        Warming up ends early once it has taken `warm_for` seconds.
+        """
         together = threading.Barrier(streams)
 
-        def rate() -> float:
-            cancel, requests = Cancel(batch), 0
-            together.wait()
-            start = perf_counter()
-            while not requests or perf_counter() - start < least:
-                for feed in feeds:
-                    build.run(feed, cancel)
-                requests += batch * len(feeds)
-            return requests / (perf_counter() - start)
+        def rates() -> list[float]:
+            cancels, spent, turns = [Cancel(job.batch) for job in jobs], [0.0] * len(jobs), 0
+            warm_until = perf_counter() + warm_for
+            try:
+                for _ in range(_WARM_UPS):
+                    for job, cancel in zip(jobs, cancels, strict=True) if perf_counter() < warm_until else ():
+                        for feed in job.feeds:
+                            job.build.run(feed, cancel)
+            finally:
+                together.wait()
+            start = last = perf_counter()
+            while not turns or last - start < least:
+                for example in range(len(jobs[0].feeds)):
+                    for index, (build, feeds, _) in enumerate(jobs):
+                        build.run(feeds[example], cancels[index])
+                        now = perf_counter()
+                        spent[index] += now - last
+                        last = now
+                    turns += 1
+            return [turns * job.batch / seconds for job, seconds in zip(jobs, spent, strict=True)]
 
         try:
-            return 1 / sum(each.result() for each in [self._pool.submit(rate) for _ in range(streams)])
+            running = [self._pool.submit(rates) for _ in range(streams)]
+            return [1 / sum(each) for each in zip(*[thread.result() for thread in running], strict=True)]
         finally:
             together.abort()

@@ -1,21 +1,24 @@
 """Which candidates are tried, in what order, and which one wins."""
 
 import itertools
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import closing
+from functools import partial
 
 from attrs import evolve
 
 from ...errors import ConfigError, InputError
 from ...graph.node import Value
 from ...planning.candidates import Candidates
+from ...planning.costs import resource_of
 from ...planning.describing import duration
 from ...planning.device_list import PYTHON
 from ...planning.measured import assign
 from ...planning.placement import Placement
 from ...planning.plan import Plan
 from ...planning.planner import Planner
-from ...planning.segments import branch_cuts, segments_of
+from ...planning.segments import Segment, branch_cuts, segments_of
 from .bench import Bench, RunError
 from .examples import evenly, read_examples
 from .reference import Disagreement, Reference
@@ -23,17 +26,23 @@ from .survey import Survey
 from .trial import Trial
 
 # Shares of the time budget after which a step is no longer begun.
-_SCREENING_ENDS, _MIXING_ENDS, _SURVEY_ENDS = 0.6, 0.7, 0.75
+_OUTSIDERS_END, _SCREENING_ENDS, _MIXING_ENDS, _SURVEY_ENDS = 0.4, 0.7, 0.7, 0.8
+_SURVEY_SHARE = 0.3
 
-# How many times the best time a candidate may take and stay in: before batching is tried, and after.
-_HOPELESS, _CLOSE = 4.0, 1.3
+# How many times the best time a candidate may take, and still be tried in batches, in mixtures and in the race.
+_HOPELESS, _RIVAL, _CLOSE = 3.0, 1.5, 1.3
 _ROUNDS = 8
 _PASS_SECONDS = 0.15
-_SEGMENTS_PER_DEVICE, _MOST_SEGMENTS = 6, 256
+_SEGMENTS_PER_RESOURCE, _MOST_SEGMENTS = 6, 256
+_TINY = 10
+"""A model that takes no longer than this many hand-overs gains nothing from a second device on the same cores."""
 _LATENCY_WEIGHT = 0.1
 """With no hint throughput decides, but 1% of it is given up for 10% of latency."""
-_LATER_HANDICAP, _MIXED_HANDICAP, _REPLICAS_HANDICAP = 1.01, 1.02, 1.08
+_LATER_HANDICAP, _REPLICAS_HANDICAP = 1.01, 1.08
+_STAGE_HANDICAP, _HANDICAPPED_STAGES = 0.015, 6
 """In a near tie the order of the list wins, then fewer stages, then one copy of the weights."""
+_STAGE_TOLLS = (0.1, 0.01)
+"""A search with free stages would follow the noise in the segments' times, so a frugal one is tried first."""
 _SETTLED = 0.99
 
 
@@ -57,11 +66,12 @@ class _Contest:
         self._planner, self._candidates, self._bench, self._reference = planner, candidates, bench, reference
         self._by_priority = by_priority
         self._hint = planner.options.performance_hint
-        self._tried: list[Trial] = []
+        self._tried: dict[Hashable, Trial] = {}
         self._handicaps: dict[Trial, float] = {}
         """For each trial that agrees with the reference and has been timed."""
         self._dropped: dict[str, str] = {}
         self._standard = ""
+        self._best_unbatched = math.inf
         self._sound: list[str] = []
         """The listed devices that a mixed placement may use."""
 
@@ -70,22 +80,20 @@ class _Contest:
             return None
         self._screen()
         if self._hint != "latency":
-            for trial in self._within(_HOPELESS):
-                self._bench.show(f"batches on {trial.label}")
-                trial.try_batches()
             self._replicate()
         self._mix()
         return self._race()
 
-    def _trial(self, label: str, placement: Placement, cuts: Collection[Value] = ()) -> Trial:
+    def _trial(self, placement: Placement, cuts: Collection[Value] = ()) -> Trial:
         """The earlier one, if this placement has come up before."""
-        for trial in self._tried:
-            if trial.placement.devices == placement.devices and not cuts:
-                return trial
+        key = tuple(placement.devices.values()), frozenset(cuts)
+        if key in self._tried:
+            return self._tried[key]
         is_plain = placement.devices == self._candidates.by_priority.devices and not cuts
         plan = self._by_priority if is_plain else self._planner.plan(placement, cuts)
-        self._tried.append(Trial(label, placement, plan, self._bench, self._reference))
-        return self._tried[-1]
+        used = [name for name in self._candidates.used(placement) if name != PYTHON] or [PYTHON]
+        label = used[0] if len(used) == 1 else f"{' and '.join(used)} in {len(plan.stages)} stages"
+        return self._tried.setdefault(key, Trial(label, placement, plan, self._bench, self._reference))
 
     def _set_standard(self) -> bool:
         """Runs the examples on the reference device or, if it fails at them, as the list would place the model."""
@@ -93,7 +101,7 @@ class _Contest:
         has_choice = len(self._planner.devices.names) > 1 and any(map(candidates.is_free, candidates.nodes))
         trusted = candidates.favouring(candidates.reference_device) if has_choice else None
         for placement in filter(None, (trusted, candidates.by_priority)):
-            trial = self._trial(self._label(placement), placement)
+            trial = self._trial(placement)
             self._bench.show(trial.label)
             if (failure := trial.verify()) is None:
                 each = trial.first_seconds / len(self._reference.examples)
@@ -105,99 +113,104 @@ class _Contest:
         self._drop(trial.label, failure)
         return False
 
-    def _label(self, placement: Placement) -> str:
-        return " with ".join(name for name in self._candidates.used(placement) if name != PYTHON) or PYTHON
-
     def _drop(self, label: str, failure: Exception | None) -> None:
         if isinstance(failure, ConfigError):
             raise failure
         if isinstance(failure, Disagreement):
             self._dropped[label] = f"was dropped, as it disagrees with {self._standard}: {failure}"
         elif failure is None or self._bench.spent >= 1:
-            self._dropped[label] = "was not measured within measure_seconds"
+            self._dropped[label] = "was left out, as measure_seconds did not leave time for it"
         else:
             self._dropped[label] = f"was dropped, as it failed: {failure}"
 
     def _enter(self, trial: Trial, handicap: float = 1.0) -> bool:
-        if trial not in self._handicaps:
-            self._bench.show(trial.label)
-            if failure := trial.verify():
-                self._drop(trial.label, failure)
-                return False
-            self._handicaps[trial] = handicap
-            for _ in range(2 if self._bench.spent < 1 else 1):
-                trial.sample(crowded=self._hint != "latency")
-            trial.rest()
+        """Checks and times it, in batches too unless it is far behind. False if it is dropped."""
+        if trial in self._handicaps:
+            return True
+        self._bench.show(trial.label)
+        if failure := trial.verify():
+            self._drop(trial.label, failure)
+            return False
+        self._handicaps[trial], crowded = handicap, self._hint != "latency"
+        trial.sample(crowded=crowded)
+        if self._bench.spent < 1 and self._seconds(trial) < _HOPELESS * self._best_unbatched:
+            trial.sample(crowded=crowded)
+        self._best_unbatched = min(self._best_unbatched, self._seconds(trial))
+        if crowded and self._seconds(trial) <= _HOPELESS * self._best_unbatched:
+            trial.try_batches()
+        trial.rest()
+        self._release_beyond(_HOPELESS)
         return True
 
     def _screen(self) -> None:
         """Each listed device gets as much of the model as it can take."""
         candidates, devices = self._candidates, self._planner.devices
-        self._enter(self._trial(self._label(candidates.by_priority), candidates.by_priority))
+        self._enter(self._trial(candidates.by_priority))
         for name in devices.names if any(map(candidates.is_free, candidates.nodes)) else ():
             is_known = name == self._standard or [name] == candidates.used(candidates.by_priority)
-            if self._bench.spent > _SCREENING_ENDS and self._handicaps and not is_known:
+            # The list is in order of promise, so the first two devices on the cores deserve most of the time.
+            is_outsider = sum(not self._is_accelerator(each) for each in self._sound) >= 2
+            is_late = self._bench.spent > (_OUTSIDERS_END if is_outsider else _SCREENING_ENDS)
+            if is_late and self._handicaps and not is_known:
                 self._drop(name, None)
             elif devices.get(name) and (placement := candidates.favouring(name)):
-                trial = self._trial(self._label(placement), placement)
+                trial = self._trial(placement)
                 if self._enter(trial, _LATER_HANDICAP) or not isinstance(trial.verify(), Disagreement):
                     self._sound.append(name)
-        self._keep(self._within(_HOPELESS))
+
+    def _devices_within(self, factor: float) -> list[str]:
+        """The sound devices that such candidates use, those of the best first."""
+        used = (name for trial in self._within(factor) for name in self._candidates.used(trial.placement))
+        return [name for name in dict.fromkeys(used) if name in self._sound]
+
+    def _is_accelerator(self, name: str) -> bool:
+        return self._planner.devices[name].streams is not None
 
     def _replicate(self) -> None:
-        devices = self._planner.devices
-        accelerators = [name for name in self._sound if devices[name].streams is not None]
-        if len(accelerators) < 2 or self._planner.options.streams is not None:
+        """An accelerator's equals are those that did about as well when they had the model to themselves."""
+        equals = list(filter(self._is_accelerator, self._devices_within(_CLOSE)))
+        if len(equals) < 2 or self._planner.options.streams is not None or self._bench.spent > _MIXING_ENDS:
             return
-        # An accelerator's equals are those that did about as well when they had the model to themselves.
-        close = self._within(_CLOSE)
-        equals = [name for name in accelerators if any(name in self._candidates.used(t.placement) for t in close)]
-        for trial in close[:1]:
-            for home in (name for name in self._candidates.used(trial.placement) if name in equals):
-                if self._bench.spent < 1 and (
-                    placement := self._candidates.replicated(trial.placement, home, equals)
-                ):
-                    self._enter_late(self._trial(self._label(placement), placement), _REPLICAS_HANDICAP)
+        if placement := self._candidates.replicated(self._within(1)[0].placement, equals[0], equals):
+            self._enter(self._trial(placement), _REPLICAS_HANDICAP)
+
+    def _worth_mixing(self) -> list[str]:
+        """Every accelerator, the best device on the cores, and others there if they come near the best plan."""
+        accelerators = list(filter(self._is_accelerator, self._sound))
+        on_cores = [name for name in self._devices_within(math.inf) if name not in accelerators]
+        is_tiny = all(self._seconds(trial) < _TINY * self._bench.handover for trial in self._within(1))
+        rivals = [] if is_tiny else self._devices_within(_RIVAL)
+        return [name for name in self._sound if name in (*accelerators, *on_cores[:1], *rivals)]
 
     def _mix(self) -> None:
         """Times the model in segments, and tries the placement that those times say is best."""
-        candidates, devices, bench = self._candidates, self._planner.devices, self._bench
-        close = {name for trial in self._within(2.0) for name in candidates.used(trial.placement)}
-        on_cores = [name for name in self._sound if devices[name].streams is None]
-        quickest = [
-            name for t in self._within(float("inf")) for name in candidates.used(t.placement) if name in on_cores
-        ]
-        names = [name for name in self._sound if name not in on_cores or name in close or name in quickest[:1]]
-        # Devices on the same cores gain from a mixture only what is left after its crossings.
-        too_small = set(names) <= set(on_cores) and all(
-            self._cost(t) < 10 * bench.handover for t in self._within(1)[:1]
-        )
-        if len(names) < 2 or bench.spent > _MIXING_ENDS or (too_small and self._handicaps):
+        candidates, bench, names = self._candidates, self._bench, self._worth_mixing()
+        if len(names) < 2 or bench.spent > _MIXING_ENDS:
             return
-        count = _SEGMENTS_PER_DEVICE * (len(names) - max(len(set(names) & set(on_cores)) - 1, 0))
-        segments = segments_of(candidates.nodes, lambda node: candidates.choices(node, names), count)
+        resources = {resource_of(name, bench.devices[name]) for name in names}
+        choices = partial(candidates.choices, among=names)
+        segments = segments_of(candidates.nodes, choices, _SEGMENTS_PER_RESOURCE * len(resources))
         if not 1 < len(segments) <= _MOST_SEGMENTS:
             return
-        survey = Survey(self._planner, segments, bench, self._reference)
-        pieces = survey.pieces(until=min(_SURVEY_ENDS, bench.spent + 0.3))
-        chosen = assign(pieces, survey.sites, for_latency=self._hint == "latency") if pieces else None
-        if chosen and bench.spent < 1:
-            placement = candidates.moved(
-                {n: name for s, name in zip(segments, chosen, strict=True) for n in s.nodes}
-            )
-            resources = [survey.sites[name].resource for name in chosen]
-            cuts = branch_cuts(segments, resources) if self._hint == "latency" else []
-            label = f"a split over {self._label(placement).replace(' with ', ' and ')}"
-            self._enter_late(self._trial(label, placement, cuts), _MIXED_HANDICAP)
+        survey, for_latency = Survey(self._planner, segments, bench, self._reference), self._hint == "latency"
+        pieces = survey.pieces(until=min(_SURVEY_ENDS, bench.spent + _SURVEY_SHARE))
+        for toll in _STAGE_TOLLS if pieces else ():
+            chosen = assign(pieces, survey.sites, for_latency=for_latency, toll=toll) if bench.spent < 1 else None
+            if chosen:
+                self._enter_split(segments, chosen)
 
-    def _enter_late(self, trial: Trial, handicap: float) -> None:
-        if trial not in self._handicaps and self._enter(trial, handicap) and self._hint != "latency":
-            trial.try_batches()
+    def _enter_split(self, segments: Sequence[Segment], chosen: Sequence[str]) -> None:
+        moves = {node: name for segment, name in zip(segments, chosen, strict=True) for node in segment.nodes}
+        placement, devices = self._candidates.moved(moves), self._planner.devices
+        resources = [resource_of(name, devices[name]) for name in chosen]
+        cuts = branch_cuts(segments, resources) if self._hint == "latency" else []
+        trial = self._trial(placement, cuts)
+        self._enter(trial, 1 + _STAGE_HANDICAP * min(len(trial.plan.stages), _HANDICAPPED_STAGES))
 
     def _race(self) -> Trial | None:
         """In rounds taken in turn, so that a spell of noise cannot favour one."""
         finalists = self._within(_CLOSE)
-        self._keep(finalists)
+        self._release_beyond(_CLOSE)
         modes = (False,) if self._hint == "latency" else (True, False)
         complete, quiet_rounds = False, 0
         for _ in range(_ROUNDS if len(finalists) > 1 else 2):
@@ -228,16 +241,15 @@ class _Contest:
         ranked = sorted(self._handicaps, key=self._cost)
         return [trial for trial in ranked if self._cost(trial) <= factor * self._cost(ranked[0])]
 
-    def _keep(self, kept: Collection[Trial]) -> None:
-        for trial in self._tried:
-            if trial not in kept:
-                trial.release()
+    def _release_beyond(self, factor: float) -> None:
+        for trial in self._handicaps.keys() - self._within(factor):
+            trial.release()
 
     def report(self, winner: Trial | None) -> list[str]:
         how = "for a lone request" if self._hint == "latency" else "per request under load"
         ranked = sorted(self._handicaps, key=lambda trial: (trial is not winner, self._seconds(trial)))
-        times = ", ".join(f"{trial.label} {duration(self._seconds(trial))}" for trial in ranked)
+        times = "; ".join(f"{trial.label}: {duration(self._seconds(trial))}" for trial in ranked)
         headline = (
-            f"measured {how}: {times}" if winner else "nothing could be measured, so the list's order decided"
+            f"measured {how}, {times}" if winner else "nothing could be measured, so the list's order decided"
         )
         return [headline, *(f"{label} {why}" for label, why in self._dropped.items())]

@@ -6,6 +6,7 @@ from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
 import anyio
+import numpy as np
 
 from ...device import Cancel
 from ...graph.model import Model
@@ -15,8 +16,8 @@ from ..programs import Build
 from .bench import Bench
 
 _TOLERANCE = 2e-3
-_COARSE_TOLERANCE = 0.5
-"""A quantiser turns a difference in the last place into a whole step, and later layers spread it."""
+_HALF_NOISE, _QUANTISED_NOISE = 0.05, 0.25
+"""As shares of a tensor's norm. A quantiser turns a difference in the last place into a whole step."""
 _QUANTISERS = ("DynamicQuantizeLinear", "FakeQuantize", "QLinear", "QuantizeLinear")
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 
@@ -46,9 +47,9 @@ class Reference:
         nodes = list(model.all_nodes())
         self._is_random = any(node.op_type.startswith(_RANDOM) for node in nodes)
         dtypes = {value.dtype for node in nodes if node.inputs for value in node.outputs}
-        self._is_coarse = any(node.op_type.startswith(_QUANTISERS) for node in nodes) or any(
-            dtype is not None and dtype.name in ("float16", "bfloat16") for dtype in dtypes
-        )
+        has_halves = any(dtype is not None and dtype.name in ("float16", "bfloat16") for dtype in dtypes)
+        is_quantised = any(node.op_type.startswith(_QUANTISERS) for node in nodes)
+        self._noise = _QUANTISED_NOISE if is_quantised else _HALF_NOISE if has_halves else 0.0
 
     def call_user(self, stage: StagePlan, example: int, inputs: Sequence[Any], exact: bool) -> Sequence[Any]:
         key = stage.nodes[0], example
@@ -74,7 +75,19 @@ class Reference:
         self._compare(names, outputs, self._outputs.setdefault(example, outputs), exact)
 
     def _compare(self, names: Sequence[str], found: Sequence[Any], expected: Sequence[Any], exact: bool) -> None:
-        tolerance = _TOLERANCE if exact and not self._is_coarse else _COARSE_TOLERANCE
+        noise = max(self._noise, 0.0 if exact else _HALF_NOISE)
         for name, value, wanted in zip(names, found, expected, strict=True):
-            if not self._is_random and value is not wanted and (detail := mismatch(value, wanted, tolerance)):
+            if self._is_random or value is wanted or (noise and _is_near(value, wanted, noise)):
+                continue
+            if detail := mismatch(value, wanted, max(_TOLERANCE, noise)):
                 raise Disagreement(f"{name!r} differs in {detail}")
+
+
+def _is_near(found: Any, expected: Any, noise: float) -> bool:
+    if not (isinstance(found, np.ndarray) and isinstance(expected, np.ndarray)) or expected.dtype.hasobject:
+        return False
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return False
+    wide = expected.astype(np.float64)
+    with np.errstate(all="ignore"):
+        return bool(np.linalg.norm(found.astype(np.float64) - wide) <= noise * np.linalg.norm(wide) < np.inf)

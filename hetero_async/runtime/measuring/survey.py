@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from ...planning.planner import Planner
 from ...planning.segments import Segment, owners
 from ...planning.subgraph import Subgraph
 from ..values import size_of
-from .bench import Bench
+from .bench import Bench, Job
 from .reference import Reference
 
 _SAMPLE_SECONDS = 0.002
@@ -40,10 +39,14 @@ class Survey:
     def _timed(self, name: str, model: Model, inputs: Sequence[Any]) -> tuple[float, Sequence[Any]]:
         bench = self._bench
         streams, threads = bench.arrangement(name, crowded=self._is_crowded)
-        build, start = bench.build(name, model, threads), perf_counter()
-        outputs = bench.first_run(partial(build.run, inputs))
-        samples = 3 if perf_counter() - start < bench.seconds_left / 200 else 1
-        return min(bench.seconds(build, [inputs], streams, 1, _SAMPLE_SECONDS) for _ in range(samples)), outputs
+        build = bench.build(name, model, threads)
+        outputs, jobs = bench.first_run(partial(build.run, inputs)), [Job(build, [inputs])]
+        (seconds,) = bench.seconds(
+            jobs, streams, _SAMPLE_SECONDS, bench.warm_up_seconds(name) / len(self._segments)
+        )
+        for _ in range(2 if seconds * len(self._segments) < bench.seconds_left / 50 else 0):
+            seconds = min(seconds, *bench.seconds(jobs, streams, _SAMPLE_SECONDS))
+        return seconds, outputs
 
     def _site(self, name: str) -> Site:
         """A model that only returns its input shows the cost of a call, and of each byte."""
@@ -57,8 +60,8 @@ class Survey:
         resource = resource_of(name, devices[name])
         return Site(resource, call_seconds + self._bench.handover, byte_seconds, memory_limit(devices, name))
 
-    def pieces(self, until: float) -> list[Piece] | None:
-        """`until` is the share of the budget after which it only guesses. None if some segment runs nowhere."""
+    def pieces(self, until: float) -> list[Piece]:
+        """`until` is the share of the budget after which it only guesses. Empty if some segment runs nowhere."""
         planner, owner = self._planner, self._owner
         values = dict(zip(planner.model.inputs, self._reference.examples[self._example], strict=True))
         returned = {result.source for result in planner.model.results}
@@ -77,7 +80,7 @@ class Survey:
             inputs = [values[value] for value in subgraph.entering]
             seconds, outputs = self._run(segment, fitting, model, inputs, until)
             if outputs is None:
-                return None
+                return []
             values.update(zip(leaving, outputs, strict=True))
             timings.append(seconds)
             returned_bytes = size_of([values[value] for value in leaving if value in returned])

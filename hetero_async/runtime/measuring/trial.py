@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,7 @@ from ...planning.placement import Placement
 from ...planning.plan import Forecast, Leg, Plan, StagePlan
 from ...planning.replicas import members_of
 from ..programs import Build
-from .bench import Arrangement, Bench
+from .bench import Arrangement, Bench, Job
 from .reference import Reference
 
 _SAMPLE_SECONDS = 0.04
@@ -31,11 +32,13 @@ class Trial:
         self._bench, self._reference = bench, reference
         self._stages = [stage for stage in plan.stages if not runs_user_code(stage)]
         self._devices = {name for stage in self._stages for name in members_of(stage.device, plan.devices)}
+        self._legs = {index: leg for leg in plan.legs for index in leg.stages}
         self._builds: dict[tuple[int, int, bool], Build] = {}
         self._feeds: dict[tuple[int, int], dict[int, list[Any]]] = defaultdict(dict)
         """By stage and batch size, then by example."""
         self._batch = [1] * len(plan.stages)
-        self._samples: dict[tuple[int, Arrangement, int], list[float]] = defaultdict(list)
+        self._least: dict[tuple[int, Arrangement, int], float] = {}
+        """By stage, arrangement and batch size. Noise only adds time, so the quickest sample counts."""
         self._is_crowded = bench.options.performance_hint != "latency"
         self._is_verified = False
         self._failure: Exception | None = None
@@ -77,7 +80,7 @@ class Trial:
         self.first_seconds += perf_counter() - start
 
     def _build(self, stage: StagePlan, crowded: bool, batch: int = 1) -> Build:
-        leg = next(leg for leg in self.plan.legs if stage.index in leg.stages)
+        leg = self._legs[stage.index]
         lifted = leg.batching.lifted if leg.batching and batch > 1 else None
         threads = self._bench.arrangement(stage.device, crowded=crowded).threads
         key = stage.index, threads, lifted is not None
@@ -86,16 +89,26 @@ class Trial:
             self._builds[key] = self._bench.build(stage.device, model, threads)
         return self._builds[key]
 
-    def _time(self, stage: StagePlan, crowded: bool, batch: int) -> None:
-        arrangement = self._bench.arrangement(stage.device, crowded=crowded)
-        build, feeds = self._build(stage, crowded, batch), self._feeds[stage.index, batch]
-        samples = self._samples[stage.index, arrangement, batch]
-        chosen, least = [feeds[example] for example in self._reference.timed], _SAMPLE_SECONDS / len(self._stages)
-        samples.append(self._bench.seconds(build, chosen, arrangement.streams, batch, least))
+    def _time(self, batches: Mapping[StagePlan, int], crowded: bool) -> None:
+        """The stages that share a resource are sampled together, and a sample counts whole or not at all."""
+        bench, groups = self._bench, defaultdict(list)
+        for stage in batches:
+            resource = resource_of(stage.device, bench.devices[stage.device])
+            groups[resource, bench.arrangement(stage.device, crowded=crowded)].append(stage)
+        for (_, arrangement), stages in groups.items():
+            jobs = [self._job(stage, crowded, batches[stage]) for stage in stages]
+            keys = [(stage.index, arrangement, batches[stage]) for stage in stages]
+            warm_for = 0.0 if keys[0] in self._least else bench.warm_up_seconds(stages[0].device)
+            sample = bench.seconds(jobs, arrangement.streams, _SAMPLE_SECONDS / len(groups), warm_for)
+            if sum(sample) < sum(self._least.get(key, math.inf) for key in keys):
+                self._least.update(zip(keys, sample, strict=True))
+
+    def _job(self, stage: StagePlan, crowded: bool, batch: int) -> Job:
+        feeds = self._feeds[stage.index, batch]
+        return Job(self._build(stage, crowded, batch), [feeds[example] for example in self._reference.timed], batch)
 
     def sample(self, *, crowded: bool) -> None:
-        for stage in self._stages:
-            self._time(stage, crowded, self._batch[stage.index] if crowded else 1)
+        self._time({stage: self._batch[stage.index] if crowded else 1 for stage in self._stages}, crowded)
 
     def try_batches(self) -> None:
         """Ever larger ones, for as long as they pay. The runtime will do the same with real traffic."""
@@ -131,16 +144,13 @@ class Trial:
                 }
                 for stage in stages:
                     self._step(stage, self._build(stage, True, batch), blobs, example, batch)
-            for stage in stages:
-                self._time(stage, True, batch)
+            self._time(dict.fromkeys(stages, batch), True)
         except Exception:
             return False
         return True
 
     def _seconds(self, stage: StagePlan, crowded: bool, batch: int) -> float | None:
-        """Noise only adds time, so the least counts."""
-        arrangement = self._bench.arrangement(stage.device, crowded=crowded)
-        return min(self._samples[stage.index, arrangement, batch], default=None)
+        return self._least.get((stage.index, self._bench.arrangement(stage.device, crowded=crowded), batch))
 
     def _crowded(self, stage: StagePlan, batch: int) -> float:
         return (self._seconds(stage, True, batch) or 0.0) + self._handover(batch)

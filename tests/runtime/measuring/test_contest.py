@@ -1,0 +1,221 @@
+"""Measured placement through the public API. Devices take their time on a pretend clock, so there is no noise."""
+
+import asyncio
+import io
+import itertools
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import hetero_async as ha
+from hetero_async import ops
+from hetero_async.runtime.measuring import bench
+from hetero_devices.simulated import SimulatedDevice
+from tests.models import parse
+from tests.runtime.measuring.devices import CLOCK, Clocked, chain, core_with
+
+X = np.linspace(-1, 1, 8, dtype=np.float32)[None]
+MEASURED = {"example_inputs": X, "max_batch_size": 1, "measure_seconds": 60}
+EYE = np.eye(8, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True)
+def pretend_clock(monkeypatch):
+    monkeypatch.setattr(bench, "perf_counter", CLOCK.read)
+
+
+def layout(plan):
+    return [(stage.device, len(stage.nodes)) for stage in plan.stages]
+
+
+def equals(seconds=0.005):
+    return core_with(A=Clocked(seconds), B=Clocked(seconds))
+
+
+def test_the_quicker_of_two_devices_on_the_cores_gets_everything():
+    core = core_with(SLOW=Clocked(0.01, on_cores=True), FAST=Clocked(0.001, on_cores=True))
+    plan = core.plan_model(chain(["Neg"] * 4), "SLOW,FAST", **MEASURED)
+    assert layout(plan) == [("FAST", 4)]
+    assert list(plan.forecast.loads) == ["the CPU's cores"]
+    assert all(word in str(plan) for word in ("predicted", "bottleneck: the CPU's cores", "SLOW"))
+
+
+@pytest.mark.parametrize("placement", ["priority", "manual"])
+def test_examples_measure_nothing_if_another_placement_is_asked_for(placement):
+    model = ha.read_model(chain(["Neg"]))
+    for node in model.get_ordered_ops():
+        node.affinity = "A"
+    assert equals().plan_model(model, "A,B", placement=placement, **MEASURED).forecast is None
+
+
+def test_equal_accelerators_share_equal_nodes():
+    with equals().compile_model(chain(["Neg"] * 8), "A,B", **MEASURED) as compiled:
+        assert layout(compiled.plan) == [("A", 4), ("B", 4)]
+        np.testing.assert_array_equal(compiled.infer_sync(X)[0], X)
+
+
+def test_for_latency_a_chain_is_not_split():
+    plan = equals().plan_model(chain(["Neg"] * 8), "A,B", performance_hint="latency", **MEASURED)
+    assert len(plan.stages) == 1
+
+
+def test_for_latency_branches_run_side_by_side():
+    body = "s = Neg(x)  a = Abs(s)  a2 = Exp(a)  b = Sin(s)  b2 = Cos(b)  y = Add(a2, b2)"
+    seconds = dict.fromkeys(["a", "a2", "b", "b2"], 0.01) | {"s": 0.001, "y": 0.001}
+    core = core_with(A=Clocked(seconds), B=Clocked(seconds))
+    plan = core.plan_model(
+        parse(f"g (float[n,8] x) => (y) {{ {body} }}"), "A,B", performance_hint="latency", **MEASURED
+    )
+    first, second = (next(stage for stage in plan.stages if name in stage.nodes) for name in "ab")
+    assert first.device != second.device
+    assert set(first.reads).isdisjoint(second.writes) and set(second.reads).isdisjoint(first.writes)
+
+
+@pytest.mark.asyncio
+async def test_a_model_that_cannot_be_balanced_is_replicated_and_both_copies_work_at_once():
+    a, b, together = Clocked(0.02), Clocked(0.02), threading.Barrier(2)
+    core = core_with(A=a, B=b)
+    plan = core.plan_model(chain(["Neg"]), "A,B", **MEASURED)
+    assert layout(plan) == [("A+B", 1)]
+    async with core.compile_model(plan) as compiled:
+        a.alter = b.alter = lambda output: (together.wait(30), output)[1]
+        results = await asyncio.gather(*(compiled.infer(X + step) for step in range(4)))
+    assert all((outputs[0] == -X - step).all() for step, outputs in enumerate(results))
+
+
+def test_replicas_need_room_for_all_the_weights():
+    model = chain(["MatMul v", "MatMul w", "Neg"], v=EYE, w=EYE * 2)
+    limits = {name: {"memory_limit": EYE.nbytes} for name in "AB"}
+    plan = equals().plan_model(model, "A,B", device_properties=limits, **MEASURED)
+    homes = {name: stage.device for stage in plan.stages for name in stage.nodes}
+    assert {homes["t1"], homes["t2"]} == {"A", "B"}
+
+
+def test_a_chain_that_alternates_becomes_one_stage_and_priority_says_why_it_is_twenty():
+    core, model = core_with(A=Clocked(1e-6, ["Neg"]), B=Clocked(2e-6)), chain(["Neg", "Abs"] * 10)
+    assert layout(core.plan_model(model, "A,B", example_inputs=X, measure_seconds=60)) == [("B", 20)]
+    by_priority = str(core.plan_model(model, "A,B"))
+    assert "20 stages" in by_priority and "A cannot run 't2' (Abs)" in by_priority
+
+
+def test_a_pin_is_kept_however_slow_its_device():
+    core, model = core_with(A=Clocked(0.02), B=SimulatedDevice()), chain(["Neg"] * 3)
+    model = ha.read_model(model)
+    next(node for node in model.get_ordered_ops() if node.name == "t2").affinity = "A"
+    assert layout(core.plan_model(model, "A,B", **MEASURED)) == [("B", 1), ("A", 1), ("B", 1)]
+
+
+def fail(output):
+    raise RuntimeError("lost the card")
+
+
+@pytest.mark.parametrize(
+    ("alter", "note"), [(lambda y: y * 1.05, "disagrees with NUMPY: 't2'"), (fail, "failed: RuntimeError: lost")]
+)
+def test_a_quick_device_that_is_wrong_is_dropped_and_the_plan_says_so(alter, note):
+    core = core_with(BAD=Clocked(alter=alter), GOOD=Clocked(0.005))
+    plan = core.plan_model(chain(["Neg", "Exp"]), "BAD,GOOD", **MEASURED)
+    assert layout(plan) == [("GOOD", 2)]
+    assert any(each.startswith("BAD was dropped") and note in each for each in plan.notes)
+
+
+def test_a_quantised_model_may_differ_more():
+    model = chain(["QuantizeLinear s", "DequantizeLinear s"], s=np.float32(0.1))
+    nearly = Clocked(alter=lambda y: (y * 1.05).astype(y.dtype))
+    plan = core_with(A=nearly, B=Clocked(0.01)).plan_model(model, "A,B", **MEASURED)
+    assert layout(plan) == [("A", 2)]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_python_function_is_called_once_for_each_example(is_async):
+    seen = []
+
+    def double(array):
+        seen.append(array.shape[0])
+        return array * 2
+
+    async def double_later(array):
+        await asyncio.sleep(0)
+        return double(array)
+
+    x = ops.parameter([-1, 8], np.float32, name="x")
+    first = ops.exp(x)
+    model = ha.Model([ops.tanh(ops.python(double_later if is_async else double, [first], first))], [x])
+    core = core_with(A=Clocked(0.002), B=Clocked(0.003))
+    plan = core.plan_model(model, "A,B", **MEASURED | {"example_inputs": [X, np.tile(X, (3, 1))]})
+    assert seen == [1, 3]
+    assert len(plan.forecast.stage_seconds) == 3
+
+
+def test_a_stateful_model_is_measured_and_still_starts_afresh():
+    model = ha.read_model(
+        parse("g (float[8] x, float[8] sum) => (float[8] y, float[8] next) { y = Add(x, sum)  next = Identity(y) }")
+    )
+    model.make_stateful({"sum": "next"})
+    with equals(0.001).compile_model(model, "A,B", example_inputs={"x": X[0]}) as compiled:
+        request = compiled.create_infer_request()
+        assert compiled.plan.forecast
+        np.testing.assert_allclose([request.infer_sync(X[0])[0] for _ in range(2)], [X[0], 2 * X[0]])
+
+
+def test_batches_are_chosen_where_they_pay():
+    assert equals().plan_model(chain(["Neg"]), "A", example_inputs=X).forecast.batch_sizes == (1,)
+    plan = ha.plan_model(chain(["MatMul w"], w=EYE), "NUMPY", example_inputs=X, max_batch_size=16)
+    assert plan.forecast.batch_sizes[0] in (4, 16)
+
+
+def test_a_device_too_slow_for_the_budget_is_interrupted_and_named(monkeypatch):
+    monkeypatch.undo()
+    core = core_with(A=SimulatedDevice(), B=SimulatedDevice(seconds_per_node=3600))
+    plan = core.plan_model(chain(["Neg"]), "A,B", example_inputs=X, measure_seconds=2)
+    assert layout(plan) == [("A", 1)]
+    assert any(note.startswith("B was left out") for note in plan.notes)
+
+
+def test_with_no_time_at_all_the_list_decides():
+    core = core_with(A=SimulatedDevice(), B=SimulatedDevice(seconds_per_node=3600))
+    plan = core.plan_model(chain(["Neg"]), "B,A", example_inputs=X, measure_seconds=1e-6)
+    assert layout(plan) == [("B", 1)] and plan.forecast is None
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"placement": "measured"}, ha.ConfigError, "needs example_inputs"),
+        ({"example_inputs": {"wrong": [1]}}, ha.InputError, "example_inputs: unknown input 'wrong'"),
+        ({"example_inputs": [{"at": [1]}, {"at": [[1]]}]}, ha.InputError, "example_inputs: input 'at'"),
+        ({"example_inputs": {"at": [99]}}, ha.InputError, "fails on example_inputs"),
+    ],
+)
+def test_bad_examples_are_named(options, error, words):
+    with pytest.raises(error, match=words):
+        equals().plan_model(parse("g (int64[n] at) => (y) { y = Gather(w, at) }", w=EYE), "A,B", **options)
+
+
+def test_a_terminal_shows_progress_and_no_thread_is_left(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    core_with(**{"[b]": SimulatedDevice()}).plan_model(chain(["Neg"]), "[b]", **MEASURED)
+    assert "Measuring [b]" in terminal.getvalue()
+    assert not [thread for thread in threading.enumerate() if "measuring" in thread.name]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_uneven_nodes_are_balanced_within_a_tenth_of_the_best(seed):
+    seconds = {f"t{i + 1}": each for i, each in enumerate(np.random.default_rng(seed).uniform(0.002, 0.03, 8))}
+    core = core_with(A=Clocked(seconds), B=Clocked(seconds))
+    plan = core.plan_model(chain(["Neg"] * 8), "A,B", streams=1, **MEASURED)  # so that replicas are not tried
+    on_a = sum(seconds[name] for stage in plan.stages if stage.device == "A" for name in stage.nodes)
+    shares = [sum(part) for count in range(9) for part in itertools.combinations(seconds.values(), count)]
+    total = sum(seconds.values())
+    assert max(on_a, total - on_a) <= 1.1 * min(max(share, total - share) for share in shares)
+
+
+def test_a_long_model_is_cut_near_its_middle():
+    plan = equals(0.001).plan_model(chain(["Neg"] * 200), "A,B", streams=1, **MEASURED)
+    assert [device for device, _ in layout(plan)] == ["A", "B"]
+    assert abs(layout(plan)[0][1] - 100) <= 5
