@@ -14,10 +14,10 @@ import torch
 import transformers
 
 import hetero_async as ha
+from benchmarks.load import print_table, race
 from hetero_async import ops
 from tests.models import download, tokenize
 
-ROUNDS = 3
 SENTENCE = "Many requests move through the stages at once, and the event loop stays free."
 
 
@@ -71,26 +71,6 @@ def eager(network, where):
     return run
 
 
-async def rate(call, callers, seconds):
-    """Requests per second in a closed loop. Every call that was started counts, with the time that it took."""
-    start = time.perf_counter()
-
-    async def caller():
-        count = 0
-        while not count or time.perf_counter() - start < seconds:
-            await call()
-            count += 1
-        return count
-
-    return sum(await asyncio.gather(*(caller() for _ in range(callers)))) / (time.perf_counter() - start)
-
-
-async def race(calls, callers, seconds):
-    """Median rates, after a round to warm up."""
-    rounds = [[await rate(call, callers, seconds) for call in calls] for _ in range(1 + ROUNDS)]
-    return [statistics.median(rates) for rates in zip(*rounds[1:], strict=True)]
-
-
 def check(found, expected):
     np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
 
@@ -99,15 +79,15 @@ async def against_eager(name, model, run, request, device, seconds, crowd):
     expected = run([request])[0]
     in_batches = batched.aio.dynamically(run, batch_size=32, timeout_ms=1)
     peers = [
-        ("`asyncio.to_thread`", 1, lambda: asyncio.to_thread(run, [request])),
-        ("`batched`", crowd, lambda: in_batches(request)),
+        ("`asyncio.to_thread`", 1, lambda request: asyncio.to_thread(run, [request])),
+        ("`batched`", crowd, in_batches),
     ]
     async with await ha.compile_model_async(model, device) as compiled:
-        for peer, callers, call in peers:
-            ours, theirs = await race([lambda: compiled.infer(request), call], callers, seconds)
+        for peer, callers, infer in peers:
+            ours, theirs = (await race({"ours": compiled.infer, peer: infer}, [request], callers, seconds)).values()
             for outputs in await asyncio.gather(*(compiled.infer(request) for _ in range(callers))):
                 check(outputs[0], expected)
-            print(f"| {name} | {callers} | {ours:,.1f} | {theirs:,.1f} ({peer}) | {ours / theirs:.2f}x | 2x |")
+            yield name, callers, f"{ours:,.1f}", f"{theirs:,.1f} ({peer})", f"{ours / theirs:.2f}x", "2x"
 
 
 async def with_python_stage(name, model, request, device, seconds, crowd):
@@ -118,25 +98,26 @@ async def with_python_stage(name, model, request, device, seconds, crowd):
     last.inputs = [ops.python(np.tanh, [features], features), *weights]
     last.affinity = host
     async with await ha.compile_model_async(model, devices) as compiled:
-        blobs, calls = dict(request), [lambda: compiled.infer(request)]
+        blobs, contenders = dict(request), {"whole": compiled.infer}
         for stage in compiled.stages:
-            calls.append(lambda stage=stage, given=blobs: stage.infer(given))
+            contenders[stage.index] = lambda request, stage=stage, given=blobs: stage.infer(given)
             blobs = await stage.infer(blobs)
-        whole, *stages = await race(calls, crowd, seconds)
+        whole, *stages = (await race(contenders, [request], crowd, seconds)).values()
         check((await compiled.infer(request))[0], blobs[compiled.outputs[0].name])
-    row = f"{whole:,.1f} | {min(stages):,.1f} (its slowest stage) | {whole / min(stages):.2f}x"
-    print(f"| {name} with a Python stage | {crowd} | {row} | 0.9x |")
+    rates = f"{whole:,.1f}", f"{min(stages):,.1f} (its slowest stage)"
+    return f"{name} with a Python stage", crowd, *rates, f"{whole / min(stages):.2f}x", "0.9x"
 
 
-async def main(device, networks, seconds=1.5, crowd=64):
+async def main(device, networks, seconds=1.0, crowd=64):
     where = device.partition(".")[2] or "cpu"
     hardware = torch.cuda.get_device_name(where) if where.startswith("cuda") else "the CPU, where no target applies"
     print(f"{device}, PyTorch {torch.__version__}, on {hardware}\n")
-    print("| Model | Callers | Ours (requests/s) | Peer | Ratio | Target |\n|---|---|---|---|---|---|")
+    rows = []
     for name, (network, request) in networks.items():
-        model = exported(network, request)
-        await against_eager(name, model, eager(network, where), request, device, seconds, crowd)
-    await with_python_stage(name, model, request, device, seconds, crowd)
+        model, run = exported(network, request), eager(network, where)
+        rows += [row async for row in against_eager(name, model, run, request, device, seconds, crowd)]
+    rows.append(await with_python_stage(name, model, request, device, seconds, crowd))
+    print_table(["model", "callers", "ours, calls/s", "peer", "ratio", "target"], rows)
 
 
 if __name__ == "__main__":
