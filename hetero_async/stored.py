@@ -68,12 +68,12 @@ def _batches_against_a_functions_word(plan: Plan) -> bool:
 
 
 def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
-    plan, forms = evolve(blob.plan, options=options), {}
+    plan, forms = evolve(blob.plan, options=options), dict[int, Any]()
     for index, form in blob.forms.items():
         name = plan.stages[index].device
         device = fleet.host(name, index)[1]
         if form.fingerprint == form_fingerprint(device, effective_properties(name, device, options)):
-            forms[index] = form.data
+            forms[index] = form.data if getattr(device, "restores_in_place", False) else bytes(form.data)
     while True:
         try:
             return assemble(plan, fleet, options, forms)

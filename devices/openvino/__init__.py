@@ -25,6 +25,8 @@ from .program import OpenVinoProgram, PerRankProgram
 
 class OpenVinoDevice(Device):
     isolates_outputs = True
+    restores_in_place = True
+    """`restore` takes any buffer, so it is given the one that the stage's weights already lie in."""
     default_properties: ClassVar[Mapping[str, Any]] = {
         "INFERENCE_PRECISION_HINT": "f32",
         "EXECUTION_MODE_HINT": "ACCURACY",  # else it may quantise activations, whatever the precision

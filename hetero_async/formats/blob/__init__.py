@@ -35,7 +35,7 @@ _MISSHAPEN = (ArithmeticError, AttributeError, LookupError, RecursionError, Type
 
 @frozen
 class CompiledForm:
-    data: bytes = field(repr=False)
+    data: bytes | memoryview = field(repr=False)
     fingerprint: str
     """Of the device and the properties that it is valid for."""
 
@@ -136,11 +136,11 @@ def _read(stream: IO[bytes], functions: Mapping[str, Function]) -> Blob:
 
 
 @collector_paused()
-def _decoded(header: Header, payloads: list[bytes], functions: Mapping[str, Function]) -> Blob:
+def _decoded(header: Header, payloads: list[memoryview], functions: Mapping[str, Function]) -> Blob:
     decoder = GraphDecoder(payloads, functions)
 
     def record(number: int, kind: type) -> Any:
-        if not isinstance(found := decoder.decode(json.loads(payloads[number])), kind):
+        if not isinstance(found := decoder.decode(json.loads(bytes(payloads[number]))), kind):
             raise ModelError(f"payload {number} holds no {kind.__name__}")
         return found
 

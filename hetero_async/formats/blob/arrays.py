@@ -9,14 +9,14 @@ from ..ir.weights import WeightsWriter
 
 WEIGHTS_PAYLOAD = 0
 
-_STRIDE = 16 << 10
+_STRIDE = 4 << 10
 _MAX_TRIES = 8
 
 
 class ArrayStore:
     """Compiled forms often hold the weights unchanged. Those are referred to there, and not stored again."""
 
-    def __init__(self, forms: Mapping[int, bytes]) -> None:
+    def __init__(self, forms: Mapping[int, bytes | memoryview]) -> None:
         self.weights = WeightsWriter()
         self._forms = {payload: _Sampled(form) for payload, form in forms.items() if len(form) >= 2 * _STRIDE}
 
@@ -32,7 +32,7 @@ class ArrayStore:
 class _Sampled:
     """A word from every stride of some bytes. Any long run of them meets one within its first stride."""
 
-    def __init__(self, contents: bytes) -> None:
+    def __init__(self, contents: bytes | memoryview) -> None:
         self._contents = np.frombuffer(contents, np.uint8)
         words = _words(self._contents)[::_STRIDE]
         self._words, firsts = np.unique(words, return_index=True)

@@ -1,9 +1,12 @@
 """The container: one line, then payloads that each carry their length and checksum."""
 
+import io
 import struct
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
+
+import numpy as np
 
 from ...errors import ModelError
 from .. import slips
@@ -13,6 +16,8 @@ MAX_LINE_BYTES = 64 << 20
 
 Chunks: TypeAlias = Sequence[bytes | memoryview]
 
+_MAX_PAYLOAD_BYTES = 1 << 40
+_PIECE_BYTES = 1 << 20  # it is summed while still in the processor's cache
 _FRAME = struct.Struct("<QI")  # the payload's length and CRC-32
 _SEAL = struct.Struct("<I")
 
@@ -52,33 +57,46 @@ def read_line(stream: IO[bytes]) -> bytes:
     return bytes(line)
 
 
-def read_payloads(stream: IO[bytes], line: bytes, count: int) -> list[bytes]:
+def read_payloads(stream: IO[bytes], line: bytes, count: int) -> list[memoryview]:
     """Each seal covers the line and the frames so far, so a length is known to be sound before it is used."""
     payloads, seal = [], zlib.crc32(line)
     for number in range(count):
-        frame = _read_exactly(stream, _FRAME.size + _SEAL.size, number)
+        frame = _read(stream, _FRAME.size + _SEAL.size)
+        if len(frame) < _FRAME.size + _SEAL.size:
+            raise ModelError(f"it is cut short before payload {number}")
         seal = zlib.crc32(frame[: _FRAME.size], seal)
         if _SEAL.pack(seal) != frame[_FRAME.size :]:
-            raise ModelError(
-                f"it is damaged: {f'the frame of payload {number}' if number else 'its header'} fails its checksum"
-            )
-        length, checksum = _FRAME.unpack_from(frame)
-        payloads.append(_read_exactly(stream, length, number))
-        if zlib.crc32(payloads[-1]) != checksum:
-            raise ModelError(f"it is damaged: payload {number} fails its checksum")
+            part = f"the frame of payload {number}" if number else "its header"
+            raise ModelError(f"it is damaged: {part} fails its checksum")
+        payloads.append(_read_payload(stream, number, *_FRAME.unpack_from(frame)))
     return payloads
 
 
-def _read_exactly(stream: IO[bytes], length: int, payload: int) -> bytes:
-    data = _read(stream, length)
-    if len(data) < length:
-        raise ModelError(f"it is cut short in payload {payload}")
-    return data
+def _read_payload(stream: IO[bytes], number: int, length: int, stated: int) -> memoryview:
+    if length > _MAX_PAYLOAD_BYTES:
+        raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
+    payload = np.empty(length, np.uint8).data  # NumPy asks for huge pages, which halves the time
+    filled = checksum = 0
+    while filled < length:
+        piece = payload[filled : filled + _PIECE_BYTES]
+        if not (count := _read_into(stream, piece)):
+            raise ModelError(f"it is cut short in payload {number}")
+        filled, checksum = filled + count, zlib.crc32(piece[:count], checksum)
+    if checksum != stated:
+        raise ModelError(f"it is damaged: payload {number} fails its checksum")
+    return payload.toreadonly()
+
+
+def _read_into(stream: Any, piece: memoryview) -> int | None:
+    if isinstance(stream, io.BufferedReader | io.BytesIO):
+        return stream.readinto(piece)
+    data = stream.read(len(piece)) or b""
+    piece[: len(data)] = data
+    return len(data)
 
 
 def _read(stream: IO[bytes], length: int) -> bytes:
-    parts = []
-    while length and (part := stream.read(length)):
-        parts.append(part)
-        length -= len(part)
-    return b"".join(parts)
+    data = b""
+    while len(data) < length and (part := stream.read(length - len(data))):
+        data += part
+    return data

@@ -97,7 +97,7 @@ class GraphEncoder(Encoder):
 
 
 class GraphDecoder(Decoder):
-    def __init__(self, payloads: Sequence[bytes], functions: Mapping[str, Function]) -> None:
+    def __init__(self, payloads: Sequence[memoryview], functions: Mapping[str, Function]) -> None:
         super().__init__(payloads)
         self._functions = functions
         self._depth = 0
@@ -147,7 +147,7 @@ class GraphDecoder(Decoder):
         )
         if kind in _ARITY and (_ARITY[kind] != (len(inputs), len(outputs)) or None in inputs):
             raise ModelError(f"node {node} has the wrong number of inputs or outputs")
-        node.rt_info = self._each(rt_info)
+        node.rt_info = self._each(rt_info) if rt_info else {}
         for value, (type_number, names, known, notes) in zip(node.outputs, outputs, strict=True):
             value.type, value.names, value.rt_info = types[type_number], tuple(map(_text, names)), self._each(notes)
             value.known = known and self.decode(known).view()
@@ -163,7 +163,7 @@ class GraphDecoder(Decoder):
         return node
 
     def _each(self, entries: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.decode(value) for name, value in entries.items()}
+        return {name: value if type(value) is str else self.decode(value) for name, value in entries.items()}
 
 
 _text: Callable[[Any], str] = str.__str__  # raises TypeError for anything but a string

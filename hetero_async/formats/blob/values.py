@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from operator import call
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 import attrs
 import numpy as np
@@ -17,6 +18,8 @@ from ...graph.stateless import StateSlot
 from ...graph.types import STRING, Array, DType
 from ...graph.variables import Variable
 from ...planning import plan
+
+_Test: TypeAlias = Callable[[Any], bool]
 
 _RECORDS: dict[str, type[Any]] = {
     kind.__name__: kind
@@ -66,7 +69,7 @@ class Encoder:
 class Decoder:
     """Damage shows as ModelError or as any of the errors that misshapen data raises."""
 
-    def __init__(self, payloads: Sequence[bytes]) -> None:
+    def __init__(self, payloads: Sequence[memoryview]) -> None:
         self._payloads = payloads
         self._arrays: dict[tuple[Any, ...], Array] = {}
         self._spare_bytes = 2 * sum(map(len, payloads))
@@ -119,28 +122,28 @@ def _read_only(array: Array) -> Array:
 
 
 def check_fields(kind: type, fields: Mapping[str, Any]) -> None:
+    tests = _field_tests(kind)
     for name, value in fields.items():
-        if not fits(value, _annotations(kind)[name]):
+        if not tests[name](value):
             raise ModelError(f"the {name} of a {kind.__name__} cannot be {value!r:.60}")
 
 
 @cache
-def _annotations(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind, localns={"Model": Model})  # some modules import it only for type checkers
+def _field_tests(kind: type) -> dict[str, _Test]:
+    hints = get_type_hints(kind, localns={"Model": Model})  # some modules import it only for type checkers
+    return {name: _test_for(hint) for name, hint in hints.items() if get_origin(hint) is not ClassVar}
 
 
-def fits(value: Any, annotation: Any) -> bool:
+def _test_for(annotation: Any) -> _Test:
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind not in (Union, UnionType, tuple, list, Sequence, Mapping, dict):
+        classes = object if kind is Any else (int, float) if kind is float else kind
+        return lambda value: isinstance(value, classes)
+    tests = [_test_for(each) for each in arguments if each is not ...]
     if kind in (Union, UnionType):
-        return any(fits(value, each) for each in arguments)
-    if kind is Any:
-        return True
-    if not issubclass(type(value), (int, float) if kind is float else kind):
-        return False
-    if kind is tuple and arguments[-1] is not ...:
-        return len(value) == len(arguments) and all(map(fits, value, arguments))
-    if kind in (tuple, list, Sequence):
-        return all(fits(item, arguments[0]) for item in value)
+        return lambda value: any(test(value) for test in tests)
     if kind in (Mapping, dict):
-        return all(fits(pair, tuple[arguments]) for pair in value.items())  # type: ignore[valid-type]
-    return True
+        return lambda value: isinstance(value, dict) and all(tests[0](k) and tests[1](v) for k, v in value.items())
+    if kind is tuple and arguments[-1] is not ...:
+        return lambda value: type(value) is tuple and len(value) == len(tests) and all(map(call, tests, value))
+    return lambda value: isinstance(value, kind) and all(map(tests[0], value))
