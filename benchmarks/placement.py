@@ -87,18 +87,14 @@ class Uneven(SimulatedDevice):
         return SimulatedDevice(seconds_per_node=sum(seconds) / max(len(seconds), 1)).compile(model, settings)
 
 
-def best_by_brute_force(costs):
-    """The chain, pinned in the way that leaves the busier device least to do, of all the ways there are."""
+def ideal_rate(costs):
+    """Of the best of all ways to give each node to one device, if crossing between them cost nothing."""
     names = list(costs["A"])
 
     def busiest(choice):
         return max(sum(costs[d][name] for name, at in zip(names, choice, strict=True) if at == d) for d in costs)
 
-    pins = dict(zip(names, min(itertools.product(costs, repeat=len(names)), key=busiest), strict=True))
-    model = ha.read_model(chain(["Neg"] * len(names)))
-    for node in model.get_ordered_ops():
-        node.affinity = pins.get(node.name)
-    return model
+    return 1 / min(map(busiest, itertools.product(costs, repeat=len(names))))
 
 
 def pipelines():
@@ -108,13 +104,14 @@ def pipelines():
     yield compare("8 equal nodes", measured, "one device", core.compile_model(model, "A"), "1.85x", seconds=2)
     for seed in range(4):
         rng = np.random.default_rng(seed)
-        costs = {device: {f"t{n + 1}": rng.uniform(0.0005, 0.005) for n in range(8)} for device in "AB"}
+        costs = {device: {f"t{n + 1}": rng.uniform(0.001, 0.01) for n in range(8)} for device in "AB"}
         costs["B"] = costs["AB"[seed % 2]]
         core = core_with(**{device: Uneven(seconds) for device, seconds in costs.items()})
-        measured = core.compile_model(model, "A,B", example_inputs=X)
-        best = core.compile_model(best_by_brute_force(costs), "A,B", max_batch_size=1)
+        with core.compile_model(model, "A,B", example_inputs=X) as measured:
+            np.testing.assert_array_equal(measured.infer_sync(X)[0], X)
+            rate = asyncio.run(race({"ours": measured.infer}, [X], 16, 1.5, rounds=2))["ours"]
         case = f"8 random nodes, {'unequal' if seed % 2 else 'equal'} devices"
-        yield compare(case, measured, "brute force", best, "0.9x")
+        yield row(case, measured, rate, "brute force, crossings free", ideal_rate(costs), "0.9x")
 
 
 def islands():

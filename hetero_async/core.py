@@ -19,7 +19,6 @@ from .graph.python_op import Function
 from .planning.device_list import KINDS, PYTHON
 from .planning.plan import Plan
 from .planning.planner import with_legs
-from .planning.replicas import members_of
 from .properties import HETERO, core_property, overridden, with_properties
 from .registry import DeviceNames, DeviceRegistry, executor_named
 from .runtime.assemble import assemble
@@ -112,7 +111,7 @@ class Core:
             blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}
         )
         chosen = overridden(self._options.updated(stored_options(blob)), config, options)
-        fleet = self._fleet([stage.device for stage in blob.plan.stages], chosen, names=blob.plan.devices)
+        fleet = self._fleet(blob.plan.used_devices, chosen, names=blob.plan.devices)
         compiled = imported(blob, fleet, chosen)
         compiled._functions = self._functions
         return compiled
@@ -162,8 +161,7 @@ class Core:
         for name in _PLANNING_OPTIONS:
             if getattr(options, name) is not getattr(planned, name):
                 raise ConfigError(f"{name} cannot change a finished plan: give it to plan_model")
-        used = [name for stage in plan.stages for name in members_of(stage.device, plan.devices)]
-        fleet = self._fleet(used, options, names=plan.devices)
+        fleet = self._fleet(plan.used_devices, options, names=plan.devices)
         if (options.max_batch_size == 1, options.pad) != (planned.max_batch_size == 1, planned.pad):
             plan = with_legs(plan, options, fleet)
         return assemble(plan, fleet, options)

@@ -65,8 +65,8 @@ class DeviceRegistry:
         self._registered: dict[str, tuple[str, Device | type[Device]]] = {}
 
     def register(self, name: str, device: Device | type[Device]) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[^\s,:]+", name) or name.upper() in ("HETERO", PYTHON):
-            raise ConfigError(f"{name!r} cannot name a device: use one word with no comma or colon")
+        if not isinstance(name, str) or not re.fullmatch(r"[^\s,:+]+", name) or name.upper() in ("HETERO", PYTHON):
+            raise ConfigError(f"{name!r} cannot name a device: use one word with no comma, colon or plus")
         if not (isinstance(device, Device) or (isinstance(device, type) and issubclass(device, Device))):
             raise ConfigError(f"{device!r} is not a Device")
         self._registered[name.upper()] = name, device

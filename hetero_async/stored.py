@@ -34,14 +34,14 @@ def check_import(plan: Plan, devices: Collection[str], planning_options: Collect
     """Importing places and splits nothing, so it must not seem to."""
     for name in planning_options:
         raise ConfigError(f"{name} cannot change an exported model: give it to compile_model, and export again")
-    for name in (name for stage in plan.stages for name in stage.device.split("+")):
+    for name in plan.used_devices:
         if devices and name not in (*devices, PYTHON):
             raise ConfigError(f"the model was exported with a stage on {name}, which is not among {list(devices)}")
 
 
 def stored_options(blob: Blob) -> dict[str, Any]:
     """Those that the exporter set, less any for devices that got no stage and so need not exist here."""
-    names = {name.upper() for stage in blob.plan.stages for name in stage.device.split("+")}
+    names = {name.upper() for name in blob.plan.used_devices}
     used = {*KINDS, *names, *(name.partition(".")[0] for name in names)}
     options = portable(option_values(blob.options))
     for name in ("device_properties", "executor", "streams"):

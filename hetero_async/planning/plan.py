@@ -10,6 +10,7 @@ from ..graph.node import Value
 from ..graph.stateless import StateSlot
 from ..graph.types import Array, Port
 from .describing import describe
+from .replicas import members_of
 
 
 def ports_of(values: Iterable[Value]) -> tuple[Port, ...]:
@@ -108,6 +109,11 @@ class Plan:
 
     def __repr__(self) -> str:
         return describe(self)
+
+    @property
+    def used_devices(self) -> list[str]:
+        """Those that run a stage, in order. Replicas count as their members."""
+        return list(dict.fromkeys(name for stage in self.stages for name in members_of(stage.device)))
 
     @property
     def blob_name_map(self) -> dict[str, str]:

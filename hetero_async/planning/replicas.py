@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
@@ -16,9 +16,9 @@ JOINER = "+"
 """Between the members' names, in the name of their replicas."""
 
 
-def members_of(name: str, listed: Container[str]) -> list[str]:
+def members_of(name: str) -> list[str]:
     """The devices that a stage's device stands for: those of its replicas, or itself."""
-    return [name] if name in listed else name.split(JOINER)
+    return name.split(JOINER)
 
 
 class Replicas(Device):

@@ -39,7 +39,7 @@ class Fleet(DeviceList):
         by_stage = None if stage is None else self._executors.get(stage)
         executor = by_stage or for_device(self._executors, name) or self._default
         if (key := (id(executor), name)) not in self._hosted:
-            if len(members := members_of(name, self.names)) > 1:
+            if len(members := members_of(name)) > 1:
                 self._hosted[key] = Replicas([(self[member], self.properties(member)) for member in members])
             else:
                 self._hosted[key] = executor.device(self._source(name))

@@ -18,9 +18,7 @@ def get_property(key: str, plan: Plan, pipeline: Pipeline, loaded_from_cache: bo
     facts: dict[str, Callable[[], Any]] = {
         "NETWORK_NAME": lambda: plan.name,
         "OPTIMAL_NUMBER_OF_INFER_REQUESTS": lambda: pipeline.slots,
-        "EXECUTION_DEVICES": lambda: list(
-            dict.fromkeys(n for stage in plan.stages for n in stage.device.split("+"))
-        ),
+        "EXECUTION_DEVICES": lambda: plan.used_devices,
         "LOADED_FROM_CACHE": lambda: loaded_from_cache,
     }
     settings = option_properties(pipeline.options) | {

@@ -15,7 +15,6 @@ from ...planning.legs import runs_user_code
 from ...planning.memory import memory_limit
 from ...planning.placement import Placement
 from ...planning.plan import Forecast, Leg, Plan, StagePlan
-from ...planning.replicas import members_of
 from ..programs import Build
 from .bench import Arrangement, Bench, Job
 from .reference import Reference
@@ -31,7 +30,6 @@ class Trial:
         self.label, self.placement, self.plan = label, placement, plan
         self._bench, self._reference = bench, reference
         self._stages = [stage for stage in plan.stages if not runs_user_code(stage)]
-        self._devices = {name for stage in self._stages for name in members_of(stage.device, plan.devices)}
         self._legs = {index: leg for leg in plan.legs for index in leg.stages}
         self._builds: dict[tuple[int, int, bool], Build] = {}
         self._feeds: dict[tuple[int, int], dict[int, list[Any]]] = defaultdict(dict)
@@ -59,7 +57,8 @@ class Trial:
     def _run_examples(self) -> None:
         plan, reference = self.plan, self._reference
         hints = {
-            self._bench.devices.properties(name).get("INFERENCE_PRECISION_HINT", "f32") for name in self._devices
+            self._bench.devices.properties(name).get("INFERENCE_PRECISION_HINT", "f32")
+            for name in self.plan.used_devices
         }
         exact = hints <= {"f32", None}
         for example, values in enumerate(reference.examples):
@@ -197,7 +196,7 @@ class Trial:
 
     def rest(self) -> None:
         """A device with a memory limit may have no room for two candidates at once."""
-        if any(memory_limit(self._bench.devices, name) < math.inf for name in self._devices):
+        if any(memory_limit(self._bench.devices, name) < math.inf for name in self.plan.used_devices):
             self.release()
 
     def release(self) -> None:

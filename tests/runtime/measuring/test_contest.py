@@ -219,3 +219,18 @@ def test_a_long_model_is_cut_near_its_middle():
     plan = equals(0.001).plan_model(chain(["Neg"] * 200), "A,B", streams=1, **MEASURED)
     assert [device for device, _ in layout(plan)] == ["A", "B"]
     assert abs(layout(plan)[0][1] - 100) <= 5
+
+
+@pytest.mark.parametrize(("nodes", "stages"), [(1, [("A+B", 1)]), (8, [("A", 4), ("B", 4)])])
+def test_export_and_the_cache_keep_what_was_measured(tmp_path, monkeypatch, nodes, stages):
+    core, model = equals(), chain(["Neg"] * nodes)
+    with core.compile_model(model, "A,B", cache_dir=tmp_path / "cache", **MEASURED) as first:
+        first.export_model(tmp_path / "blob")
+    monkeypatch.setattr(bench.Bench, "__init__", lambda *arguments: pytest.fail("it measured again"))
+    cached = core.compile_model(model, "A,B", cache_dir=tmp_path / "cache", **MEASURED)
+    for compiled in (cached, core.import_model(tmp_path / "blob")):
+        with compiled:
+            assert layout(compiled.plan) == stages
+            assert str(compiled.plan) == str(first.plan) and "bottleneck" in str(compiled.plan)
+            assert compiled.get_property("EXECUTION_DEVICES") == ["A", "B"]
+            np.testing.assert_array_equal(compiled.infer_sync(X)[0], X * (-1) ** nodes)
