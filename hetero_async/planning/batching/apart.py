@@ -58,7 +58,7 @@ def _apart(order: Sequence[Node], faults: Collection[Node], facts: Mapping[Value
     for node, part in parts.items():
         for value in node.inputs:
             if value and not facts[value].is_partable and parts.get(value.node, part) != part:
-                batched.discard(parts[value.node])
+                batched -= {part, parts[value.node]}
     gained = sum(weights[part] for part in batched)
     if not 0 < len(batched) <= _MOST_BATCHED_PARTS or gained < _LEAST_BATCHED_SHARE * weights.total():
         return []

@@ -102,8 +102,12 @@ def _divide(a: Entry, b: Entry) -> Entry:
     return (_lost(a, b) or derived("//", a, b)) if exact is None else exact
 
 
-def _remainder(a: Entry, b: Entry) -> Entry:
-    return a % b if isinstance(a, int) and isinstance(b, int) and a >= 0 < b else _lost(a, b)
+def _remainder(is_floored: bool, a: Entry, b: Entry) -> Entry:
+    if isinstance(a, int) and isinstance(b, int) and b > 0 and (is_floored or a >= 0):
+        return a % b
+    if a is None or b is None or b == 0 or not (is_size(a) and is_size(b)):
+        return _lost(a, b)
+    return _lost(a, b) if quotient(a, b) is None else 0
 
 
 def _compare(holds: Callable[[int, int], bool], a: Entry, b: Entry) -> Entry:
@@ -202,7 +206,7 @@ _OPERATORS: dict[str, Compute] = {
     "LessOrEqual": _each(partial(_compare, operator.le)),
     "Max": _each(_largest),
     "Min": _each(partial(_of_numbers, min)),
-    "Mod": _each(_remainder),
+    "Mod": lambda site, a, b: _each(partial(_remainder, not site.attribute("fmod")))(site, a, b),
     "Mul": _each(_multiply),
     "Neg": _each(partial(_of_numbers, operator.neg), 1),
     "Not": _each(partial(_of_numbers, operator.not_), 1),

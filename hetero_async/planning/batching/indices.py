@@ -13,6 +13,7 @@ from .sizes import ROWS, Dim, has_rows, quotient, times, unknown
 
 NUMBERS = "uses the place of a row in the batch as a value"
 
+INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64")))
 _KEEPING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 MAKING = frozenset([*_KEEPING, "Add", "Concat", "Mul", "Range"])
 _READING = {"Gather": 1, "GatherND": 1, "Shape": 0, "Size": 0}

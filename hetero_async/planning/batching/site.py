@@ -9,7 +9,7 @@ from ...graph.model import Model
 from ...graph.node import Node
 from .edits import Edit
 from .facts import MIXES, Entry, Fact, Refusal
-from .sizes import Dim, Size, broadcast, unknown
+from .sizes import Dim, broadcast, unknown
 
 
 class Context(Protocol):
@@ -74,7 +74,10 @@ class Site:
         for position, dim in enumerate(sizes):
             if dim is None:
                 sizes[position] = self._inferred(index, position, len(sizes))
-            elif type(dim) is Size and dim.rows:
+            elif isinstance(dim, int):
+                if dim < 0:
+                    raise Refusal("is given a negative size")
+            elif dim.rows:
                 if axis is not None or dim.rows > 1:
                     raise Refusal("pairs each row of a batch with every other")
                 axis = position

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-import numpy as np
 from attrs import evolve
 
 from ...graph.model import Model
@@ -12,10 +11,9 @@ from . import rules as _rules  # noqa: F401
 from .arithmetic import COUNTS, computed
 from .edits import Edit
 from .facts import Fact, Fork, Refusal, shared
-from .indices import MAKING, NUMBERS, made_index, takes_row_numbers
+from .indices import INDEX_TYPES, MAKING, NUMBERS, made_index, takes_row_numbers
 from .site import RULES, Site
 
-_INT64 = np.dtype(np.int64)
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 _DATA_DEPENDENT = "has an output whose size depends on the data"
 _WHY_NOT = {
@@ -69,7 +67,7 @@ class Walk:
         node, found = site.node, self._step(site)
         if self.lifting and self.edits.setdefault(node, site.edits) != site.edits:
             raise Refusal("is written for one row, in a way that differs from run to run")
-        if node.op_type in MAKING and not node.domain and node.outputs and node.outputs[0].dtype == _INT64:
+        if node.op_type in MAKING and not node.domain and node.outputs and node.outputs[0].dtype in INDEX_TYPES:
             found = found if isinstance(found, Fact) else found[0]
             if (index := made_index(site)) is not None:
                 found = evolve(found, index=index)

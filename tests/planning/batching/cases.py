@@ -89,6 +89,16 @@ INDEPENDENT = {
         f"{ROW_NUMBERS}; m = Mul(r, {{3}}); v = ReduceMax<keepdims=0>(x, {{2}}); "
         "b = ArgMax<axis=1, keepdims=0>(v); i = Add(b, m); f = Flatten<axis=2>(x); y = Gather(f, i)",
     ),
+    "gather own row by narrow indices": (
+        X,
+        f"{ROW_NUMBERS}; m = Mul(r, {{4}}); a = Add(m, {{3}}); i = Cast<to=6>(a); f = Reshape(x, {{-1}}); "
+        "y = Gather(f, i)",
+    ),
+    "split shape": (
+        X,
+        "s = Shape(x); n, k = Split<num_outputs=2>(s); m = Mod({-1}, k); t = Concat<axis=0>(n, m); "
+        "z = ConstantOfShape(t); c = Concat<axis=1>(x, z); y = Reshape(c, {-1, 7})",
+    ),
     "gather elements": (X, "i = ArgMax<axis=1>(x); y = GatherElements<axis=1>(x, i)"),
     "scatter elements": (X, "i = ArgMax<axis=1>(x); v = ReduceMin(x, {1}); y = ScatterElements<axis=1>(x, i, v)"),
     "gather nd": (X, "i = ArgMax<axis=1>(x); y = GatherND<batch_dims=1>(x, i)"),
@@ -202,7 +212,9 @@ MIXING = {
     "shape as output": (X, "bad = Shape(x)"),
     "size as output": (X, "bad = Size(x)"),
     "count plus one": (X, ROWS + "; bad = Add(n, {1}); y = ConstantOfShape(bad)"),
+    "odd count": (X, ROWS + "; bad = Mod(n, {2}); y = ConstantOfShape(bad)"),
     "half the count": (X, ROWS + "; bad = Div(n, {2}); y = ConstantOfShape(bad)"),
+    "negative size": (X, ROWS + "; t = Concat<axis=0>(n, {-2}); bad = ConstantOfShape(t)"),
     "square fill": (X, ROWS + "; t = Concat<axis=0>(n, n); bad = ConstantOfShape(t)"),
     "square expand": (X, ROWS + "; t = Concat<axis=0>(n, {1, 1}); bad = Expand(x, t)"),
     "row numbers as output": (X, ROW_NUMBERS + "; bad = Identity(r)"),

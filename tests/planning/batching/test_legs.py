@@ -124,6 +124,11 @@ def test_a_node_that_mixes_rows_is_set_apart_from_heavy_layers(rows, place, expe
     assert check_batches(plan, random_calls(plan)) == sum(expected)
 
 
+def test_nothing_is_set_apart_where_a_shape_would_have_to_cross_the_cut():
+    x = dense(ops.parameter("N,512"), 512)
+    assert len(plan_of(ha.Model(dense(ops.reshape(ops.softmax(x, axis=0), ops.shape(x)), 512))).stages) == 1
+
+
 def test_a_light_model_stays_in_one_stage():
     assert len(plan_of(ha.Model(ops.softmax(dense(ops.parameter("N,16"), 16), axis=0))).stages) == 1
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..edits import Edit, Replace
 from ..facts import MIXES, Fact, Refusal, holding, is_size, vector
-from ..indices import NUMBERS
+from ..indices import INDEX_TYPES, NUMBERS
 from ..site import Site, axis_in, broadcast_dims, rule
 from ..sizes import ROWS, Dim, has_rows, per_row, product, quotient, times, unknown
 from .lifts import grown
@@ -35,7 +35,7 @@ def filled(site: Site) -> Fact:
 def counting(site: Site) -> Fact:
     limit = site.entries(1) or [None]
     is_plain = site.entries(0) == [0] and site.entries(2) == [1] and is_size(limit[0])
-    if site[1].counts_rows and not (is_plain and limit == [ROWS] and site.node.outputs[0].dtype == np.int64):
+    if site[1].counts_rows and not (is_plain and limit == [ROWS] and site.node.outputs[0].dtype in INDEX_TYPES):
         raise Refusal(NUMBERS)
     return site.result(limit if is_plain else [None])
 
