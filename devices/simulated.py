@@ -14,7 +14,7 @@ from .numpy_engine import NumpyDevice
 
 
 class SimulatedDevice(Device):
-    """NUMPY's arithmetic, stretched to `seconds_per_node` for each node and each request. Batching saves nothing."""
+    """NUMPY's arithmetic, stretched to `seconds_per_node` per node and request. Batching saves nothing."""
 
     isolates_outputs = True
 
@@ -34,6 +34,9 @@ class SimulatedDevice(Device):
         if self.op_types is not None and self.op_types.isdisjoint((node.op_type, node.qualified_type)):
             return "not among its op_types"
         return self._engine.decline(node)
+
+    def fingerprint(self) -> str:
+        return str(self.op_types and sorted(self.op_types))
 
     def compile(self, model: Model, settings: Settings) -> Program:
         own = Settings(1, settings.streams, self._engine.default_properties, settings.profiling)

@@ -10,7 +10,7 @@ class _ThisThread(Pool):
 
 
 class ImmediateExecutor(Executor):
-    """Runs a stage on the thread that made it ready. For a first stage that is the caller's, even an event loop's."""
+    """Runs a stage on the thread that made it ready. At first that is the caller's, even an event loop's."""
 
     name = "immediate"
 

@@ -11,7 +11,7 @@ from .pool import ThreadPool
 
 @frozen
 class StreamsExecutor(Executor):
-    """`streams` workers per device, with `threads // streams` threads each. What is not given here, the options say."""
+    """`streams` workers per device, with `threads // streams` threads each. The options fill any gaps."""
 
     name = "streams"
 

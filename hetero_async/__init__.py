@@ -55,6 +55,7 @@ from .runtime.request import HeteroAsyncInferRequest
 from .runtime.stage import Stage
 from .runtime.state import VariableState
 from .runtime.statistics import Statistics
+from .runtime.warming import random_inputs
 
 __all__ = [
     "Assign",
@@ -118,6 +119,7 @@ __all__ = [
     "ops",
     "plan_model",
     "query_model",
+    "random_inputs",
     "read_model",
     "read_model_async",
     "replace_node",

@@ -159,7 +159,8 @@ class Core:
         if devices is not None and self._registry.resolve(devices) not in ([], list(plan.devices)):
             raise ConfigError(f"the plan was made for {list(plan.devices)}: give other devices to plan_model")
         for name in _PLANNING_OPTIONS:
-            if getattr(options, name) is not getattr(planned, name):
+            now, then = getattr(options, name), getattr(planned, name)
+            if now is not then and (name == "example_inputs" or now != then):
                 raise ConfigError(f"{name} cannot change a finished plan: give it to plan_model")
         fleet = self._fleet(plan.used_devices, options, names=plan.devices)
         if (options.max_batch_size == 1, options.pad) != (planned.max_batch_size == 1, planned.pad):

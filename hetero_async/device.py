@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from attrs import field, frozen
@@ -135,6 +135,10 @@ class Device(ABC):
         """`decline` for the nodes of one model. Override it where the answer depends on what feeds a node."""
         return self.decline
 
+    def judge(self, model: Model, excluded: Collection[str]) -> Callable[[Node], str | None] | None:
+        """For a proxy: the whole verdict on each node, with its bodies, its lowering and `exclude_ops` counted."""
+        return None
+
     @abstractmethod
     def compile(self, model: Model, settings: Settings) -> Program | Runner:
         """A plain function must be safe to call from several threads at once. `model` must not be changed."""
@@ -144,7 +148,7 @@ class Device(ABC):
         return handle
 
     def fingerprint(self) -> str:
-        """Changes whenever an exported compiled form may stop being valid: the runtime's version, the hardware."""
+        """Changes whenever what it declines or compiles may change: with the runtime's version, the hardware."""
         return ""
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program | Runner:

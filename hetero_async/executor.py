@@ -37,7 +37,7 @@ class Pool(ABC):
         return 0
 
     def initialise(self, task: Task) -> bool:
-        """Run the task once on each worker, wait, and raise any failure. False if the workers are not ours alone."""
+        """Run the task once on each worker, wait, and raise any failure. False if the workers are shared."""
         return False
 
     def release(self) -> None:  # noqa: B027
@@ -59,10 +59,15 @@ class Workers:
     """When a stage runs on the thread that made it ready. "cheap": if that is measured to beat a hand-over."""
     strict_order: bool = False
     """Each call takes its own place in the pool's queue. Otherwise the models that share a pool take turns."""
+    device: Device | None = None
+    """What to compile on in place of the demand's device, where programs belong with these workers."""
 
 
 class Executor(ABC):
     name: ClassVar[str] = "custom"
+
+    shares_workers: ClassVar[bool] = True
+    """A model's stages on one device share their workers. Otherwise each stage gets its own."""
 
     def device(self, source: DeviceSource) -> Device:
         """The device to plan for and compile on. An executor that runs stages elsewhere returns a proxy."""
@@ -70,7 +75,7 @@ class Executor(ABC):
 
     @abstractmethod
     def workers(self, demand: Demand) -> Workers:
-        """Called once per compiled model and device."""
+        """Called once per compiled model and device, or per stage if they share no workers."""
 
     def __str__(self) -> str:
         return self.name

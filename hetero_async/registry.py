@@ -19,9 +19,12 @@ _EXTRAS = {"ORT": "onnxruntime", "OPENVINO": "openvino", "TORCH": "torch", "RAY"
 _OURS = ("ORT", "OPENVINO", "TORCH", "NUMPY", PYTHON)
 
 
+_entry_points = cache(entry_points)  # reading them means visiting every installed distribution
+
+
 @cache
 def _plug_ins(kind: str) -> Mapping[str, EntryPoint]:
-    return {point.name.upper(): point for point in entry_points(group=f"hetero_async.{kind}")}
+    return {point.name.upper(): point for point in _entry_points().select(group=f"hetero_async.{kind}")}
 
 
 def _why_not_loaded(name: str, error: Exception) -> str:

@@ -24,7 +24,8 @@ inputs_option = click.option(
 
 def load_inputs(specifications: Sequence[str], ports: Sequence[Port]) -> dict[str, Any]:
     """Each is `name=file.npy`, a `.npy` for the next input in order, or an `.npz` of inputs by name."""
-    reader, given = InputReader(ports), {}
+    reader = InputReader(ports)
+    given: dict[str, Any] = {}
     for position, text in enumerate(specifications):
         name, _, path = ("", "", text) if Path(text).is_file() or "=" not in text else text.partition("=")
         try:

@@ -9,7 +9,7 @@ _MOST_TRIALS = 64
 
 
 def culprits(nodes: Sequence[Node], failure: Callable[[Sequence[Node]], str | None]) -> dict[Node, str]:
-    """Each with the reason. A span that fails only as a whole, or when the trials run out, is at fault as a whole."""
+    """Each with the reason. A whole span is at fault if its halves compile, or if the trials run out."""
     found: dict[Node, str] = {}
     failing = deque([(nodes, why)] if (why := failure(nodes)) else [])
     trials = 0

@@ -62,7 +62,7 @@ def settle(
     can_run: Callable[[Node, str], bool],
     fold: Callable[[Node], Sequence[Array] | None],
 ) -> list[Node]:
-    """The nodes that need a stage, in order. Floating nodes that a reader's device declines are folded or anchored."""
+    """The nodes that need a stage, in order. A floating node that its reader declines is folded or anchored."""
     readers: dict[Node, set[str | None]] = {}  # None stands for the caller
     needed, live = set(roots), []
     for node in reversed(order):

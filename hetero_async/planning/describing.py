@@ -36,7 +36,8 @@ def _stage_lines(stage: StagePlan, leg: Leg | None) -> Iterator[str]:
         yield f"  cut       {stage.reason}"
     yield f"  nodes     {_some([repr(name) for name in stage.nodes])}"
     if stage.reads:
-        yield f"  reads     {_some([f'{b}: {port.type}' for b, port in zip(stage.reads, stage.inputs, strict=True)])}"
+        blobs = [f"{blob}: {port.type}" for blob, port in zip(stage.reads, stage.inputs, strict=True)]
+        yield f"  reads     {_some(blobs)}"
     yield f"  writes    {_some([str(port) for port in stage.outputs])}"
     if leg is not None:
         yield f"  batching  {'yes' if leg.batching else f'no: {leg.refusal}'}"

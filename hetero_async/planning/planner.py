@@ -132,11 +132,15 @@ class Planner:
         if not self.options.cuts:
             return []
         named = {name: v for node in self._order for v in node.outputs for name in v.names or [v.name]}
+        # A variable's value is gone from the graph by now: it enters as an input, which is cut already.
+        known = {
+            name for node in self._given.get_ordered_ops() for v in node.outputs for name in (v.name, *v.names)
+        }
         for name in self.options.cuts:
-            if name not in named:
+            if name not in known and name not in named:
                 raise ConfigError(f"cuts names {name!r}, which is no tensor of the model{suggest(name, named)}")
         sources = {result.outputs[0]: result.source for result in self.model.results}
-        return [sources.get(named[name], named[name]) for name in self.options.cuts]
+        return [sources.get(named[name], named[name]) for name in self.options.cuts if name in named]
 
     def _wire(
         self, groups: list[list[Node]], constants: Constants, placement: Placement, reason: "partial[str]"

@@ -30,7 +30,7 @@ class Subgraph:
     def model(self, outputs: Mapping[Value, str], name: str) -> Model:
         results = [Result(self._twins[value], output_name) for value, output_name in outputs.items()]
         parameters = [self._twins[value].node for value in self.entering]
-        return Model(results, parameters, name=name)  # type: ignore[arg-type]
+        return Model(results, parameters, name=name)
 
     def _copy(self, node: Node) -> None:
         twins = self._twins

@@ -16,7 +16,10 @@ Verdict: TypeAlias = Callable[[Node], str | None]
 
 
 def verdict_of(device: Device, model: Model, excluded: Iterable[str] = ()) -> Verdict:
-    decline, banned = device.survey(model), frozenset(excluded)
+    banned = frozenset(excluded)
+    if judged := device.judge(model, banned):
+        return judged
+    decline = device.survey(model)
 
     def verdict(node: Node) -> str | None:
         if banned and not banned.isdisjoint((node.op_type, node.qualified_type, onnx_type(node))):
@@ -26,6 +29,9 @@ def verdict_of(device: Device, model: Model, excluded: Iterable[str] = ()) -> Ve
         if isinstance(node, PythonOp):
             return "it is a Python function"
         meaning = expansion(node)
+        if meaning and len(node.outputs) > 1:  # lowering drops what makes an output that nobody reads
+            read = [result for result, value in zip(meaning.results, node.outputs, strict=True) if value.readers]
+            meaning = Model(read, meaning.parameters)
         return inside([meaning], "as ") if meaning else "no equivalent in ONNX operators"
 
     def inside(models: Iterable[Model], where: str) -> str | None:

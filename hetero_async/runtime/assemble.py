@@ -24,13 +24,14 @@ def assemble(
     dump_plan(plan, options.dump_dir)  # first, since a stage that fails is a reason to look
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
     resident = _resident_outputs(plan, [device.memory for _, device in hosts])
-    workers: dict[tuple[int, str], Workers] = {}
+    workers: dict[tuple[int, str | int], Workers] = {}
     stations = []
     with ExitStack() as undo:
         for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
-            if (key := (id(executor), stage.device)) not in workers:
+            if (key := (id(executor), stage.device if executor.shares_workers else stage.index)) not in workers:
                 streams = options.streams
-                streams = for_device(streams, stage.device) if isinstance(streams, Mapping) else streams
+                if isinstance(streams, Mapping):
+                    streams = for_device(streams, stage.device) or for_device(streams, device.kind)
                 streams = streams or (plan.forecast.streams.get(stage.device) if plan.forecast else None)
                 workers[key] = executor.workers(
                     Demand(
@@ -51,7 +52,7 @@ def assemble(
                 options.dump_dir,
                 resident[stage.index],
             )
-            stations.append(Station(stage, device, executor, workers[key], settings))
+            stations.append(Station(stage, workers[key].device or device, executor, workers[key], settings))
             stations[-1].compile((forms or {}).get(stage.index))
         _prepare_lifting(plan, stations, options)
         pipeline = Pipeline(plan, stations, options)

@@ -62,8 +62,10 @@ class Batcher:
         return costs, rows
 
     def _without_rows(self, shapes: Shapes) -> tuple[Hashable, int]:
-        """What calls must have in common, and this one's rows. None if its own inputs disagree, as in a broadcast."""
-        rows, lengths, rest = set(), set(), []
+        """What calls must have in common, and this one's rows. None if its inputs disagree, as in a broadcast."""
+        rows: set[int] = set()
+        lengths: set[int] = set()
+        rest = []
         for shape, batch_axis, length_axes in zip(shapes, self._in_axes, self._in_lengths, strict=True):
             if max(batch_axis or 0, *length_axes, 0) >= len(shape) and batch_axis is not None:
                 return None, 1

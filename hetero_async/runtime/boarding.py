@@ -87,7 +87,8 @@ class Boarding:
     def summon(self) -> int:
         """How many more tickets to give to the pool."""
         wanted = int(min(self._most_tickets - self.serving, self.waiting.count) - self._summoned)
-        if wanted <= 0 or self._due() is None:
+        # In a strict queue a call keeps its place even while there is no room: there may be by its turn.
+        if wanted <= 0 or not (self._most_tickets == math.inf or self._due()):
             return 0
         self._summoned += wanted
         return wanted

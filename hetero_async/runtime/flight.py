@@ -26,7 +26,7 @@ class Step:
 def lay_out(
     stations: Sequence[Station], reads: Sequence[str], writes: Sequence[str]
 ) -> tuple[list[Step], list[int]]:
-    """The steps, and where the leaving blobs end up. The entering ones come first, and each step appends its own."""
+    """The steps, and where the leaving blobs end up. Entering ones come first, and each step adds its own."""
     position = {blob: index for index, blob in enumerate(reads)}
     last_reader = {blob: station for station in stations for blob in station.plan.reads}
     steps, leaving = [], set(writes)

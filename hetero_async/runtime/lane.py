@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
 
-from ..errors import RequestError
+from ..errors import DeviceError, RequestError
 from ..planning.plan import Leg
 from .boarding import Boarding
 from .call import HELD, Call
@@ -130,7 +130,7 @@ class Lane(Boarding):
     def _fail(self, flight: Flight, station: Station, error: BaseException, todo: Todo) -> None:
         """A batch is run again in halves, until each error has one owner."""
         entries = flight.entries
-        if len(entries) == 1:
+        if len(entries) == 1 or isinstance(error, DeviceError):  # a lost device is no caller's fault
             self.pipeline.land(self, flight, station.error("failed", error), todo)
             return
         with self.pipeline.lock:

@@ -92,7 +92,7 @@ class Lifetime:
 
 
 class Lease:
-    """What everything that a user can hold shares. Workers never hold it, so its end means that no call can come."""
+    """Shared by all that a user can hold. Workers never hold it, so its end means that no call can come."""
 
     def __init__(self, pipeline: Pipeline, workers: Sequence[Workers]) -> None:
         self.pipeline = pipeline

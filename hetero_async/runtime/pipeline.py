@@ -207,7 +207,7 @@ class Pipeline:
         self.flying -= call.admitted
 
     def end(self, call: Call, error: HeteroError | None = None) -> None:
-        """Fail a call, or with no error give it up for a caller that has left. Work that is running goes on unseen."""
+        """Fail a call, or with no error give it up for a caller that has left. Running work ends unseen."""
         with self.lock:
             if call.done:
                 if error is None and hasattr(call, "outputs") and self.completed:

@@ -26,7 +26,7 @@ class VariableState:
     def __init__(self, slot: StateSlot) -> None:
         self.name = slot.variable_id
         self._slot = slot
-        self.reset()
+        self._now: tuple[Any, Any] = None, _FRESH
 
     @property
     def state(self) -> Any:
@@ -42,7 +42,7 @@ class VariableState:
             raise InputError(f"variable {self.name!r}: expected {self._slot.type}, given {error}") from None
 
     def reset(self) -> None:
-        self._now: tuple[Any, Any] = None, _FRESH
+        self._now = None, _FRESH
 
     def feed(self, inputs: list[Any]) -> None:
         slot = self._slot
