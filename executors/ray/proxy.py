@@ -1,0 +1,138 @@
+"""A device that need exist only on the cluster's workers."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import weakref
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import ray
+from attrs import frozen
+
+from hetero_async.device import Device, DeviceSource, Program, Runner, Settings
+from hetero_async.graph.lowering import isolated
+from hetero_async.graph.model import Model
+from hetero_async.graph.node import Node, is_computing
+from hetero_async.planning.device_list import PYTHON
+from hetero_async.planning.support import Verdict, verdict_of
+from hetero_async.runtime.values import owned
+
+from .actor import Order
+from .cluster import Needs, Session
+from .program import RemoteProgram, Stored
+from .replicas import ReplicaSet
+from .shipping import Shipment, packed
+
+
+class RemoteDevice(Device):
+    """It takes every node as it is. The worker lowers them, and waits for any types that are unknown."""
+
+    isolates_outputs = True
+    needs_types = False
+    memory = "ray"
+
+    def __init__(self, source: DeviceSource, needs: Needs) -> None:
+        self._source, self._needs, self._session = source, needs, Session()
+        self._replicas: ReplicaSet | None = None
+        self._spare: Callable[[], ReplicaSet | None] = lambda: None
+        self._sparing = threading.Lock()
+        facts = _facts(source) if source.name == PYTHON else self._consult(_facts)
+        self.kind, self.streams, self._fingerprint = facts.kind, facts.streams, facts.fingerprint
+        self.default_properties = facts.default_properties  # type: ignore[misc]
+
+    def _consult(self, question: Callable[..., Any], *arguments: Any) -> Any:
+        self._session.check()
+        return self._needs.consult(self._source.name, question, self._source, *arguments)
+
+    def start_replicas(self, count: int, concurrency: int) -> ReplicaSet:
+        return ReplicaSet(self._source, self._needs, self._session, count, concurrency)
+
+    def on(self, replicas: ReplicaSet) -> RemoteDevice:
+        """This device for one stage, all of whose builds share its actors."""
+        bound = copy.copy(self)
+        bound._replicas = replicas
+        return bound
+
+    def reads_natively(self, node: Node) -> bool:
+        return True
+
+    def decline(self, node: Node) -> str | None:
+        alone = isolated(node)
+        return self.survey(alone)(alone.results[0].source.node)
+
+    def survey(self, model: Model) -> Verdict:
+        return self.judge(model, ())
+
+    def judge(self, model: Model, excluded: Collection[str]) -> Verdict:
+        if self._source.name == PYTHON:
+            return verdict_of(self._source.open(), model, excluded)
+        refusals = self._consult(_refusals, packed(model, with_functions=False), excluded)
+        return dict(zip(model.all_nodes(), refusals, strict=True)).__getitem__
+
+    def compile(self, model: Model, settings: Settings) -> Program:
+        if self._replicas is not None:
+            return RemoteProgram(self._replicas, model, settings, None)
+        self._consult(_try_compiling, Order(packed(model, with_functions=True), settings, None))
+        return _Unstaged(self, model, settings)
+
+    def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
+        if self._replicas is None:
+            return self.compile(model, settings)
+        return RemoteProgram(self._replicas, model, settings, compiled_form)
+
+    def spare_replica(self) -> ReplicaSet:
+        """One actor for all programs that belong to no stage. Ray ends it when the last of them is dropped."""
+        with self._sparing:
+            replicas = self._spare() or self.start_replicas(1, self.streams or 1)
+            self._spare = weakref.ref(replicas)
+        return replicas
+
+    def to_host(self, handle: Any) -> Any:
+        if not isinstance(handle, Stored):
+            return handle
+        self._session.check()
+        return owned(ray.get(handle.reference))
+
+    def fingerprint(self) -> str:
+        return str(self._fingerprint)
+
+
+class _Unstaged(Program):
+    """Compiled to see whether it can be, or to be measured. It takes an actor only if it is to run."""
+
+    def __init__(self, device: RemoteDevice, model: Model, settings: Settings) -> None:
+        self._device, self._model, self._settings = device, model, settings
+
+    @cached_property
+    def _program(self) -> RemoteProgram:
+        return RemoteProgram(self._device.spare_replica(), self._model, self._settings, None)
+
+    def runner(self) -> Runner:
+        return self._program.runner()
+
+
+@frozen
+class _Facts:
+    kind: Literal["CPU", "GPU", "NPU"]
+    streams: int | None
+    default_properties: Mapping[str, Any]
+    fingerprint: str
+
+
+def _facts(source: DeviceSource) -> _Facts:
+    device = source.open()
+    fingerprint = f"{type(device).__name__} {device.fingerprint()}"
+    return _Facts(device.kind, device.streams, dict(device.default_properties), fingerprint)
+
+
+def _refusals(source: DeviceSource, shipment: Shipment, excluded: Collection[str]) -> list[str | None]:
+    model = shipment.unpacked()
+    verdict = verdict_of(source.open(), model, excluded)
+    return [verdict(node) if is_computing(node) else None for node in model.all_nodes()]
+
+
+def _try_compiling(source: DeviceSource, order: Order) -> None:
+    order.build(source.open())
