@@ -101,7 +101,7 @@ def test_a_chain_that_returns_to_its_first_device_makes_no_cycle(core):
 
 
 @pytest.mark.asyncio
-@pytest.mark.parametrize(("first", "second"), itertools.permutations(["ORT", "OPENVINO", "NUMPY"], 2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(["ORT", "OPENVINO", "NUMPY"], 2)))
 async def test_every_cut_of_a_convolutional_block_keeps_every_boundary_tensor(first, second):
     rng, names = np.random.default_rng(0), ["conv", "biased", "relu", "sum", "flat", "y"]
     shapes = {"x": (1, 3, 4, 5), "w": (3, 3, 3, 3), "b": (3, 1, 1), "m": (60, 2)}

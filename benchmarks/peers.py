@@ -1,0 +1,107 @@
+"""The other ways to await a model. Each is built on the running loop, and gives `infer(inputs) -> outputs`."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from hetero_async.threads import thread_budget
+
+EXACT = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+
+
+def ort_session(source, threads=0):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads or thread_budget(), 3
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def to_thread(workload):
+    return partial(asyncio.to_thread, ort_session(workload.source).run, None)
+
+
+def pool(workload):
+    run = ort_session(workload.source, threads=1).run
+    return partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(thread_budget()), run, None)
+
+
+def run_async(workload):
+    session, loop = ort_session(workload.source, max(2, thread_budget())), asyncio.get_running_loop()
+
+    def finished(outputs, done, error):
+        loop.call_soon_threadsafe(done.set_result, outputs)
+
+    def infer(inputs):
+        session.run_async(None, inputs, finished, done := loop.create_future())
+        return done
+
+    return infer
+
+
+def batched(workload):
+    """32 rows or 1 ms. Sentences of unequal length are padded to the longest."""
+    import batched.aio
+
+    session, axes = ort_session(workload.source), workload.batch_axes
+    names = [output.name for output in session.get_outputs()]
+
+    def joined(arrays, axis):
+        longest = max(array.shape[-1] for array in arrays)
+        if all(array.shape[-1] == longest for array in arrays):
+            return np.concatenate(arrays, axis)
+        padded = np.zeros((len(arrays), longest), arrays[0].dtype)
+        for row, array in zip(padded, arrays, strict=True):
+            row[: array.shape[-1]] = array
+        return padded
+
+    @batched.aio.dynamically(batch_size=32, timeout_ms=1)
+    def infer(requests):
+        feed = {name: joined([each[name] for each in requests], axes[name]) for name in requests[0]}
+        outputs = zip(names, session.run(None, feed), strict=True)
+        rows = [np.expand_dims(np.moveaxis(output, axes[name], 0), axes[name] + 1) for name, output in outputs]
+        return list(zip(*rows, strict=True))
+
+    return infer
+
+
+class AwaitedQueue:
+    """AsyncInferQueue behind `await`. `start_async` blocks while no request is idle, so callers wait for one."""
+
+    def __init__(self, compiled):
+        import openvino
+
+        self.queue = openvino.AsyncInferQueue(
+            compiled, 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        )
+        self.idle = asyncio.Semaphore(len(self.queue))
+        loop, outputs = asyncio.get_running_loop(), range(len(compiled.outputs))
+        self.queue.set_callback(
+            lambda request, done: loop.call_soon_threadsafe(
+                done.set_result, [request.get_output_tensor(index).data.copy() for index in outputs]
+            )
+        )
+
+    async def infer(self, inputs):
+        async with self.idle:
+            done = asyncio.get_running_loop().create_future()
+            self.queue.start_async(inputs, done, share_inputs=True)
+            return await done
+
+
+def openvino_queue(device, hint, workload):
+    import openvino
+
+    core = openvino.Core()
+    compiled = core.compile_model(core.read_model(workload.source), device, {**EXACT, "PERFORMANCE_HINT": hint})
+    return AwaitedQueue(compiled).infer
+
+
+ON_ORT = {"to_thread": to_thread, "pool": pool, "run_async": run_async, "batched": batched}
+ON_OPENVINO = {
+    "OpenVINO latency": partial(openvino_queue, "CPU", "LATENCY"),
+    "OpenVINO throughput": partial(openvino_queue, "CPU", "THROUGHPUT"),
+    "OpenVINO HETERO": partial(openvino_queue, "HETERO:CPU", "THROUGHPUT"),
+}
