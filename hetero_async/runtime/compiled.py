@@ -118,7 +118,7 @@ class CompiledModel:
 
     def set_property(self, properties: Mapping[str, Any] | tuple[str, Any]) -> None:
         """Only `PERF_COUNT` can be changed. That compiles each stage again, while calls go on."""
-        self.options = set_properties(as_mapping(properties), self._pipeline)
+        self.options = set_properties(as_mapping(properties), self.plan, self._pipeline)
 
     def export_model(self, target: BlobTarget | None = None) -> io.BytesIO | None:
         """Write what `import_model` reads to a path or a binary stream. With neither, a new stream is returned."""

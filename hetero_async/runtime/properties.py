@@ -42,12 +42,13 @@ def _in_effect(station: Station) -> dict[str, Any]:
     return {**settings.properties, **shared, "PERF_COUNT": settings.profiling}
 
 
-def set_properties(properties: Mapping[str, Any], pipeline: Pipeline) -> Options:
+def set_properties(properties: Mapping[str, Any], plan: Plan, pipeline: Pipeline) -> Options:
     """Returns the options now in effect. Runtimes settle profiling as they compile, so stages compile again."""
     pipeline.check_open()
-    options = pipeline.options.updated(properties)
     for key in properties.keys() - {"PERF_COUNT", "profiling"}:
-        raise ConfigError(f"{key} is read-only on a compiled model: give it to compile_model")
+        get_property(key, plan, pipeline, False)  # an unknown key is reported as that
+        raise ConfigError(f"{key} is read-only on a compiled model")
+    options = pipeline.options.updated(properties)
     for station in pipeline.stations:
         if station.settings.profiling != options.profiling:
             station.settings = evolve(station.settings, profiling=options.profiling)
