@@ -29,8 +29,8 @@ from .trial import Trial
 _OUTSIDERS_END, _SCREENING_ENDS, _MIXING_ENDS, _SURVEY_ENDS = 0.4, 0.7, 0.7, 0.8
 _SURVEY_SHARE = 0.3
 
-# How many times the best time a candidate may take, and still be tried in batches, in mixtures and in the race.
-_HOPELESS, _RIVAL, _CLOSE = 3.0, 1.5, 1.3
+# How many times the best time a candidate may take, and still get batches, a second look and a place in the race.
+_HOPELESS, _RIVAL, _CLOSE = 3.0, 1.8, 1.3
 _ROUNDS = 8
 _PASS_SECONDS = 0.15
 _SEGMENTS_PER_RESOURCE, _MOST_SEGMENTS = 6, 256
@@ -104,9 +104,12 @@ class _Contest:
             trial = self._trial(placement)
             self._bench.show(trial.label)
             if (failure := trial.verify()) is None:
-                each = trial.first_seconds / len(self._reference.examples)
-                self._reference.timed = evenly(self._reference.timed, max(1, int(_PASS_SECONDS / max(each, 1e-6))))
+                count = len(self._reference.examples)
+                affordable = int(count * _PASS_SECONDS / max(trial.first_seconds, 1e-6))
+                self._reference.timed = evenly(list(range(count)), max(1, affordable))
                 self._standard = trial.label
+                if candidates.reference_device not in self._planner.devices.names and placement is trusted:
+                    trial.release()
                 return True
         if isinstance(failure, RunError) and self._bench.spent < 1:
             raise InputError(f"the model fails on example_inputs: {failure}") from failure.__cause__
@@ -132,15 +135,28 @@ class _Contest:
             self._drop(trial.label, failure)
             return False
         self._handicaps[trial], crowded = handicap, self._hint != "latency"
-        trial.sample(crowded=crowded)
-        if self._bench.spent < 1 and self._seconds(trial) < _HOPELESS * self._best_unbatched:
-            trial.sample(crowded=crowded)
+        if not self._sample(trial, crowded):
+            return False
+        is_hopeful = self._bench.spent < 1 and self._seconds(trial) < _HOPELESS * self._best_unbatched
+        if is_hopeful and not self._sample(trial, crowded):
+            return False
         self._best_unbatched = min(self._best_unbatched, self._seconds(trial))
         if crowded and self._seconds(trial) <= _HOPELESS * self._best_unbatched:
             trial.try_batches()
         trial.rest()
         self._release_beyond(_HOPELESS)
         return True
+
+    def _sample(self, trial: Trial, crowded: bool) -> bool:
+        """False if it is dropped: what ran once may yet fail on several streams, or when compiled another way."""
+        self._bench.show(trial.label)
+        try:
+            trial.sample(crowded=crowded)
+        except Exception as error:
+            self._drop(trial.label, error)
+            del self._handicaps[trial]
+            trial.reject(error)
+        return trial in self._handicaps
 
     def _screen(self) -> None:
         """Each listed device gets as much of the model as it can take."""
@@ -179,7 +195,7 @@ class _Contest:
         accelerators = list(filter(self._is_accelerator, self._sound))
         on_cores = [name for name in self._devices_within(math.inf) if name not in accelerators]
         is_tiny = all(self._seconds(trial) < _TINY * self._bench.handover for trial in self._within(1))
-        rivals = [] if is_tiny else self._devices_within(_RIVAL)
+        rivals = [] if is_tiny else self._devices_within(_CLOSE)
         return [name for name in self._sound if name in (*accelerators, *on_cores[:1], *rivals)]
 
     def _mix(self) -> None:
@@ -209,25 +225,28 @@ class _Contest:
 
     def _race(self) -> Trial | None:
         """In rounds taken in turn, so that a spell of noise cannot favour one."""
+        if len(rivals := self._within(_RIVAL)) > 1:  # so far each has been timed at another moment
+            self._round(rivals, [self._hint != "latency"])
         finalists = self._within(_CLOSE)
         self._release_beyond(_CLOSE)
-        modes = (False,) if self._hint == "latency" else (True, False)
         complete, quiet_rounds = False, 0
         for _ in range(_ROUNDS if len(finalists) > 1 else 2):
             before = {trial: self._cost(trial) for trial in finalists}
-            for trial, crowded in itertools.product(finalists, modes):
-                if self._bench.spent < 1:
-                    self._bench.show(trial.label)
-                    trial.sample(crowded=crowded)
-                    trial.rest()
+            self._round(finalists, [False] if self._hint == "latency" else [True, False])
+            finalists = [trial for trial in finalists if trial in self._handicaps] or self._within(1)
             complete |= self._bench.spent < 1
-            quiet_rounds += all(self._cost(trial) > cost * _SETTLED for trial, cost in before.items())
+            quiet_rounds += all(self._cost(trial) > before.get(trial, 0) * _SETTLED for trial in finalists)
             if quiet_rounds == 2:
                 break
         weight = _LATENCY_WEIGHT if self._hint is None and complete else 0.0
         return min(
             finalists, key=lambda trial: self._cost(trial) * trial.forecast().latency ** weight, default=None
         )
+
+    def _round(self, trials: Sequence[Trial], modes: Sequence[bool]) -> None:
+        for trial, crowded in itertools.product(trials, modes):
+            if self._bench.spent < 1 and trial in self._handicaps and self._sample(trial, crowded):
+                trial.rest()
 
     def _seconds(self, trial: Trial) -> float:
         forecast = trial.forecast()

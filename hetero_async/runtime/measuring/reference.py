@@ -15,6 +15,8 @@ from ...report.check import mismatch
 from ..programs import Build
 from .bench import Bench
 
+_MOST_SPENT = 0.3
+"""Past this share of the budget, the examples that the reference has not run yet are given up."""
 _TOLERANCE = 2e-3
 _HALF_NOISE, _QUANTISED_NOISE = 0.05, 0.25
 """As shares of a tensor's norm. A quantiser turns a difference in the last place into a whole step."""
@@ -72,6 +74,8 @@ class Reference:
 
     def check(self, names: Sequence[str], example: int, outputs: Sequence[Any], exact: bool) -> None:
         """`exact` is false if the user has asked a device for less than float32."""
+        if example not in self._outputs and self._bench.spent > _MOST_SPENT:
+            del self.examples[example + 1 :]
         self._compare(names, outputs, self._outputs.setdefault(example, outputs), exact)
 
     def _compare(self, names: Sequence[str], found: Sequence[Any], expected: Sequence[Any], exact: bool) -> None:

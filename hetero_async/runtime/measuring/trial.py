@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -50,9 +50,12 @@ class Trial:
             try:
                 self._run_examples()
             except Exception as error:
-                self._failure = error
-                self.release()
+                self.reject(error)
         return self._failure
+
+    def reject(self, failure: Exception) -> None:
+        self._failure = failure
+        self.release()
 
     def _run_examples(self) -> None:
         plan, reference = self.plan, self._reference
@@ -118,19 +121,19 @@ class Trial:
                 continue
             for batch in sorted({min(size, most or size) for size in _BATCH_SIZES}):
                 current = self._batch[leg.stages[0]]
-                best = sum(self._crowded(stage, current) for stage in stages)
                 streams = self._bench.arrangement(stages[0].device, crowded=True).streams
-                expected = best * batch * streams * len(self._reference.timed)
-                if expected > min(_LONGEST_BATCH, self._bench.seconds_left / 10) or not self._batches(leg, batch):
-                    break
-                if sum(self._crowded(stage, batch) for stage in stages) > best * _WORTHWHILE:
+                expected = self._total(stages, current) * batch * streams * len(self._reference.timed)
+                if expected > min(_LONGEST_BATCH, self._bench.seconds_left / 10) or not self._pays(leg, batch):
                     break
                 for index in leg.stages:
                     self._batch[index] = batch
         self.rest()
 
-    def _batches(self, leg: Leg, batch: int) -> bool:
-        """False if a device fails at it, as one that takes only fixed shapes does."""
+    def _total(self, stages: Sequence[StagePlan], batch: int) -> float:
+        return sum(self._crowded(stage, batch) for stage in stages)
+
+    def _pays(self, leg: Leg, batch: int) -> bool:
+        """Also False if a device fails at it, as one that takes only fixed shapes does."""
         stages = [self.plan.stages[index] for index in leg.stages]
         axes = leg.batching.axes if leg.batching else {}
         try:
@@ -143,10 +146,14 @@ class Trial:
                 }
                 for stage in stages:
                     self._step(stage, self._build(stage, True, batch), blobs, example, batch)
+            current, start = self._batch[leg.stages[0]], perf_counter()
             self._time(dict.fromkeys(stages, batch), True)
+            if perf_counter() - start < self._bench.seconds_left / 30:  # in turns, in case it met a spell of noise
+                for size in (current, batch):
+                    self._time(dict.fromkeys(stages, size), True)
         except Exception:
             return False
-        return True
+        return self._total(stages, batch) < self._total(stages, current) * _WORTHWHILE
 
     def _seconds(self, stage: StagePlan, crowded: bool, batch: int) -> float | None:
         return self._least.get((stage.index, self._bench.arrangement(stage.device, crowded=crowded), batch))

@@ -234,3 +234,27 @@ def test_export_and_the_cache_keep_what_was_measured(tmp_path, monkeypatch, node
             assert str(compiled.plan) == str(first.plan) and "bottleneck" in str(compiled.plan)
             assert compiled.get_property("EXECUTION_DEVICES") == ["A", "B"]
             np.testing.assert_array_equal(compiled.infer_sync(X)[0], X * (-1) ** nodes)
+
+
+@pytest.mark.parametrize("good_calls", [1, 5, 60])
+def test_a_device_that_fails_while_it_is_timed_is_dropped(good_calls):
+    calls = itertools.count()
+    flaky = Clocked(0.001, alter=lambda output: output if next(calls) < good_calls else fail(output))
+    core = core_with(FLAKY=flaky, GOOD=Clocked(0.005))
+    plan = core.plan_model(chain(["Neg"]), "FLAKY,GOOD", **MEASURED)
+    assert layout(plan) == [("GOOD", 1)]
+    assert any("FLAKY was dropped" in note and "lost the card" in note for note in plan.notes)
+
+
+def test_a_slow_reference_runs_fewer_examples_and_leaves_time_to_measure(monkeypatch):
+    seen = []
+
+    def slow(array):
+        seen.append(array)
+        return array
+
+    x = ops.parameter([-1, 8], np.float32, name="x")
+    model = ha.Model([ops.tanh(ops.python(slow, [x], x))], [x])
+    monkeypatch.setattr(bench, "perf_counter", lambda: CLOCK.read() + 2 * len(seen))
+    plan = equals().plan_model(model, "A,B", example_inputs=[X] * 8, measure_seconds=10)
+    assert len(seen) == 2 and plan.forecast
