@@ -1,73 +1,27 @@
-"""Placement by measurement: on real runtimes, on two simulated accelerators, and on a chain that alternates.
+"""Placement by measurement: on two simulated accelerators, and on a chain that alternates between devices.
 
-`python -m benchmarks.placement [runtimes] [pipelines] [islands]` runs only those parts.
+`python -m benchmarks.placement [pipelines] [islands]` runs only those parts. On real runtimes it is the last column
+of `python -m benchmarks.serving`, which races it against every peer on every workload.
 """
 
 import asyncio
 import itertools
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime as ort
-import openvino as ov
 
-import hetero_async as ha
 from benchmarks.load import print_table, race
-from benchmarks.openvino_peers import EXACT, AwaitedQueue, floats, transformer
+from benchmarks.workloads import floats
 from hetero_async.graph.node import is_computing
-from hetero_async.threads import thread_budget
 from hetero_devices.simulated import SimulatedDevice
-from tests.models import light_network
 from tests.runtime.measuring.devices import chain, core_with
 
 X = floats(1, 8)
 
 
-def ort_peer(source, threads, workers):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    names, pool = [port.name for port in session.get_inputs()], ThreadPoolExecutor(workers)
-    loop = asyncio.get_running_loop()
-    return lambda inputs: loop.run_in_executor(pool, session.run, None, dict(zip(names, inputs, strict=True)))
-
-
-async def on_runtimes(name, source, requests):
-    """Against each runtime set up for a lone caller and for a crowd. benchmarks.serving has the batching peers."""
-    cores, core = thread_budget(), ov.Core()
-    queues = {
-        f"OpenVINO, {hint.lower()} hint": AwaitedQueue(
-            core.compile_model(core.read_model(source), "CPU", {**EXACT, "PERFORMANCE_HINT": hint})
-        )
-        for hint in ("LATENCY", "THROUGHPUT")
-    }
-    peers = {label: queue.infer for label, queue in queues.items()}
-    peers |= {"ORT, all threads": ort_peer(source, cores, 1), "ORT, a pool": ort_peer(source, 1, cores)}
-    rows = []
-    async with await ha.compile_model_async(source, example_inputs=requests) as compiled:
-        expected = (await peers["ORT, a pool"](requests[0]))[0]
-        for outputs in await asyncio.gather(*(compiled.infer(requests[0]) for _ in range(8))):
-            np.testing.assert_allclose(outputs[0], expected, atol=1e-3 * np.abs(expected).max())
-        for callers in (1, 64):
-            rates = await race({"ours": compiled.infer, **peers}, requests, callers, 0.3)
-            ours, best = rates.pop("ours"), max(rates, key=rates.get)
-            rows.append(row(f"{name}, {callers} at once", compiled, ours, best, rates[best], "0.97x"))
-    for queue in queues.values():
-        queue.queue.wait_all()
-    return rows
-
-
 def row(case, compiled, ours, peer, theirs, target):
     chosen = ", ".join(stage.device for stage in compiled.stages)
     return case, chosen, f"{ours:,.1f}", f"{theirs:,.1f} ({peer})", f"{ours / theirs:.2f}x", target
-
-
-def runtimes():
-    yield from asyncio.run(on_runtimes("MiniLM, 128 tokens", *transformer()))
-    for name in ("squeezenet", "shufflenet"):
-        source = light_network(name).SerializeToString()
-        yield from asyncio.run(on_runtimes(name, source, [[floats(1, 3, 224, 224)] for _ in range(2)]))
 
 
 def compare(case, ours, peer, theirs, target, callers=8, seconds=0.8):
@@ -125,6 +79,6 @@ def islands():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (runtimes, pipelines, islands)}
+    parts = {part.__name__: part for part in (pipelines, islands)}
     rows = (each for name in sys.argv[1:] or parts for each in parts[name]())
     print_table(["case", "stages chosen", "ours, calls/s", "peer", "ratio", "target"], rows)
