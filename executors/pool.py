@@ -8,7 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from hetero_async.executor import Pool, Task
-from hetero_async.threads import abort_at_exit, start_thread
+from hetero_async.threads import abort_at_exit, after_fork, start_thread
 
 _JOIN_SECONDS = 1.0
 
@@ -122,5 +122,4 @@ def _forget_pools() -> None:
     _shared.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pools)
+after_fork(_forget_pools)

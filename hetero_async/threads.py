@@ -39,8 +39,13 @@ def _end_threads() -> None:
         running[0].join()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stoppables.clear)
+def after_fork(repair: Callable[[], object]) -> None:
+    """Have it called in each forked child, on the systems that fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=repair)
+
+
+after_fork(_stoppables.clear)
 
 
 def usable_cores() -> list[int]:

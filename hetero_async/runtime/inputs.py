@@ -30,14 +30,14 @@ class InputReader:
             values = []
             for name, dtype, shapes in known:
                 value = inputs.get(name)
-                if type(value) is not np.ndarray or value.dtype is not dtype or value.shape not in shapes:
+                if type(value) is not np.ndarray or value.dtype != dtype or value.shape not in shapes:
                     break
                 values.append(value)
             else:
                 return values
         elif type(inputs) is np.ndarray and len(known) == 1:
             _, dtype, shapes = known[0]
-            if inputs.dtype is dtype and inputs.shape in shapes:
+            if inputs.dtype == dtype and inputs.shape in shapes:
                 return [inputs]
         return [self.conform(position, value) for position, value in enumerate(self._arrange(inputs))]
 
@@ -46,7 +46,7 @@ class InputReader:
 
     def conform(self, position: int, given: Any) -> Any:
         port, (_, dtype, shapes) = self._ports[position], self._known[position]
-        if type(given) is np.ndarray and given.dtype is dtype and given.shape in shapes:
+        if type(given) is np.ndarray and given.dtype == dtype and given.shape in shapes:
             return given
         try:
             value = conformed(given, port.type)

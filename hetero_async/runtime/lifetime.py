@@ -1,7 +1,6 @@
 """How a compiled model ends: closed, dropped, at the process's exit, or left behind by a fork."""
 
 import ctypes
-import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from functools import partial
 
 from ..errors import ClosedError
 from ..executor import Workers
-from ..threads import abort_at_exit
+from ..threads import abort_at_exit, after_fork
 from .mailbox import Action, own_mailbox
 from .pipeline import Pipeline
 
@@ -105,5 +104,4 @@ def _after_fork() -> None:
         lifetime.after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

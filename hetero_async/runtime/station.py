@@ -12,12 +12,20 @@ from ..errors import ClosedError, StageError
 from ..executor import Executor, Workers
 from ..graph.model import Model
 from ..planning.plan import StagePlan
-from ..threads import start_thread
+from ..threads import after_fork, start_thread
 from .programs import Build
 from .statistics import Meter
 
 _log = logging.getLogger("hetero_async")
 _building = threading.Lock()  # builds in the background take turns, to leave the cores to requests
+
+
+def _after_fork() -> None:
+    global _building
+    _building = threading.Lock()
+
+
+after_fork(_after_fork)
 
 
 class Station:
