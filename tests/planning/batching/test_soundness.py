@@ -39,11 +39,9 @@ def batches_rightly(seed):
     return False
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(1500), pytest.param(range(1500, 20_000), marks=pytest.mark.slow)], ids=["quick", "long"]
-)
-def test_whenever_the_proof_holds_a_batch_gives_what_each_call_gives_alone(seeds):
-    batched = 0
+@pytest.mark.parametrize("block", [0, *(pytest.param(block, marks=pytest.mark.slow) for block in range(1, 13))])
+def test_whenever_the_proof_holds_a_batch_gives_what_each_call_gives_alone(block):
+    seeds, batched = range(1500 * block, 1500 * (block + 1)), 0
     for seed in seeds:
         try:
             batched += batches_rightly(seed)
