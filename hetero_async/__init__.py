@@ -26,6 +26,7 @@ from .errors import (
     StageError,
 )
 from .executor import Executor
+from .experiments import benchmark, sweep
 from .formats import save_model
 from .graph import ops
 from .graph.control_flow import (
@@ -111,6 +112,7 @@ __all__ = [
     "Value",
     "Variable",
     "VariableState",
+    "benchmark",
     "compile_model",
     "compile_model_async",
     "get_batch",
@@ -125,4 +127,5 @@ __all__ = [
     "replace_node",
     "save_model",
     "set_batch",
+    "sweep",
 ]

@@ -6,6 +6,7 @@ import click
 
 from ..errors import HeteroError
 from .basics import devices, plan, run
+from .bench import bench
 from .check import check
 
 
@@ -26,5 +27,5 @@ def main() -> None:
     """Run, explain and measure ONNX and OpenVINO IR models across devices."""
 
 
-for command in (run, plan, check, devices):
+for command in (run, plan, bench, check, devices):
     main.add_command(command)

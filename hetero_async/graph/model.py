@@ -341,6 +341,16 @@ class Model:
         model.rt_info = deepcopy(self.rt_info)
         return model
 
+    def _repr_html_(self) -> str:
+        from ..report.graphs import draw_model
+
+        return draw_model(self).html()
+
+    def _repr_svg_(self) -> str:
+        from ..report.graphs import draw_model
+
+        return draw_model(self).svg()
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{value.name}: {value.type}" for value in values) for values in (self.inputs, self.outputs)

@@ -107,6 +107,16 @@ class Plan:
     """What it was made with."""
     forecast: Forecast | None = None
 
+    def _repr_html_(self) -> str:
+        from ..report.graphs import draw_plan
+
+        return draw_plan(self).html()
+
+    def _repr_svg_(self) -> str:
+        from ..report.graphs import draw_plan
+
+        return draw_plan(self).svg()
+
     def __repr__(self) -> str:
         return describe(self)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
@@ -31,6 +32,7 @@ from .warming import prime, random_inputs
 
 if TYPE_CHECKING:
     from ..formats.blob import BlobTarget
+    from ..report.trace import Trace
 
 
 class CompiledModel:
@@ -158,6 +160,18 @@ class CompiledModel:
 
     def reset_statistics(self) -> None:
         self.statistics(reset=True)
+
+    def trace(self, limit: int = 100_000) -> AbstractContextManager[Trace]:
+        """Records each run of each stage within the block. It keeps the last `limit` passages of a request."""
+        from .tracing import tracing
+
+        return tracing(self._pipeline, self.plan.name, limit)
+
+    def _repr_html_(self) -> str:
+        return self.plan._repr_html_()
+
+    def _repr_svg_(self) -> str:
+        return self.plan._repr_svg_()
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
