@@ -84,7 +84,9 @@ class Needs:
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"scheduling_strategy": "SPREAD", "enable_task_events": False, **self.other_options, **self.reserved}
+        # Ray adds a CPU to any other reservation. With none at all, it only keeps off nodes that have no CPU free.
+        reserved = {"num_cpus": 0, **self.reserved} if self.reserved else {}
+        return {"scheduling_strategy": "SPREAD", "enable_task_events": False, **self.other_options, **reserved}
 
     def check_room(self, device: str, count: int) -> None:
         """Ray itself would keep a request that can never be met waiting for ever."""
