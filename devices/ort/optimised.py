@@ -5,14 +5,14 @@ A session that optimises for itself keeps its own copy of each weight that it fo
 
 from __future__ import annotations
 
-import io
 import json
 import math
 import tempfile
 import weakref
 from collections.abc import Hashable, Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 import onnx
@@ -30,7 +30,6 @@ from .sessions import Graph, Recipe
 _WORTH_SHARING_BYTES = 4 << 20
 _SMALLEST_FILE = 4096
 _CACHE_LINE = 64
-_LENGTH_BYTES = 8
 
 _in_use: weakref.WeakValueDictionary[Hashable, Graph] = weakref.WeakValueDictionary()
 _sources: weakref.WeakKeyDictionary[Graph, Graph] = weakref.WeakKeyDictionary()
@@ -83,7 +82,7 @@ def _optimise(source: Graph, recipe: Recipe) -> Graph:
     return Graph.holding(proto, weights, is_optimised=True)
 
 
-def _take_weights(proto: onnx.ModelProto, file: BinaryIO, originals: dict[str, Array]) -> dict[str, Array]:
+def _take_weights(proto: onnx.ModelProto, file: BufferedReader, originals: dict[str, Array]) -> dict[str, Array]:
     """Those that are unchanged are the originals. Those that cannot be held apart go back into the protobuf."""
     weights = {}
     outermost = list(proto.graph.initializer)
@@ -91,7 +90,9 @@ def _take_weights(proto: onnx.ModelProto, file: BinaryIO, originals: dict[str, A
     for tensor in _external_tensors(proto):
         where = {entry.key: entry.value for entry in tensor.external_data}
         file.seek(int(where.get("offset", 0)))
-        data = _read_aligned(file, int(where["length"]))
+        data = _aligned(int(where["length"]))
+        if file.readinto(data.data) != len(data):
+            raise OSError("the weights of the optimised graph were not written whole")
         dtype = dtype_from_code(tensor.data_type)
         if id(tensor) in identities and dtype.isbuiltin == 1:
             original = originals.get(tensor.name, data[:0])
@@ -125,40 +126,50 @@ def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
     return [tensor for tensor in tensors if tensor.data_location or tensor.external_data]
 
 
-def _read_aligned(file: BinaryIO, length: int) -> Array:
+def _aligned(length: int) -> Array:
+    """Kernels read a weight fastest from the start of a cache line."""
     room = np.empty(length + _CACHE_LINE, np.uint8)
-    data = room[-room.ctypes.data % _CACHE_LINE :][:length]
-    if file.readinto(data.data) != length:  # type: ignore[attr-defined]
-        raise ModelError("the weights of an optimised graph are cut short")
-    return data
+    return room[-room.ctypes.data % _CACHE_LINE :][:length]
 
 
 def exported(graph: Graph) -> bytes:
-    """The graph, the names of the weights that the optimiser changed, and their bytes."""
+    """Sections: the graph, the names of the weights that the optimiser changed, and each of those weights."""
     originals = {array.ctypes.data for array in _sources[graph].files.values()}
     changed = {name: array for name, array in graph.parsed()[1].items() if array.ctypes.data not in originals}
-    sections = (graph.serialised, json.dumps(list(changed)).encode())
-    framed = [len(section).to_bytes(_LENGTH_BYTES, "little") + section for section in sections]
-    return b"".join([*framed, *(array.data for array in changed.values())])
+    pieces: list[Any] = []
+    for section in (
+        graph.serialised,
+        json.dumps(list(changed)).encode(),
+        *(each.data for each in changed.values()),
+    ):
+        pieces += [len(section).to_bytes(_CACHE_LINE, "little"), section, bytes(-len(section) % _CACHE_LINE)]
+    return b"".join(pieces)
+
+
+def _sections(form: bytes) -> Iterator[Array]:
+    """Views of the form, if it lies aligned."""
+    rest = np.frombuffer(form, np.uint8)
+    if rest.ctypes.data % _CACHE_LINE:
+        rest, given = _aligned(len(rest)), rest
+        rest[:] = given
+    while len(rest):
+        length, rest = int.from_bytes(rest[:_CACHE_LINE].tobytes(), "little"), rest[_CACHE_LINE:]
+        yield rest[:length]
+        rest = rest[length + -length % _CACHE_LINE :]
 
 
 def restored(form: bytes, source: Graph, recipe: Recipe) -> Graph:
     """The inverse of `exported`. The form is data: whatever it says, the graph names no file but our own."""
     if graph := _in_use.get(_key(source, recipe)):
         return graph
-    file = io.BytesIO(form)
-    serialised, names = (file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")) for _ in range(2))
-    proto, changed, originals = onnx.load_model_from_string(serialised), set(json.loads(names)), source.parsed()[1]
+    serialised, names, *changed = _sections(form)
+    proto = onnx.load_model_from_string(serialised.tobytes())
+    at_hand = source.parsed()[1] | dict(zip(json.loads(names.tobytes()), changed, strict=True))
     held = [tensor for tensor in proto.graph.initializer if tensor.external_data]
     if len(held) != len(_external_tensors(proto)):
         raise ModelError("an optimised graph refers to a file")
-    weights = {}
+    weights = {tensor.name: at_hand[tensor.name] for tensor in held}
     for tensor in held:
-        length = math.prod(tensor.dims) * dtype_from_code(tensor.data_type).itemsize
-        if tensor.name in changed and 0 <= length <= len(form):
-            weights[tensor.name] = _read_aligned(file, length)
-        elif tensor.name in originals and originals[tensor.name].nbytes == length:
-            weights[tensor.name] = originals[tensor.name]
-        else:
-            raise ModelError(f"an optimised graph lacks its weight {tensor.name!r}")
+        if weights[tensor.name].nbytes != math.prod(tensor.dims) * dtype_from_code(tensor.data_type).itemsize:
+            raise ModelError(f"the weight {tensor.name!r} of an optimised graph is of the wrong size")
     return _remember(Graph.holding(proto, weights, is_optimised=True), source, recipe)

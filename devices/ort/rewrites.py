@@ -19,7 +19,10 @@ from .binding import CPU, MAX_OPSET, saturates
 _Inputs: TypeAlias = Sequence[Value | None]
 _Rewrite: TypeAlias = Callable[[Node, _Inputs], Sequence[Value]]
 
-_WIDER: dict[DType, DType] = {np.dtype(np.float16): np.dtype(np.float32), np.dtype(np.float32): np.dtype(np.float64)}
+_WIDER: dict[DType, DType] = {
+    np.dtype(np.float16): np.dtype(np.float32),
+    np.dtype(np.float32): np.dtype(np.float64),
+}
 
 
 def rewritten(model: Model, provider: str) -> Model:

@@ -74,6 +74,9 @@ def test_a_form_cannot_name_a_file():
     tensor.external_data.add(key="location", value="pyproject.toml")
     proto = onnx.ModelProto()
     proto.graph.node.append(onnx.helper.make_node("Constant", [], ["y"], value=tensor))
-    form = b"".join(len(part).to_bytes(8, "little") + part for part in (proto.SerializeToString(), b"[]"))
+    form = b"".join(
+        len(part).to_bytes(64, "little") + part + bytes(-len(part) % 64)
+        for part in (proto.SerializeToString(), b"[]")
+    )
     with pytest.raises(ModelError, match="refers to a file"):
         restored(form, graph_of(read_model(HEAVY), CPU), Recipe(CPU))
