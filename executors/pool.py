@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
@@ -22,6 +23,7 @@ class ThreadPool(Pool):
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._unfinished: list[None] = []  # a counter that needs no lock
         self._initialising = threading.Lock()
+        self._everyone = threading.Barrier(size + 1)  # so that no worker initialises twice
         self._threads = [
             start_thread(partial(self._work, cores[index] if cores else ()), f"{name} {index}")
             for index in range(size)
@@ -49,28 +51,25 @@ class ThreadPool(Pool):
 
     def initialise(self, task: Task) -> bool:
         failures: list[BaseException] = []
-        everyone = threading.Barrier(len(self._threads) + 1)  # so that no worker takes the task twice
 
         def run() -> None:
             try:
                 task()
             except BaseException as error:
                 failures.append(error)
-            everyone.wait()
+            with suppress(threading.BrokenBarrierError):
+                self._everyone.wait()
 
         with self._initialising:
             for _ in self._threads:
                 self.submit(run)
-            try:
-                everyone.wait()
-            except KeyboardInterrupt:
-                everyone.abort()
-                raise
+            self._everyone.wait()
         if failures:
             raise failures[0]
         return True
 
     def abort(self) -> None:
+        self._everyone.abort()
         for _ in self._threads:
             self._tasks.put(None)
 

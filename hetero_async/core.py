@@ -19,6 +19,7 @@ from .graph.python_op import Function
 from .planning.device_list import KINDS, PYTHON
 from .planning.plan import Plan
 from .planning.planner import with_legs
+from .planning.query import query
 from .properties import HETERO, core_property, overridden, with_properties
 from .registry import DeviceNames, DeviceRegistry, executor_named
 from .runtime.assemble import assemble
@@ -69,7 +70,8 @@ class Core:
         self, model: Model | ModelSource, device_name: DeviceNames = None, config: Config = None, **options: Any
     ) -> dict[str, str]:
         """The device that each node would go to, by name. Nodes that no device can run are left out."""
-        return self._compiler(model, device_name, overridden(self._options, config, options)).planner.query()
+        model = model if isinstance(model, Model) else self.read_model(model)
+        return query(model, self._compiler(model, device_name, overridden(self._options, config, options)).planner)
 
     @collector_paused()
     def plan_model(

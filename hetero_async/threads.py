@@ -33,10 +33,11 @@ def abort_at_exit(stoppable: Stoppable) -> None:
 @atexit.register
 def _end_threads() -> None:
     """A daemon thread that is still inside a runtime when the interpreter ends aborts the process."""
-    for stoppable in list(_stoppables):
-        stoppable.abort()
     while running := [thread for thread in list(_threads) if thread.is_alive()]:
-        running[0].join()
+        for stoppable in list(_stoppables):  # again each time, since a thread that is compiling makes more
+            _stoppables.discard(stoppable)
+            stoppable.abort()
+        running[0].join(0.05)
 
 
 def after_fork(repair: Callable[[], object]) -> None:

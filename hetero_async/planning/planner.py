@@ -1,19 +1,17 @@
 """From a model to a Plan: prepare it, place its nodes, split it, and wire the stages together."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import partial
+from itertools import pairwise
 
 from attrs import evolve
 
 from ..config import Options
 from ..errors import ConfigError, ModelError, suggest
 from ..graph.model import Model
-from ..graph.names import Names
-from ..graph.node import Constant, Node, Parameter, Value, is_computing
+from ..graph.node import Node, Parameter, Value, is_computing
 from ..graph.python_op import Function, PythonOp
 from ..graph.stateless import without_state
-from ..graph.types import Array, Port
-from ..graph.variables import VariableOp
+from ..graph.types import Array
 from .batching import plan_legs, set_apart
 from .constants import Constants, Evaluator, find_constants, settle
 from .device_list import DeviceList
@@ -21,10 +19,11 @@ from .islands import absorb_islands
 from .legs import form_legs
 from .memory import spread
 from .placement import Placement, place, unplaceable
-from .plan import Plan, StagePlan, ports_of
+from .plan import Plan
 from .splitter import split
 from .subgraph import Subgraph, carve
 from .support import Support, verdict_of
+from .wiring import Group, wire
 
 
 class Planner:
@@ -90,31 +89,12 @@ class Planner:
         ]
         cuts = {*self._named_cuts(), *extra_cuts}
         groups = split(nodes, keys, cuts, constants.contents)
-        plan = self._wire(groups, constants, placement, partial(self._reason, placement, cuts, apart))
+        reasons = ["", *(self._reason(placement, cuts, apart, *pair) for pair in pairwise(groups))]
+        explained = [Group(g, placement.devices[g[0]], why) for g, why in zip(groups, reasons, strict=False)]
+        skipped = [f"{name} was skipped: {why}" for name, why in self.devices.failures.items()]
+        plan = wire(self.model, explained, constants, self.devices.names)
+        plan = evolve(plan, states=self._states, notes=(*skipped, *self.notes))
         return with_legs(plan, self.options, self.devices)
-
-    def query(self) -> dict[str, str]:
-        """A node that computes nothing goes with its first reader, or else with its producer."""
-        found = place(self.nodes, self.devices, self.support, optional=set(self.nodes), manual=False).devices
-        for node in reversed(self._order):
-            for source in (value.node for value in node.inputs if value and not is_computing(value.node)):
-                if node in found:
-                    found[source] = found[node]
-        for node in self._order:
-            if not (is_computing(node) or node in found) and self.devices.names:
-                producer = next((found.get(value.node) for value in node.inputs if value), self.devices.names[0])
-                found |= {node: producer} if producer else {}
-        by_name = {node.name: device for node, device in found.items()}
-        given = self._given.get_ordered_ops()
-        for node in (node for node in given if isinstance(node, VariableOp) and self.devices.names):
-            near = [*(value.node for value in node.inputs if value), *(r for v in node.outputs for r in v.readers)]
-            pinned = self.devices.matching(node.affinity) if node.affinity else []
-            by_name[node.name] = [
-                *pinned,
-                *(by_name[n.name] for n in near if n.name in by_name),
-                *self.devices.names,
-            ][0]
-        return {node.name: by_name[node.name] for node in given if node.name in by_name}
 
     def carve(self, nodes: Sequence[Node]) -> Model:
         return carve(nodes, self._constants)
@@ -126,7 +106,7 @@ class Planner:
         unfolded = Constants({v: a for v, a in self._constants.contents.items() if v.node is not node})
         unfolded.floating = self._constants.floating
         outputs = {value: f"output_{value.index}" for value in node.outputs}
-        return self._evaluate(Subgraph([node], unfolded, _parameter_name).model(outputs, "constants"))
+        return self._evaluate(Subgraph([node], unfolded).model(outputs, "constants"))
 
     def _named_cuts(self) -> list[Value]:
         if not self.options.cuts:
@@ -141,55 +121,6 @@ class Planner:
                 raise ConfigError(f"cuts names {name!r}, which is no tensor of the model{suggest(name, named)}")
         sources = {result.outputs[0]: result.source for result in self.model.results}
         return [sources.get(named[name], named[name]) for name in self.options.cuts if name in named]
-
-    def _wire(
-        self, groups: list[list[Node]], constants: Constants, placement: Placement, reason: "partial[str]"
-    ) -> Plan:
-        model, names = self.model, Names()
-        blobs = {value: names.claim(value.name) for value in model.inputs}
-        for result in model.results:
-            wanted = names.claim(result.outputs[0].name)
-            if not constants.covers(result.source):
-                blobs.setdefault(result.source, wanted)
-
-        def parameter_name(value: Value, reader: Node, index: int) -> str:
-            return (
-                blobs[value]
-                if isinstance(value.node, Parameter)
-                else names.claim(_parameter_name(value, reader, index))
-            )
-
-        subgraphs = [Subgraph(group, constants, parameter_name) for group in groups]
-        crossing = [value for subgraph in subgraphs for value in subgraph.entering]
-        for value in (*crossing, *(value for sink in model.sinks for value in sink.outputs)):
-            if value not in blobs:
-                blobs[value] = names.claim(value.name)
-        stages = []
-        for index, (group, subgraph) in enumerate(zip(groups, subgraphs, strict=True)):
-            outputs = {value: blobs[value] for node in group for value in node.outputs if value in blobs}
-            stage_model = subgraph.model(outputs, f"{model.name}_{index}")
-            stage_model.rt_info = dict(model.rt_info)
-            stages.append(
-                StagePlan(
-                    index,
-                    placement.devices[group[0]],
-                    stage_model,
-                    tuple([node.name for node in group]),
-                    tuple([blobs[value] for value in subgraph.entering]),
-                    reason(groups[index - 1], group) if index else "",
-                )
-            )
-        skipped = [f"{name} was skipped: {why}" for name, why in self.devices.failures.items()]
-        return Plan(
-            model.name,
-            self.devices.names,
-            tuple(Port(blobs[value], value.type, value.names[1:]) for value in model.inputs),
-            ports_of(model.outputs),
-            tuple(_source(result.source, blobs, constants) for result in model.results),
-            tuple(stages),
-            states=self._states,
-            notes=(*skipped, *self.notes),
-        )
 
     def _reason(
         self, placement: Placement, cuts: set[Value], apart: set[Node], before: list[Node], group: list[Node]
@@ -225,16 +156,6 @@ def with_legs(plan: Plan, options: Options, devices: DeviceList) -> Plan:
     else:
         legs = plan_legs(plan, options.pad or {}, objection)
     return evolve(plan, legs=legs, options=options)
-
-
-def _parameter_name(value: Value, reader: Node, index: int) -> str:
-    return f"{reader.name}_{index}_parameter"
-
-
-def _source(value: Value, blobs: Mapping[Value, str], constants: Constants) -> str | Array:
-    if value in constants.contents:
-        return constants.contents[value]
-    return value.node.array if isinstance(value.node, Constant) else blobs[value]
 
 
 def _with_functions(model: Model, functions: Mapping[str, Function]) -> Model:

@@ -7,11 +7,18 @@ from ..graph.node import Constant, Node, Parameter, Result, Value
 from .constants import Constants
 
 
+def parameter_name(value: Value, reader: Node, index: int) -> str:
+    return f"{reader.name}_{index}_parameter"
+
+
 class Subgraph:
     """Constants come along by reference. Any other value from outside becomes a Parameter."""
 
     def __init__(
-        self, nodes: Iterable[Node], constants: Constants, parameter_name: Callable[[Value, Node, int], str]
+        self,
+        nodes: Iterable[Node],
+        constants: Constants,
+        name_parameter: Callable[[Value, Node, int], str] = parameter_name,
     ) -> None:
         self.entering: list[Value] = []
         self._constants = constants
@@ -24,7 +31,7 @@ class Subgraph:
                 if constants.covers(value):
                     self._bring_constant(value)
                 else:
-                    self._bring_parameter(value, parameter_name(value, node, index))
+                    self._bring_parameter(value, name_parameter(value, node, index))
             self._copy(node)
 
     def model(self, outputs: Mapping[Value, str], name: str) -> Model:
@@ -64,5 +71,5 @@ def carve(nodes: Iterable[Node], constants: Constants) -> Model:
     chosen = list(nodes)
     read = {value for node in chosen for value in node.inputs}
     outputs = [v for node in chosen for v in node.outputs if v not in read and v not in constants.contents]
-    subgraph = Subgraph(chosen, constants, lambda value, reader, index: f"{reader.name}_{index}_parameter")
+    subgraph = Subgraph(chosen, constants)
     return subgraph.model({value: f"output_{index}" for index, value in enumerate(outputs)}, "part")

@@ -60,12 +60,17 @@ class BackgroundCall:
         for wake in self._waiters:
             wake()
 
+    def _go_on_without_home(self) -> None:
+        if self._call.home and self._call.route.needs_loop and not self._call.home.is_open():
+            self._pipeline.end(self._call, RequestError("the event loop that started the call has ended"))
+        self._pipeline.start(self._call, here=False)
+
     async def wait(self) -> Any:
         """Cancelling the wait leaves the call running."""
         mailbox = own_mailbox()
         wake, woken = mailbox.signal()
         if self._home is not mailbox:
-            self._pipeline.start(self._call, here=False)  # the loop that was to start it may have ended
+            self._go_on_without_home()
         with self._lock:
             if self.settled:
                 mailbox.post(wake)

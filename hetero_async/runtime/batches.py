@@ -46,8 +46,14 @@ class Batcher:
         costs, rows = self._seen.get(shapes) or self._learn(shapes)
         if not (self._common and shapes):
             return costs, costs, rows
-        common = [values[position] for position in self._common]
-        return (costs, *[v.tobytes() if v.nbytes <= _COMPARED_BYTES else id(v) for v in common]), costs, rows
+        key: list[Hashable] = [costs]
+        for position in self._common:
+            if (value := values[position]).nbytes > _COMPARED_BYTES:
+                key.append(id(value))
+            else:
+                values[position] = value = value.copy()  # it serves the whole batch, even if its caller leaves
+                key += value.dtype, value.tobytes()
+        return tuple(key), costs, rows
 
     def _learn(self, shapes: Shapes) -> tuple[Costs, int]:
         if len(self._seen) >= _REMEMBERED_SHAPES:

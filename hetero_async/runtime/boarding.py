@@ -17,6 +17,7 @@ from .call import Call
 from .costs import Costs
 from .flight import Flight
 from .station import Station
+from .values import size_of
 from .waiting import Entry, Group, Waiting
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _HOP_SECONDS = 100e-6
 _WAKE_SECONDS = 12e-6
 
+_PARKED_BYTES = 4 << 20
 _DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
 
 
@@ -53,7 +55,8 @@ class Boarding:
         self._may_be_cheap = "never" not in inline and not self.runs_user_code
         self._streams = sum({id(each.workers.pool): each.workers.streams for each in stations}.values())
         self._most_flights = math.inf if inline == {"always"} else self._streams + 1
-        self._most_tickets = math.inf if first.strict_order else first.streams
+        self._first = first
+        self._wastes_tickets = False
         self._summoned = 0
         self.serving = 0
 
@@ -86,16 +89,20 @@ class Boarding:
 
     def summon(self) -> int:
         """How many more tickets to give to the pool."""
-        wanted = int(min(self._most_tickets - self.serving, self.waiting.count) - self._summoned)
-        # In a strict queue a call keeps its place even while there is no room: there may be by its turn.
-        if wanted <= 0 or not (self._most_tickets == math.inf or self._due()):
+        # In a strict queue each call holds a place even while there is no room, until that proves to be in vain.
+        holds_places = self._first.strict_order and not self._wastes_tickets
+        count = self.waiting.count
+        wanted = (count if holds_places else min(count, self._first.streams - self.serving)) - self._summoned
+        if wanted <= 0 or not (holds_places or self._due()):
             return 0
         self._summoned += wanted
         return wanted
 
     def board_worker(self) -> Flight | None:
         self._summoned -= 1
-        if (group := self._due()) is None:
+        group = self._due()
+        self._wastes_tickets = self.waiting.count > 1 and (group is None or self._wastes_tickets)
+        if group is None:
             return None
         # One batch of everything would leave the other streams idle.
         share = len(group) if self._delay else -(-self.pipeline.outstanding // self._streams)
@@ -108,10 +115,25 @@ class Boarding:
         group, pipeline = self.waiting.first(), self.pipeline
         if group is None:
             return None
-        if len(self.flights) >= self._most_flights or (self.is_door and pipeline.flying >= pipeline.max_in_flight):
+        if len(self.flights) >= self._most_flights or (self.is_door and self._must_keep_out(group[0][0])):
             pipeline.stalled.add(self)
             return None
         return None if self._delay and self._should_linger(group) else group
+
+    def _must_keep_out(self, call: Call) -> bool:
+        if self.pipeline.flying >= self.pipeline.max_in_flight:
+            return True
+        later = call.route.lanes[1:]
+        return (
+            bool(later) and not self.pipeline.options.max_in_flight and any(lane.is_backed_up() for lane in later)
+        )
+
+    def is_backed_up(self) -> bool:
+        """More calls wait than its streams will soon take, and they hold enough memory to matter."""
+        group, count = self.waiting.first(), self.waiting.count
+        if group is None or count < 2 * self._streams * group.costs.limit:
+            return False
+        return count * size_of(group[0][1]) > _PARKED_BYTES
 
     def _should_linger(self, group: Group) -> bool:
         left = group[0][3] + self._delay - perf_counter()

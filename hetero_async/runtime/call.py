@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from contextvars import Context, ContextVar
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from .mailbox import Action, LoopMailbox, Mailbox
@@ -13,9 +13,6 @@ if TYPE_CHECKING:
 
     from .flight import Flight
     from .route import Route
-
-HELD: ContextVar[frozenset[object]] = ContextVar("hetero_async.held", default=frozenset())
-"""Inside a Python stage: the pipelines and pools that it occupies, and so must not wait for."""
 
 _next_number = itertools.count().__next__
 

@@ -13,8 +13,9 @@ import anyio
 from ..errors import DeviceError, RequestError
 from ..planning.plan import Leg
 from .boarding import Boarding
-from .call import HELD, Call
+from .call import Call
 from .flight import Flight, Step, lay_out
+from .nesting import HELD
 from .station import Station
 from .values import size_of
 
@@ -158,8 +159,8 @@ class LoopLane(Lane):
         flight.cancel.interrupt = partial(self._land, flight, None)
         if flight.cancel.requested:
             self._land(flight, None)
-        elif call.home is None:
-            self._land(flight, RequestError("the model has an async stage, so it needs a running event loop"))
+        elif call.home is None or not call.home.is_open():
+            self._land(flight, RequestError("the model has an async stage, but the call's event loop has ended"))
         else:
             call.home.post(partial(self._spawn, flight, call))
 

@@ -30,7 +30,7 @@ class Mailbox:
         self.ring()
 
     def ring(self) -> None:
-        while self.letters:
+        for _ in range(len(self.letters)):  # later letters ring for themselves, so a loop gets its turns between
             try:
                 self.letters.popleft()()
             except Exception:
@@ -54,6 +54,13 @@ class LoopMailbox(Mailbox, ABC):
     def _open(self) -> None:
         self._rung = False
         super().ring()
+
+    def is_open(self) -> bool:
+        try:
+            self._call_soon(bool)
+        except RuntimeError:
+            return False
+        return True
 
     @abstractmethod
     def _call_soon(self, action: Action) -> None: ...

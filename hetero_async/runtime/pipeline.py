@@ -11,19 +11,21 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
+from numbers import Real
 from time import perf_counter
 from typing import Any, TypeAlias
 
 from ..config import Options
 from ..device import Cancel
-from ..errors import ClosedError, HeteroError, Overloaded
+from ..errors import ClosedError, HeteroError, InputError, Overloaded
 from ..planning.plan import Plan
 from ..threads import start_thread
 from .boarding import Boarding
-from .call import HELD, Call
+from .call import Call
 from .flight import Flight
 from .lane import Lane, Todo
 from .mailbox import Action, running_mailbox
+from .nesting import HELD, could_deadlock
 from .route import Route
 from .station import Station
 from .waiting import Entry
@@ -67,10 +69,12 @@ class Pipeline:
             raise ClosedError(self.refusal)
 
     def new_call(self, route: Route, priority: float) -> Call:
+        if type(priority) is not int and not (isinstance(priority, Real) and math.isfinite(priority)):
+            raise InputError(f"priority must be a number, not {priority!r}")
         call = Call(route, priority)
         if route.runs_user_code:
             call.context, call.home = copy_context(), running_mailbox()
-        if (held := HELD.get()) and not held.isdisjoint(route.resources):
+        if (held := HELD.get()) and could_deadlock(held, self):
             call.aside = True
         return call
 

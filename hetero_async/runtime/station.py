@@ -60,8 +60,10 @@ class Station:
         except Exception as error:
             raise self.error("failed to compile", error) from error
         self.await_orders()
-        self._ordered.clear()
-        self.lone, self.crowd, self.lifted = build, None if lone_threads else build, None
+        self.lone, self.crowd = build, None if lone_threads else build
+        self._ordered.pop("crowd", None)
+        if self.lifted:
+            self._build("lifted")
 
     def order(self, build: str) -> None:
         """Start on the "crowd" or the "lifted" build, unless that has been done."""

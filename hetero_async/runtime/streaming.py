@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from contextvars import copy_context
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import anyio
 
+from ..errors import RequestError
 from .awaiting import outcome
 from .call import Call
 from .inputs import InputReader
@@ -18,6 +20,7 @@ from .values import size_of
 
 _WINDOW_BYTES = 32 << 20
 _WIDEST_WINDOW = 64
+_SLOW_SOURCE_SECONDS = 0.5e-3
 
 
 class Window:
@@ -34,6 +37,10 @@ class Window:
     @property
     def has_room(self) -> bool:
         return not self.ended and len(self.calls) < (self._width or 1)
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self.calls) and (self.calls[0][0].done or self.calls[0][1])
 
     def add(self, frame: Any) -> None:
         pipeline, inputs = self._pipeline, self._reader.copy(frame)
@@ -63,12 +70,17 @@ class _Puller:
     def __init__(self, window: Window, frames: Iterable[Any]) -> None:
         self._window = window
         self._frames = iter(frames)
+        self._is_slow = False
 
     async def fill(self) -> None:
         window = self._window
         try:
-            while window.has_room:
-                window.add(next(self._frames))
+            # A slow source must not hold back a result that is at hand.
+            while window.has_room and not (self._is_slow and window.has_result):
+                start = perf_counter()
+                frame = next(self._frames)
+                self._is_slow = perf_counter() - start > _SLOW_SOURCE_SECONDS
+                window.add(frame)
         except Exception as error:
             window.ended, window.error = True, None if isinstance(error, StopIteration) else error
 
@@ -100,9 +112,11 @@ class _Feeder:
                     await room
         except Exception as error:
             window.error = error
+        window.ended = True
 
     def _end(self) -> None:
-        self._window.ended = True
+        if not self._window.ended:
+            self._window.ended, self._window.error = True, RequestError("the source of frames was cancelled")
         self._wake_reader()
 
     async def fill(self) -> None:

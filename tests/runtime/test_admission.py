@@ -156,3 +156,25 @@ async def test_statistics_describe_each_stage_and_reset():
             assert 0 < stage["utilisation"] <= 1
         after = compiled.statistics()
         assert (after.completed, after.stages[0].runs, after.stages[0].wait.p99) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("priority", [None, "high", float("nan")])
+def test_a_bad_priority_is_that_callers_error_alone(priority):
+    with compile_on({"A": Gate(shut=False)}) as compiled:
+        with pytest.raises(ha.InputError, match="priority"):
+            compiled.infer_sync([1], priority=priority)
+        assert compiled.infer_sync([1], priority=0.5)[0] == 2
+
+
+async def test_large_tensors_do_not_pile_up_before_a_slow_stage_by_default():
+    in_flight = []
+
+    def look(x):
+        in_flight.append(compiled.statistics().in_flight)
+        return x[:, :1]
+
+    wide = ops.tile(ops.parameter(["rows", 1]), [1, 1 << 18])
+    model = ha.Model(ops.python(look, [wide], outputs="float32[rows,1]"))
+    with ha.compile_model(model, "ORT", max_batch_size=2, threads=2, streams={"PYTHON": 1}) as compiled:
+        await gather(compiled.infer, [[[1]]] * 60)
+    assert max(in_flight) <= 12

@@ -131,3 +131,26 @@ def test_the_batch_size_settles_where_a_row_costs_least(seconds_for, best):
 @pytest.mark.parametrize("rows_per_call", [3, 8, 20])
 def test_the_batch_size_grows_when_each_call_brings_several_rows(rows_per_call):
     assert settled_limit(lambda rows: 0.001, rows_per_call) > 128
+
+
+async def test_a_cancelled_caller_may_reuse_an_input_that_its_batch_has_in_common():
+    gate, scales = Gate(), [np.array(2, np.float32) for _ in range(2)]
+    model = ha.Model(ops.parameter(["batch"]) * ops.parameter([]))
+    with compile_on({"A": gate}, model, max_batch_size=2, max_batch_delay=600) as compiled:
+        async with anyio.create_task_group() as tasks:
+            callers = [Caller(tasks, compiled.infer, [row(1), scale]) for scale in scales]
+            await gate.arrival()
+            callers[0].cancel()
+            await callers[0].ended()
+            scales[0].fill(1000)
+            gate.open_wide()
+    assert callers[1].outcome == [2]
+
+
+async def test_a_lifted_model_still_batches_after_it_is_compiled_again():
+    model = ha.Model(ops.reshape(ops.parameter([1, 2, 3]), [1, 6]))
+    with ha.compile_model(model, "ORT", max_batch_size=4, executor="immediate") as compiled:
+        for profiling in (False, True):
+            compiled.set_property({"PERF_COUNT": profiling})
+            await gather(compiled.infer, [floats(1, 2, 3)] * 4)
+        assert compiled.statistics().stages[0].batch_sizes == {4: 2}

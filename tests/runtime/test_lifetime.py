@@ -200,3 +200,14 @@ async def test_an_awaited_compile_leaves_the_loop_free_and_can_be_cancelled():
     release.set()
     async with await core.compile_model_async(doubling_chain("A")) as compiled:
         assert (await compiled.infer([1]))[0] == 2
+
+
+@pytest.mark.parametrize("executor", ["auto", "streams"])
+def test_the_process_exits_while_an_abandoned_compile_goes_on(executor):
+    source = f"""
+        async def main():
+            asyncio.create_task(ha.compile_model_async(ha.Model(ops.neg(ops.parameter([1]))), executor={executor!r}))
+            await asyncio.sleep(0)
+        asyncio.run(main())
+    """
+    assert ending(program(source)) == (0, "", "")

@@ -82,3 +82,12 @@ async def test_a_function_that_exits_fails_only_its_caller():
     with around(leave) as compiled:
         bad, good = await gather(compiled.infer, [row(1), row(0)])
     assert (type(bad.__cause__), good[0]) == (SystemExit, 1)
+
+
+async def test_two_models_may_call_each_other():
+    with (
+        around(lambda x: odd.infer_sync(x - 1)[0] if x else x) as even,
+        around(lambda x: even.infer_sync(x - 1)[0] if x else x) as odd,
+    ):
+        results = await gather(lambda each: each.infer([3]), [even, odd] * 8)
+    assert [each[0] for each in results] == [4] * 16

@@ -159,3 +159,32 @@ async def test_a_reset_during_a_call_is_the_later_word():
             request.reset_state()
             gate.open_wide()
         np.testing.assert_array_equal(request.query_state()[0].state, [0])
+
+
+async def test_a_callback_that_always_starts_again_leaves_the_loop_its_turns():
+    calls = []
+    with ha.compile_model(doubling_chain(None)) as compiled:
+        request = compiled.create_infer_request()
+        request.set_callback(lambda request, data: calls.append(data) or request.start_async(row(1)))
+        request.start_async(row(1))
+        while len(calls) < 100:
+            await anyio.lowlevel.checkpoint()
+        request.set_callback(lambda request, data: None)
+        await request.wait()
+
+
+def test_a_call_whose_loop_ends_before_its_async_stage_fails_and_frees_its_slot():
+    async def echo(x):
+        return x
+
+    async def start():
+        request.start_async([1])
+
+    gate, model = Gate(), ha.Model(ops.python(echo, [ops.neg(ops.parameter([1]))], outputs="float32[1]"))
+    with compile_on({"A": gate}, model, max_in_flight=1) as compiled:
+        request = compiled.create_infer_request()
+        asyncio.run(start())
+        gate.open_wide()
+        assert compiled.infer_sync([2])[0] == -2
+        with pytest.raises(ha.RequestError, match="loop has ended"):
+            asyncio.run(request.wait())

@@ -1,11 +1,13 @@
+import asyncio
 from contextlib import aclosing
-from itertools import count
+from itertools import count, islice
 
 import anyio
 import numpy as np
 import pytest
 
 import hetero_async as ha
+from hetero_async.runtime import streaming
 from hetero_devices.simulated import SimulatedDevice
 from tests.runtime.parts import Gate, compile_on, doubling_chain, row
 
@@ -87,3 +89,22 @@ async def test_an_error_comes_after_the_results_before_it(source, third, error):
             async for outputs in compiled.map(source(frames())):
                 seen.append(outputs[0].item())
     assert seen == [2, 4]
+
+
+async def test_a_slow_source_does_not_hold_results_back(monkeypatch):
+    taken, ahead = count(1), []
+    monkeypatch.setattr(streaming, "perf_counter", count().__next__)  # a second for each frame
+    with ha.compile_model(doubling_chain(None), executor="immediate") as compiled:
+        async for outputs in compiled.map(row(ahead.append(n) or n) for n in islice(taken, 10)):
+            assert outputs[0] == 2 * ahead[-1]
+
+
+@pytest.mark.asyncio
+async def test_a_source_that_is_cancelled_does_not_pass_for_one_that_ended():
+    async def frames():
+        yield [1]
+        raise asyncio.CancelledError
+
+    with ha.compile_model(doubling_chain(None)) as compiled, pytest.raises(ha.RequestError, match="cancelled"):
+        async for _ in compiled.map(frames()):
+            pass
