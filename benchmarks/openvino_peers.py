@@ -81,7 +81,7 @@ async def compare(label, compiled, core, model, device, requests, targets, secon
     contenders = {"ours": compiled.infer, **{hint: peer.infer for hint, peer in peers.items()}}
     rows = []
     for callers, target in targets.items():
-        rates = await race(contenders, requests, callers, seconds)
+        rates = await race(contenders, requests, callers, seconds, rounds=2)
         ours, theirs = rates.pop("ours"), max(rates.values())
         rows.append([label, callers, f"{ours:,.1f}", f"{theirs:,.1f}", f"{ours / theirs:.2f}x", f"{target}x"])
     for peer in peers.values():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 from hetero_async.device import Device, Program, Settings
@@ -12,11 +12,11 @@ from hetero_async.graph.control_flow import Loop, MultiSubGraphOp
 from hetero_async.graph.ir.node import IrNode
 from hetero_async.graph.lowering import expansion, isolated
 from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, constant_of
+from hetero_async.graph.node import Node, Value, constant_of
 
 from .binding import core, ov
 from .convert import fits_ir
-from .faults import fault
+from .faults import fault, is_mishandled_loop, loop_fault
 from .integers import IntegerProof
 from .loops import SHORT_LOOP
 from .probe import Prober
@@ -65,7 +65,7 @@ class OpenVinoDevice(Device):
         return " ".join(["openvino", ov.__version__, *(str(core().get_property(self.target, key)) for key in keys)])
 
     def reads_natively(self, node: Node) -> bool:
-        return isinstance(node, IrNode) or (isinstance(node, MultiSubGraphOp) and fits_ir(isolated(node)))
+        return isinstance(node, IrNode | MultiSubGraphOp)
 
     def decline(self, node: Node) -> str | None:
         alone = isolated(node)
@@ -73,17 +73,16 @@ class OpenVinoDevice(Device):
 
     def survey(self, model: Model) -> Callable[[Node], str | None]:
         nodes, inexact = set(model.all_nodes()), IntegerProof(model).refusals
-
-        @cache
-        def needs_ir() -> bool:
-            return any(isinstance(node, IrNode) and expansion(node) is None for node in nodes)
+        needs_ir = cache(partial(_needs_ir, model))
 
         def decline(node: Node) -> str | None:
             if node not in nodes:  # it is part of what a node of the model lowers to
                 return self.decline(node)
             if why := fault(node) or inexact.get(node) or self._unstoppable(node):
                 return why
-            if node.is_onnx and needs_ir() and not fits_ir(isolated(node)):
+            if (why := loop_fault(node)) and needs_ir():
+                return why
+            if not isinstance(node, IrNode) and needs_ir() and not fits_ir(isolated(node)):
                 return "it has no equivalent in IR, and the model has layers that only IR can express"
             return None if node.bodies else self._prober.refusal(node)
 
@@ -97,9 +96,29 @@ class OpenVinoDevice(Device):
         return None if is_short else f"a long loop cannot be cancelled on {self.target}"
 
     def compile(self, model: Model, settings: Settings) -> Program:
+        model = _with_plain_loops(model)
         if any(value.shape is None for value in model.inputs):
             return PerRankProgram(model, lambda ranked: OpenVinoProgram(self.target, ranked, settings))
         return OpenVinoProgram(self.target, model, settings)
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
-        return OpenVinoProgram(self.target, model, settings, compiled_form)
+        return OpenVinoProgram(self.target, _with_plain_loops(model), settings, compiled_form)
+
+
+def _with_plain_loops(model: Model) -> Model:
+    """The model with ONNX Loops in place of the loops that OpenVINO mishandles, if it can be had in ONNX."""
+    if not any(map(is_mishandled_loop, model.all_nodes())) or _needs_ir(model):
+        return model
+
+    def rewrite(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+        if not isinstance(node, MultiSubGraphOp):
+            return None
+        twin = node.copy(inputs)
+        twin.functions = [_with_plain_loops(body) for body in twin.functions]
+        return (is_mishandled_loop(twin) and twin.lower(inputs)) or twin.outputs
+
+    return model.rewritten(rewrite)
+
+
+def _needs_ir(model: Model) -> bool:
+    return any(isinstance(node, IrNode) and expansion(node) is None for node in model.all_nodes())

@@ -34,8 +34,6 @@ def convert(model: Model) -> Converted:
     if is_onnx := is_lowered(model) or not fits_ir(model):
         borrowed = []
         converted = core().read_model(_as_onnx(model, held_out))
-        if any(node.op_type == "TopK" for node in model.get_ordered_ops()):
-            _keep_ties_in_order(converted)
     else:
         writer = IrWriter(held_out)
         xml = writer.write(model)
@@ -50,13 +48,6 @@ def convert(model: Model) -> Converted:
             reader.replace_source_output(constant.output(0))
         converted.remove_parameter(parameter)
     return Converted(converted, is_onnx, borrowed)
-
-
-def _keep_ties_in_order(converted: Any) -> None:
-    """ONNX's TopK puts the first of equal elements first."""
-    for node in converted.get_ops():
-        if node.get_type_name() == "TopK" and node.get_attributes()["sort"] == "value":
-            node.set_attribute("stable", True)
 
 
 def fits_ir(model: Model) -> bool:

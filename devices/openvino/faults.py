@@ -18,7 +18,7 @@ from hetero_async.graph.control_flow import (
 from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.types import STRING, TensorType
 
-from .operands import CASTS, data_inputs, names
+from .operands import CASTS, SHAPE_READERS, data_inputs, names
 
 _IGNORED: dict[str, dict[str, Any]] = {
     "Attention": {"left_window_size": -1, "right_window_size": -1},
@@ -42,7 +42,8 @@ def fault(node: Node) -> str | None:
     for value in filter(None, (*node.inputs, *node.outputs)):
         if why := _type_fault(node, value):
             return why
-    if node.op_type not in _PASS_EMPTY_TENSORS and any(0 in (value.shape or ()) for value in data_inputs(node)):
+    is_empty = any(0 in (value.shape or ()) for value in (*data_inputs(node), *node.outputs))
+    if is_empty and node.op_type not in (*_PASS_EMPTY_TENSORS, *SHAPE_READERS):
         return "may crash on an empty tensor"
     if isinstance(node, MultiSubGraphOp):
         return _body_fault(node)
@@ -73,6 +74,17 @@ def _type_fault(node: Node, value: Value) -> str | None:
 def _body_fault(node: MultiSubGraphOp) -> str | None:
     if isinstance(node, GraphOp):
         return "unknown operator"
+    if isinstance(node, Loop) and not node.negative_is_unlimited:
+        count = constant_of(node.inputs[0])
+        if count is not None and (count < 0).any():
+            return "would take a negative trip count for no limit"
+    return None
+
+
+def loop_fault(node: Node) -> str | None:
+    """Faults that the ONNX Loop which the node lowers to does not have."""
+    if not isinstance(node, Loop | TensorIterator):
+        return None
     is_scan = isinstance(node, TensorIterator) and node.is_onnx
     if is_scan and any(isinstance(each, InvariantInputDescription) for each in node.input_descriptions[0]):
         return "the body of a Scan cannot read values from outside"
@@ -81,11 +93,12 @@ def _body_fault(node: MultiSubGraphOp) -> str | None:
             ends = (walk.start, walk.end) if walk.stride > 0 else (walk.end, walk.start)
             if ends != (0, -1) or abs(walk.stride) != walk.part_size:
                 return "it slices only whole axes, without gaps"
-    if isinstance(node, Loop) and not node.negative_is_unlimited:
-        count = constant_of(node.inputs[0])
-        if count is not None and (count < 0).any():
-            return "would take a negative trip count for no limit"
     return None
+
+
+def is_mishandled_loop(node: Node) -> bool:
+    """A TensorIterator also raises when its axis turns out to be empty."""
+    return bool(loop_fault(node)) or (isinstance(node, TensorIterator) and node.get_num_iterations() <= 0)
 
 
 def _has_input(node: Node, *positions: int) -> bool:
@@ -129,8 +142,15 @@ def _recurrence(node: Node) -> str | None:
 
 def _split(node: Node) -> str | None:
     shape = node.inputs[0] and node.inputs[0].shape
-    is_fixed = shape and isinstance(shape[node.attributes.get("axis", 0)], int)
+    axis = node.attributes.get("axis", 0)
+    is_fixed = shape and -len(shape) <= axis < len(shape) and isinstance(shape[axis], int)
     return None if is_fixed or "num_outputs" not in node.attributes else "cannot split a dynamic axis unevenly"
+
+
+def _squeeze(node: Node) -> str | None:
+    has_axes = _has_input(node, 1) or "axes" in node.attributes
+    is_unranked = not has_axes and not all(value.type.is_static for value in data_inputs(node))
+    return "the rank of its output is not known beforehand" if is_unranked else None
 
 
 def _tile(node: Node) -> str | None:
@@ -177,6 +197,8 @@ _RULES: dict[str, Callable[[Node], str | None]] = {
     "Attention": _attention,
     "ConvTranspose": _transposed_convolution,
     "DFT": lambda node: "gets axes and one-sided shapes wrong",
+    "NonMaxSuppression": lambda node: "suppresses a box whose overlap equals the threshold",
+    "SoftmaxCrossEntropyLoss": lambda node: "rounds small losses to zero",
     "OneHot": lambda node: "ignores negative indices",
     "Split": _split,
     "openvino::FakeQuantize": _fake_quantize,
@@ -186,5 +208,6 @@ _RULES: dict[str, Callable[[Node], str | None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrence),
     **dict.fromkeys(("openvino::GRUSequence", "openvino::LSTMSequence", "openvino::RNNSequence"), _recurrence),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "openvino::ReduceMax", "openvino::ReduceMin"), _extreme),
+    **dict.fromkeys(("Squeeze", "openvino::Squeeze"), _squeeze),
     **dict.fromkeys(("Tile", "openvino::Tile"), _tile),
 }

@@ -79,6 +79,11 @@ def held_span(dtype: DType | None) -> Span:
     return Span(max(span.low, INT32.low), min(span.high, INT32.high))
 
 
+def _span_of_input(dtype: DType | None) -> Span:
+    """Signed inputs are ids and sizes, which each call checks. Unsigned ones may be hashes that use every bit."""
+    return held_span(dtype) if span_of_type(dtype).low else span_of_type(dtype)
+
+
 def _hull(spans: Iterable[Span]) -> Span:
     lows, highs = zip(*spans, strict=True)
     return Span(min(lows), max(highs))
@@ -117,7 +122,7 @@ class IntegerProof:
         return self._spans[value]
 
     def _prove(self, model: Model, given: Mapping[Value, Span]) -> None:
-        self._spans.update({v: given.get(v) or held_span(v.dtype) for v in model.inputs if is_integer(v)})
+        self._spans.update({v: given.get(v) or _span_of_input(v.dtype) for v in model.inputs if is_integer(v)})
         order = model.get_ordered_ops()
         sizing = self._sizing_nodes(order)
         self._feeds_floats |= _read_only_as_floats(order)

@@ -1,6 +1,5 @@
 """Mends OpenVINO's Loop, which cannot be cancelled and returns stale data when it runs no iteration."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from hetero_async.graph.types import Array
 
 from .binding import ov
 from .convert import Converted
+from .mending import all_ops
 
 SHORT_LOOP = 4096
 """A loop with a fixed trip count up to this is left to end by itself."""
@@ -19,7 +19,7 @@ ops = ov.opset13
 def mend_loops(converted: Converted) -> Array | None:
     """Returns the switch that the long loops read in each iteration, if there are any. False ends them."""
     switch = None
-    for loop in list(_loops(converted.model)):
+    for loop in [node for node in all_ops(converted.model) if node.get_type_name() == "Loop"]:
         count, condition = (_fixed(loop.input_value(index)) for index in (0, 1))
         if converted.is_onnx and count is None:  # a negative count means no iteration there, not no limit
             trips = loop.input_value(0)
@@ -30,18 +30,6 @@ def mend_loops(converted: Converted) -> Array | None:
             switch = np.ones(2, np.int32) if switch is None else switch
             _read_switch(loop, switch)
     return switch
-
-
-def _loops(model: Any) -> Iterator[Any]:
-    for node in model.get_ops():
-        match node.get_type_name():
-            case "If":
-                yield from (loop for index in (0, 1) for loop in _loops(node.get_function(index)))
-            case "TensorIterator":
-                yield from _loops(node.get_function())
-            case "Loop":
-                yield node
-                yield from _loops(node.get_function())
 
 
 def _fixed(value: Any) -> int | None:

@@ -46,7 +46,7 @@ class Prober:
                 # The CPU has a plain kernel for whatever it reads, and asking costs as much as compiling.
                 if self._target != "CPU" and len(core().query_model(model, self._target)) < len(model.get_ops()):
                     return f"{self._target} has no kernel for it"
-        except (HeteroError, RuntimeError) as error:
+        except (HeteroError, RuntimeError, UnicodeError) as error:
             if any(words in str(error) for words in ("No conversion rule", "Cannot create", "unsupported opset")):
                 return "unknown operator"
             return last_line(error) if is_ranked else None

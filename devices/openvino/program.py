@@ -10,17 +10,19 @@ from hetero_async.graph.control_flow import Loop
 from hetero_async.graph.inference import infer_types
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant
-from hetero_async.graph.types import TensorType
+from hetero_async.graph.types import Array, TensorType
 
 from .binding import bytes_tensor, core
 from .convert import convert
 from .guards import guards_of
 from .kernels import kernels_of
 from .loops import mend_loops
+from .mending import mend
 from .runner import Copy, DynamicRunner, Executable, LoopRunner, OpenVinoRunner
 
 _LIGHT_BYTES = 2 << 20
 _LIGHT_NODES = 200
+_MOST_SIZES = 6
 _BYTES_IN_COPIES = 1 << 30
 
 
@@ -74,6 +76,7 @@ class OpenVinoProgram(Program):
 
 def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str]) -> Executable:
     converted = convert(model)
+    mend(converted.model, model, is_onnx=converted.is_onnx)
     switch = mend_loops(converted) if has_loops else None
     converted.model.validate_nodes_and_infer_types()
     compiled = _reporting_errors(partial(core().compile_model, converted.model, target), target, config)
@@ -120,19 +123,26 @@ def _spelt(value: Any) -> str:
 
 
 class PerRankProgram(Program):
-    """OpenVINO compiles no input of unknown rank, so this waits for calls to show the ranks."""
+    """OpenVINO compiles no tensor of unknown rank, so this waits for calls to show the inputs' ranks, and the
+    lengths of the lists of sizes from which other ranks follow."""
 
     def __init__(self, model: Model, compile_ranked: Callable[[Model], Program]) -> None:
         @lru_cache(maxsize=8)
-        def program(ranks: tuple[int, ...]) -> Program:
+        def program(outlines: tuple[tuple[int | None, ...], ...]) -> Program:
             ranked = model.clone()
-            for value, rank in zip(ranked.inputs, ranks, strict=True):
-                value.type = TensorType(value.dtype, [None] * rank) if value.shape is None else value.type
+            for value, outline in zip(ranked.inputs, outlines, strict=True):
+                if value.shape is None or None not in outline:
+                    value.type = TensorType(value.dtype, outline)
             infer_types(ranked, strict=False)
             return compile_ranked(ranked)
 
         self._program = program
 
     def runner(self) -> Runner:
-        runner_for = lru_cache(maxsize=8)(lambda ranks: self._program(ranks).runner())
-        return lambda inputs, cancel: runner_for(tuple([array.ndim for array in inputs]))(inputs, cancel)
+        runner_for = lru_cache(maxsize=8)(lambda outlines: self._program(outlines).runner())
+        return lambda inputs, cancel: runner_for(tuple(map(_outline, inputs)))(inputs, cancel)
+
+
+def _outline(array: Array) -> tuple[int | None, ...]:
+    may_be_sizes = array.ndim == 1 and array.dtype.kind == "i" and 0 < len(array) <= _MOST_SIZES
+    return array.shape if may_be_sizes else (None,) * array.ndim

@@ -161,6 +161,19 @@ def test_an_input_of_unknown_rank_is_compiled_for_each_rank():
         np.testing.assert_array_equal(run(x)[0], abs(x))
 
 
+def test_a_rank_that_follows_from_a_list_of_sizes_is_compiled_for_each_length():
+    run = caller(onnx_model("g (float[] x, int64[N] sizes) => (y) { y = Reshape(x, sizes) }"))
+    assert [run(floats(6), sizes)[0].shape for sizes in ([2, 3], [1, 6, 1], [3, 2])] == [(2, 3), (1, 6, 1), (3, 2)]
+
+
+def test_an_integer_sum_along_a_middle_axis_can_be_computed_on():
+    text = """g (bool[3,4,5] x) => (y, top) {
+        c = Cast<to = 7>(x) n = ReduceSum(c, one) y = Sub(n, one) top = ReduceMax(c, one) }"""
+    x = floats(3, 4, 5) > 0
+    less, top = caller(onnx_model(text, one=[1]))(x)
+    np.testing.assert_array_equal([less + 1, top], [x.sum(1, keepdims=True), x.max(1, keepdims=True)])
+
+
 def test_equal_elements_stay_in_order_in_top_k():
     x = floats(5, 40).round()
     indices = caller(onnx_model("g (float[5,40] x) => (y, i) { y, i = TopK(x, k) }", k=[9]))(x)[1]
@@ -183,6 +196,11 @@ def test_equal_elements_stay_in_order_in_top_k():
         ("float[2,2] x", "y = Det(x)", "unknown operator"),
         ("float[2] x", "y = com.example.Blur(x)", "unknown operator"),
         ("float[2] x, int64[1] axes", "y = Unsqueeze(x, axes)", "rank"),
+        ("float[N,1] x", "y = Squeeze(x)", "rank"),
+        ("float[2,2] x, int64[0] i", "y = Gather(x, i)", "empty"),
+        ("uint32[2] x", "y = Transpose(x)", "uint32 in 32 bits"),
+        ("float[N] x", "y, z = Split<axis = 1, num_outputs = 2>(x)", "unevenly"),
+        ("float[1,2,4] x, float[1,1,2] s", "y = NonMaxSuppression(x, s)", "threshold"),
         ("float[0,2] x, float[2,2] w", "y = MatMul(x, w)", "empty"),
         ("float[2,2,2,2] x, int64[4] n", "y = Tile(x, n)", "unset"),
         ("float[1,1,2] x", "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)", "window"),
@@ -314,8 +332,10 @@ def test_cancelling_ends_a_runaway_loop_and_no_other(dialect, tmp_path):
         stop.set()
 
 
-def test_slices_of_part_of_an_axis_are_declined(tmp_path):
-    assert "whole axes" in str(refusals(read_ir(saved(iterator(start=-2, end=1)[0], tmp_path))))
+def test_slices_of_part_of_an_axis_follow_the_specification(tmp_path):
+    source, (x, first) = iterator(start=-2, end=1)
+    last, _ = caller(read_ir(saved(source, tmp_path)))(x, first)
+    np.testing.assert_allclose(last, first + x[:, 1:5].sum(1, keepdims=True), rtol=1e-5)
 
 
 def test_an_exported_program_is_restored_without_its_model_being_read(monkeypatch):

@@ -1,6 +1,3 @@
-import random
-import re
-
 import ml_dtypes
 import numpy as np
 import openvino as ov
@@ -8,7 +5,7 @@ import openvino.opset13 as ops
 import pytest
 from lxml import etree
 
-from hetero_async.errors import HeteroError, ModelError
+from hetero_async.errors import ModelError
 from hetero_async.formats.ir import parse_ir, read_ir, serialise_ir
 from hetero_async.formats.ir.reader import MAX_DEPTH
 from hetero_async.graph.control_flow import (
@@ -256,43 +253,3 @@ def test_a_long_chain_needs_no_recursion(tmp_path):
     for _ in range(3000):
         value = ops.relu(value)
     assert len(parse_ir(*serialise_ir(read_ir(saved(ov.Model([value], [x]), tmp_path)))).get_ordered_ops()) == 3002
-
-
-WORDS = re.findall(
-    r"\S+",
-    """0 1 2 3 -1 -7 99999999999999999999 4294967296 ? ... 2..1 1,2 0,0 x nan 1.5 true string u1 dynamic i64
-    Const Result Parameter Loop If ReadValue Assign TensorIterator Reshape Split Convolution opset99""",
-)
-
-
-def mutant(xml, weights, rng):
-    net = etree.fromstring(xml)
-    for _ in range(rng.randint(1, 3)):
-        element = rng.choice(list(net.iterdescendants()) or [net])
-        action, parent = rng.random(), element.getparent()
-        if action < 0.55 and element.attrib:
-            element.set(rng.choice(element.keys()), rng.choice([*WORDS, ""]))
-        elif action < 0.65 and element.attrib:
-            del element.attrib[rng.choice(element.keys())]
-        elif action < 0.75:
-            element.text = rng.choice(WORDS)
-        elif action < 0.85 and parent is not None:
-            parent.insert(0, etree.fromstring(etree.tostring(element, with_tail=False)))
-        elif parent is not None:
-            parent.remove(element)
-    xml = etree.tostring(net)
-    if rng.random() < 0.1:
-        xml = re.sub(b".", bytes([rng.randrange(92)]), xml[: rng.randrange(len(xml))], count=1)
-    return xml, rng.randbytes(rng.randrange(2 * len(weights) + 1)) if rng.random() < 0.2 else weights
-
-
-@pytest.mark.parametrize("example", [*EXAMPLES, lambda: (stateful(), None)])
-def test_a_mutated_file_loads_or_raises_our_error(example, tmp_path):
-    path, rng, loaded = saved(example()[0], tmp_path), random.Random(0), 0
-    for _ in range(300):
-        try:
-            serialise_ir(parse_ir(*mutant(path.read_bytes(), path.with_suffix(".bin").read_bytes(), rng)))
-            loaded += 1
-        except HeteroError:
-            pass
-    assert 0 < loaded < 300

@@ -54,11 +54,12 @@ def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]
     """A path is replaced only by a whole new file. A stream is left open, just after the blob."""
     with _blaming("cannot export", target):
         line, payloads = _encoded(blob, functions)
-        if isinstance(target, str | os.PathLike):
-            with replacing(Path(target)) as file:
-                write_container(file, line, payloads)
-        else:
+        if not isinstance(target, str | os.PathLike):
             write_container(_binary(target, "write"), line, payloads)
+            return
+        is_special = os.path.exists(target) and not os.path.isfile(target)  # a pipe or a device is not replaced
+        with open(target, "wb") if is_special else replacing(Path(target)) as file:
+            write_container(file, line, payloads)
 
 
 def read_blob(source: BlobSource, functions: Mapping[str, Function]) -> Blob:

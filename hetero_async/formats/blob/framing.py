@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import ModelError
 from .. import slips
 
-MAGIC = b"<hetero "
+MAGIC = b"<hetero"
 MAX_LINE_BYTES = 64 << 20
 
 Chunks: TypeAlias = Sequence[bytes | memoryview]

@@ -7,7 +7,15 @@ import numpy as np
 
 from ...errors import ModelError
 from ...graph.build import constant
-from ...graph.control_flow import If, Loop, MultiSubGraphOp, TensorIterator
+from ...graph.control_flow import (
+    BodyOutputDescription,
+    ConcatOutputDescription,
+    If,
+    Loop,
+    MultiSubGraphOp,
+    SliceInputDescription,
+    TensorIterator,
+)
 from ...graph.ir.node import IR_DOMAIN, IrNode
 from ...graph.lowering import credit
 from ...graph.model import Model
@@ -31,10 +39,20 @@ def in_ir_layers(model: Model) -> Model:
 
 def _is_layer(node: Node) -> bool:
     if isinstance(node, MultiSubGraphOp):
+        if any(map(_is_beyond_port_maps, (*node.input_descriptions[0], *node.output_descriptions[0]))):
+            return False
         if isinstance(node, Loop):
             return node.condition_parameter is None and node.negative_is_unlimited
         return isinstance(node, If | TensorIterator)
     return isinstance(node, IrNode | ReadValue | Assign) or not is_computing(node)
+
+
+def _is_beyond_port_maps(description: object) -> bool:
+    """IR neither adds nor drops an axis between iterations, and gives no iteration's value but the last."""
+    match description:
+        case SliceInputDescription(squeeze=True) | ConcatOutputDescription(stack=True):
+            return True
+    return isinstance(description, BodyOutputDescription) and description.iteration != -1
 
 
 def _replace(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from lxml import etree
 
-from ...errors import ModelError
 from ...graph.control_flow import (
     BodyOutputDescription,
     ConcatOutputDescription,
@@ -120,11 +119,5 @@ def write_port_map(node: MultiSubGraphOp, index: int, layer: Element, ids: Mappi
 
 
 def _written_walk(description: InputDescription | OutputDescription) -> dict[str, str]:
-    match description:
-        case SliceInputDescription(squeeze=True) | ConcatOutputDescription(stack=True):
-            raise ModelError("IR cannot add or drop an axis between iterations, as ONNX's loops do")
-        case SliceInputDescription() | ConcatOutputDescription():
-            return {name: str(getattr(description, name)) for name in ("axis", *_WALK)}
-        case BodyOutputDescription(iteration=iteration) if iteration != -1:
-            raise ModelError("IR can give only the last iteration's value")
-    return {}
+    is_walk = isinstance(description, SliceInputDescription | ConcatOutputDescription)
+    return {name: str(getattr(description, name)) for name in ("axis", *_WALK)} if is_walk else {}
