@@ -1,4 +1,4 @@
-"""Reading and compiling MiniLM for ORT, beside ONNX Runtime's own `InferenceSession`. Each runs in a new process."""
+"""Reading and compiling MiniLM for ORT, beside ONNX Runtime's own `InferenceSession`, each in a new process."""
 
 import json
 import re

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -275,7 +276,11 @@ class _GraphReader:
 
     def _attribute(self, proto: AttributeProto) -> Any:
         if proto.type == AttributeProto.INTS:
-            return tuple(proto.ints)
+            return tuple(proto.ints[:])
+        if proto.type == AttributeProto.FLOATS:
+            return tuple(proto.floats[:])
+        if proto.type == AttributeProto.STRINGS:
+            return tuple(map(cache(self._decoded), proto.strings[:]))  # a forest repeats a few, millions of times
         if proto.type in (AttributeProto.UNDEFINED, AttributeProto.GRAPHS):
             raise ModelError(f"attribute {proto.name!r} has no type that an operator takes")
         value = onnx.helper.get_attribute_value(proto)

@@ -14,6 +14,7 @@ from .node import Node
 from .types import UNKNOWN, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
 
 _OTHER_RT_INFO = "hetero_async.rt_info"
+_LARGEST_CACHED_ATTRIBUTE = 256
 
 
 @lru_cache(maxsize=4096)
@@ -78,10 +79,16 @@ def type_to_proto(value_type: ValueType) -> TypeProto:
 def attribute_to_proto(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> AttributeProto:
     # A Python value alone does not tell 1 from 1.0, or what an empty list holds.
     declared = attribute_kinds(schema).get(name) if schema else None
+    # A forest of trees has lists of millions, which ONNX's helper would examine item by item.
+    if declared == AttributeProto.INTS:
+        return AttributeProto(name=name, type=AttributeProto.INTS, ints=value)
+    if declared == AttributeProto.FLOATS:
+        return AttributeProto(name=name, type=AttributeProto.FLOATS, floats=value)
+    if declared == AttributeProto.STRINGS:
+        encoded = {text: _encoded(text) for text in set(value)}
+        return AttributeProto(name=name, type=AttributeProto.STRINGS, strings=map(encoded.__getitem__, value))
     if declared == AttributeProto.FLOAT:
         value = float(value)
-    elif declared == AttributeProto.FLOATS:
-        value = [float(item) for item in value]
     elif declared is None and isinstance(value, tuple) and not value:
         declared = AttributeProto.INTS
     return helper.make_attribute(name, _encoded(value), attr_type=declared)
@@ -136,6 +143,15 @@ class Once:
 
     def __eq__(self, other: object) -> bool:
         return True
+
+
+def holds_weights(node: Node) -> bool:
+    """Whether its attributes are too large to hash, or for a cache to keep alive."""
+    return any(
+        (value.size if isinstance(value, np.ndarray) else len(value)) > _LARGEST_CACHED_ATTRIBUTE
+        for value in node.attributes.values()
+        if isinstance(value, tuple | np.ndarray)
+    )
 
 
 def operator_key(node: Node) -> tuple[Any, ...]:

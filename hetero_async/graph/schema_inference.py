@@ -13,11 +13,13 @@ from onnx import helper, numpy_helper
 from ..errors import ModelError
 from .limits import MAX_RANK
 from .node import OPSET, Node, Value
-from .protos import Once, attribute_to_proto, operator_key, schema_of, type_from_proto, type_to_proto
+from .protos import Once, attribute_to_proto, holds_weights, operator_key, schema_of, type_from_proto, type_to_proto
 from .sizes import SIZE_INPUTS, contents_of
 from .types import UNKNOWN, TensorType, ValueType, shared, without_shape
 
 _TAKE_A_SHAPE = ("ConstantOfShape", "Expand", "Reshape")
+_IDLE_PREFIXES = dict.fromkeys(("TreeEnsembleClassifier", "TreeEnsembleRegressor"), ("nodes_", "class_", "target_"))
+"""Of attributes that can be huge, and have no bearing on types."""
 
 _Operand = tuple[ValueType, tuple[Any, ...] | None] | None
 """An input's type and, if they matter and are known, its contents."""
@@ -30,7 +32,9 @@ def infer_from_schema(node: Node, *, shapes: bool = True) -> Sequence[ValueType]
         operands = tuple([_operand(value, shapes, i in sizing) for i, value in enumerate(node.inputs)])
     else:
         operands = tuple([None if value is None else (value.type, None) for value in node.inputs])
-    return _answer(operator_key(node), operands, Once(node))
+    if node.attributes and holds_weights(node):
+        return _answer(node, operands)
+    return _cached_answer(operator_key(node), operands, Once(node))
 
 
 def _operand(value: Value | None, shapes: bool, decides_size: bool) -> _Operand:
@@ -44,8 +48,11 @@ def _operand(value: Value | None, shapes: bool, decides_size: bool) -> _Operand:
 
 
 @lru_cache(maxsize=8192)
-def _answer(key: Hashable, operands: tuple[_Operand, ...], example: Once) -> tuple[ValueType, ...]:
-    node = example.take()
+def _cached_answer(key: Hashable, operands: tuple[_Operand, ...], example: Once) -> tuple[ValueType, ...]:
+    return _answer(example.take(), operands)
+
+
+def _answer(node: Node, operands: tuple[_Operand, ...]) -> tuple[ValueType, ...]:
     try:
         model = _one_node_model(node, operands)
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
@@ -105,7 +112,10 @@ def _one_node_model(node: Node, operands: Sequence[_Operand]) -> onnx.ModelProto
 
 def _attributes(node: Node) -> list[onnx.AttributeProto]:
     schema = schema_of(node)
-    attributes = [attribute_to_proto(*item, schema) for item in node.attributes.items()]
+    idle = _IDLE_PREFIXES.get(node.op_type, ())
+    attributes = [
+        attribute_to_proto(*item, schema) for item in node.attributes.items() if not item[0].startswith(idle)
+    ]
     if schema and not schema.has_type_and_shape_inference_function:  # ONNX expands its body, without defaults
         defaults = (each.default_value for name, each in schema.attributes.items() if name not in node.attributes)
         attributes += (default for default in defaults if default.name)

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import hetero_async as ha
-from tests.formats.mutants import mutant
+from tests.formats.onnx_mutants import mutant
 from tests.graph.test_control_flow import ONNX_GRAPHS
 from tests.graph.test_from_onnx import doubling_functions, plain, sparse_weights
 from tests.models import parse

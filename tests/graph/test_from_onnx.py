@@ -204,6 +204,35 @@ def test_a_huge_declared_list_of_sizes_gives_no_huge_rank():
     assert model.output().shape is None
 
 
+@pytest.mark.parametrize("ml_opset", [1, 3])
+def test_a_forest_is_typed_and_written_back_as_it_was(ml_opset):
+    trees = 200
+    forest = helper.make_node(
+        "TreeEnsembleRegressor",
+        ["x"],
+        ["y"],
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=np.repeat(range(trees), 3).tolist(),
+        nodes_nodeids=[0, 1, 2] * trees,
+        nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"] * trees,
+        nodes_featureids=[1, 0, 0] * trees,
+        nodes_values=np.linspace(-3, 3, 3 * trees).tolist(),
+        nodes_truenodeids=[1, 0, 0] * trees,
+        nodes_falsenodeids=[2, 0, 0] * trees,
+        target_treeids=np.repeat(range(trees), 2).tolist(),
+        target_nodeids=[1, 2] * trees,
+        target_ids=[0, 0] * trees,
+        target_weights=[1.0, -0.5] * trees,
+    )
+    proto = parse("g (float[2, 3] x) => (float[] y) { }")
+    proto.graph.node.append(forest)
+    proto.opset_import.add(domain="ai.onnx.ml", version=ml_opset)
+    model = read_onnx(proto)
+    assert ml_opset == 1 or model.result.source.shape == (2, 1)  # ONNX infers nothing for the first version
+    np.testing.assert_array_equal(run(model, X)[0], ort_outputs(proto, {"x": X})[0])
+
+
 def heavy():
     rng = np.random.default_rng(0)
     dtypes = {"a": np.float32, "b": ml_dtypes.bfloat16, "c": ml_dtypes.int4, "d": np.bool_}
