@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
@@ -92,7 +93,8 @@ class Options:
     cuts: tuple[str, ...] = field(default=(), converter=_names, validator=_NAMES)
     max_batch_size: int | None = field(default=None, validator=_COUNT)
     max_batch_delay: float = field(
-        default=0.0, validator=_must_be("a number of seconds", lambda v: isinstance(v, Real) and float(v) >= 0)
+        default=0.0,
+        validator=_must_be("a number of seconds", lambda v: isinstance(v, Real) and 0 <= float(v) < math.inf),
     )
     pad: Mapping[str, object] | None = field(
         default=None, validator=_must_be("a dict of fill values by input name", lambda v: isinstance(v, Mapping))
@@ -130,7 +132,7 @@ def _merged(*layers: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any
     merged: dict[str, dict[str, Any]] = {}
     for layer in layers:
         for device, properties in layer.items():
-            merged.setdefault(device.upper(), {}).update(properties)
+            merged.setdefault(str(device).upper(), {}).update(properties)
     return merged
 
 

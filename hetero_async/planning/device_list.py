@@ -1,6 +1,6 @@
 """The devices that one model may use, in order of priority."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..config import Options, for_device
@@ -61,6 +61,7 @@ def effective_properties(name: str, device: Device, options: Options) -> dict[st
     for key in given.keys() - properties.keys():
         raise ConfigError(f"{name} has no property {key!r}{suggest(key, properties)}")
     properties |= {key: value for key, value in for_kind.items() if key in properties} | dict(given)
-    excluded = properties["exclude_ops"]
+    if not isinstance(excluded := properties["exclude_ops"] or (), Iterable):
+        raise ConfigError(f"exclude_ops must be a list of operators, not {excluded!r}")
     properties["exclude_ops"] = tuple(excluded.replace(",", " ").split() if isinstance(excluded, str) else excluded)
     return properties

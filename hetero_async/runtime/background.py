@@ -14,13 +14,18 @@ from .pipeline import Pipeline
 
 class BackgroundCall:
     def __init__(
-        self, pipeline: Pipeline, call: Call, keep: Callable[[list[Any] | None], Any], callback: Action | None
+        self,
+        pipeline: Pipeline,
+        call: Call,
+        keep: Callable[[list[Any]], Any],
+        fail: Callable[[BaseException], BaseException],
+        callback: Action | None,
     ) -> None:
-        """`keep` is given the outputs, or None, exactly once. It returns what `wait` is to return."""
+        """One of `keep` and `fail` is called, once. It gives what `wait` is to return or raise."""
         self.settled = False
         self._pipeline = pipeline
         self._call = call
-        self._keep: Callable[[list[Any] | None], Any] | None = keep
+        self._endings = [(keep, fail)]
         self._callback = callback
         self._home = running_mailbox()
         self._lock = threading.Lock()
@@ -43,13 +48,15 @@ class BackgroundCall:
     def _settle(self, cancelled: HeteroError | None = None) -> None:
         call = self._call
         with self._lock:
-            keep, self._keep, call.wake = self._keep, None, None
-        if keep is None:
-            return
+            if not self._endings:
+                return
+            (keep, fail), call.wake = self._endings.pop(), None
         if cancelled:
             self._pipeline.end(call)
-        self._error = cancelled or call.error
-        self._result = keep(None if self._error else call.outputs)
+        if error := cancelled or call.error:
+            self._error = fail(error)
+        else:
+            self._result = keep(call.outputs)
         callback, self._callback = self._callback, None
         with self._lock:
             self.settled = True

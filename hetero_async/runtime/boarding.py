@@ -34,6 +34,8 @@ _DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
 class Boarding:
     """Workers are summoned with tickets. A batch is formed only when one arrives, from whoever waits by then."""
 
+    is_async = False
+
     def __init__(self, pipeline: Pipeline, leg: Leg, stations: Sequence[Station], *, is_door: bool) -> None:
         options, first = pipeline.options, stations[0].workers
         self.pipeline = pipeline
@@ -67,12 +69,10 @@ class Boarding:
     def _is_cheap(self, costs: Costs, rows: int, calls: int) -> bool:
         return self._may_be_cheap and costs.seconds(rows) < _HOP_SECONDS + _WAKE_SECONDS * calls and self._is_steady
 
-    def offer(self, call: Call, values: list[Any]) -> Costs:
+    def offer(self, call: Call, values: list[Any]) -> bool:
+        """Queue a call. True if it is likely to run on the thread that starts it."""
         key, costs, rows = self.batcher.classify(values)
         self.waiting.add(key, costs, (call, values, rows, perf_counter()))
-        return costs
-
-    def expects_to_run_here(self, costs: Costs) -> bool:
         return self.always_here or (self._may_be_cheap and costs.least < _HOP_SECONDS and self._is_steady)
 
     def board_here(self, *, has_time: bool) -> Flight | None:
@@ -98,8 +98,12 @@ class Boarding:
         self._summoned += wanted
         return wanted
 
+    def forget_tickets(self) -> None:
+        """If some may never have reached the pool. Those that did are merely extra."""
+        self._summoned = 0
+
     def board_worker(self) -> Flight | None:
-        self._summoned -= 1
+        self._summoned = max(0, self._summoned - 1)
         group = self._due()
         self._wastes_tickets = self.waiting.count > 1 and (group is None or self._wastes_tickets)
         if group is None:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio.lowlevel
 
-from ..errors import RequestError
+from ..errors import RequestError, StageError
 from ..graph.model import Model
 from ..graph.python_op import Function
 from ..graph.types import Port
 from ..planning.device_list import DeviceList
 from ..planning.plan import Plan
 from ..properties import as_mapping
-from .awaiting import blocking_outcome, in_thread, on_private_loop, outcome
+from .awaiting import in_thread, outcome
 from .inputs import InputReader
 from .lifetime import Lease
 from .outputs import Outputs, PortIndex
@@ -62,17 +62,15 @@ class CompiledModel:
         pipeline = self._pipeline
         call = pipeline.new_call(pipeline.route, priority)
         expected_here = pipeline.submit(call, self._reader.read(inputs))
-        return Outputs(self._output_index, await outcome(pipeline, call, expected_here))
+        try:
+            return Outputs(self._output_index, await outcome(pipeline, call, expected_here))
+        except StageError as error:
+            raise self._reader.blame(self._reader.read(inputs), error)  # noqa: B904  (it has its cause)
 
     def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         if self._is_stateful:
             raise self._needs_request()
-        pipeline = self._pipeline
-        if pipeline.route.needs_loop:
-            return on_private_loop(partial(self.infer, inputs, priority=priority))
-        call = pipeline.new_call(pipeline.route, priority)
-        pipeline.submit(call, self._reader.read(inputs))
-        return Outputs(self._output_index, blocking_outcome(pipeline, call))
+        return HeteroAsyncInferRequest(self).infer_sync(inputs, priority=priority)
 
     def map(
         self, frames: Iterable[Any] | AsyncIterable[Any], *, priority: float = 0

@@ -6,7 +6,7 @@ from ..config import ExecutorChoice, Options, for_device
 from ..device import Device, DeviceSource
 from ..errors import ConfigError
 from ..executor import Executor
-from ..planning.device_list import DeviceList
+from ..planning.device_list import KINDS, PYTHON, DeviceList
 from ..planning.replicas import Replicas, members_of
 
 
@@ -37,13 +37,19 @@ class Fleet(DeviceList):
     def host(self, name: str, stage: int | None = None) -> tuple[Executor, Device]:
         """A choice for the stage goes before one for its device."""
         by_stage = None if stage is None else self._executors.get(stage)
-        executor = by_stage or for_device(self._executors, name) or self._default
+        executor = by_stage or for_device(self._executors, name) or self._for_kind(name) or self._default
         if (key := (id(executor), name)) not in self._hosted:
             if len(members := members_of(name)) > 1:
                 self._hosted[key] = Replicas([(self[member], self.properties(member)) for member in members])
             else:
                 self._hosted[key] = executor.device(self._source(name))
         return executor, self._hosted[key]
+
+    def _for_kind(self, name: str) -> Executor | None:
+        if name == PYTHON or not any(for_device(self._executors, kind) for kind in KINDS):
+            return None
+        member = members_of(name, self.names)[0]
+        return for_device(self._executors, self._source(member).open().kind)  # type: ignore[no-any-return]
 
     def check_stage_keys(self, stages: int) -> None:
         for key in self._executors:

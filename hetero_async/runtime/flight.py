@@ -1,6 +1,7 @@
 """Calls that pass through a lane's stages together, and the steps that they take."""
 
 from collections.abc import Sequence
+from threading import get_ident
 from typing import Any
 
 from attrs import frozen
@@ -64,6 +65,8 @@ class Flight:
         self.entries = entries
         self.rows = rows
         self.costs = costs
+        self.thread = get_ident()
+        """The one that boarded it."""
         self.waiters = len(entries)
         self.cancel = Cancel(len(entries))
         self.ready = [entry[3] for entry in entries]

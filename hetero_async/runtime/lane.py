@@ -147,6 +147,8 @@ class Lane(Boarding):
 class LoopLane(Lane):
     """An `async def` stage. Each call is a task on its caller's loop, and occupies no worker."""
 
+    is_async = True
+
     def __init__(self, pipeline: Pipeline, leg: Leg, stations: Sequence[Station], *, is_door: bool) -> None:
         super().__init__(pipeline, Leg(leg.stages, leg.reads, leg.writes), stations, is_door=is_door)
         self.always_here, self._most_flights = True, float("inf")

@@ -26,6 +26,7 @@ from .flight import Flight
 from .lane import Lane, Todo
 from .mailbox import Action, running_mailbox
 from .nesting import HELD, could_deadlock
+from .recovery import recover
 from .route import Route
 from .station import Station
 from .waiting import Entry
@@ -47,6 +48,8 @@ class Pipeline:
         self.completed = self.failed = self.cancelled = self.rejected = 0
         self.stalled: set[Boarding] = set()
         """Lanes that found no room, to be driven again when there is some."""
+        self.held_back: set[Call] = set()
+        """Accepted, but not yet queued."""
         self.refusal = ""
         """Why no call is accepted any more."""
         self.drops_queued = False
@@ -83,19 +86,21 @@ class Pipeline:
 
         True if it is likely to run on the thread that starts it. A `bounded` caller is never told Overloaded.
         """
-        with self.lock:
-            if self.refusal and (self.drops_queued or not call.aside):
-                raise ClosedError(self.refusal)
-            if self.outstanding >= self._max_queued and not (bounded or call.aside):
-                self._check_load()
-            self.outstanding += 1
-            if inputs is None:
-                return False
-            route = call.route
-            if route.door is not None and not call.aside:
-                values = inputs if route.is_direct else route.enter(call, inputs)
-                return route.door.expects_to_run_here(route.door.offer(call, values))
-        return self.queue(call, inputs)
+        route = call.route
+        try:
+            with self.lock:
+                if self.refusal and not (call.aside and self.outstanding and not self.drops_queued):
+                    raise ClosedError(self.refusal)
+                if self.outstanding >= self._max_queued and not (bounded or call.aside):
+                    self._check_load()
+                self.outstanding += 1
+                if inputs is not None and route.door is not None and not call.aside:
+                    return route.door.offer(call, inputs if route.is_direct else route.enter(call, inputs))
+                self.held_back.add(call)
+            return inputs is not None and self.queue(call, inputs)
+        except KeyboardInterrupt:
+            recover(self, call)
+            raise
 
     def _check_load(self) -> None:
         if self.outstanding >= max(self.options.max_in_flight or self.slots, self.flying) + self._max_queued:
@@ -109,6 +114,7 @@ class Pipeline:
         with self.lock:
             if call.done:
                 return False
+            self.held_back.discard(call)
             values = inputs if route.is_direct else route.enter(call, inputs)
             if route.door is None:
                 self._complete(call, values)
@@ -116,13 +122,17 @@ class Pipeline:
                 self._send(call, route.door, values)
                 self.admit([(call, values, 1, 0.0)])
             else:
-                expected_here = route.door.expects_to_run_here(route.door.offer(call, values))
+                expected_here = route.door.offer(call, values)
         self._announce([call] if call.done else [])
         return expected_here
 
     def start(self, call: Call, *, here: bool = True) -> None:
         if call.route.door is not None and not call.admitted:
-            self.drive([call.route.door], here=here, until=call)
+            try:
+                self.drive([call.route.door], here=here, until=call)
+            except KeyboardInterrupt:
+                recover(self, call)
+                raise
 
     def drive(self, todo: Todo, *, here: bool = True, until: Call | None = None) -> None:
         """See that every lane's waiting calls will start: on this thread while that is cheaper, else on workers."""
@@ -137,8 +147,11 @@ class Pipeline:
             if flight:
                 later: Todo = []
                 lane.fly(flight, later)
-                # The others at the door have callers of their own, who are about to start them.
-                if lane.waiting.count and not (lane.is_door and until and (until.admitted or until.done)):
+                if until and until.route.door in later:
+                    until = None  # it was stalled, so its callers are asleep
+                # Otherwise the others at the door have callers of their own, who are about to start them.
+                is_left = until and lane is until.route.door and (until.admitted or until.done)
+                if lane.waiting.count and not is_left:
                     todo.append(lane)
                 todo += later
                 here = here and perf_counter() < deadline
@@ -226,6 +239,7 @@ class Pipeline:
 
     def _stop(self, call: Call, error: HeteroError | None) -> list[Cancel]:
         call.error, call.done, call.staged = error, True, []
+        self.held_back.discard(call)
         self.failed += error is not None
         self.cancelled += error is None
         for flight in call.flights:

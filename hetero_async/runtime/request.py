@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, RequestError
+from ..errors import InputError, RequestError, StageError
 from ..graph.types import TensorType, filler
 from .awaiting import blocking_outcome, on_private_loop, outcome
 from .background import BackgroundCall
@@ -39,12 +40,11 @@ class HeteroAsyncInferRequest:
     async def infer(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         """Inputs that are left out are those given to `set_tensor`."""
         call = self._pipeline.new_call(self._pipeline.route, priority)
+        values = self._read(inputs)
         try:
-            outputs = await outcome(self._pipeline, call, self._submit(call, self._read(inputs)))
-        except BaseException:
-            self._keep(call, None)
-            raise
-        return self._keep(call, outputs)  # type: ignore[return-value]
+            return self._keep(call, await outcome(self._pipeline, call, self._submit(call, values.copy())))
+        except BaseException as error:
+            raise self._failure(call, values, error)  # noqa: B904  (it has its cause)
 
     def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         if self._pipeline.route.needs_loop:
@@ -52,13 +52,12 @@ class HeteroAsyncInferRequest:
         if self._stream and self._stream.is_busy and running_mailbox():
             raise RequestError("infer_sync would block the event loop, on which an earlier call holds the state")
         call = self._pipeline.new_call(self._pipeline.route, priority)
+        values = self._read(inputs)
         try:
-            self._submit(call, self._read(inputs))
-            outputs = blocking_outcome(self._pipeline, call)
-        except BaseException:
-            self._keep(call, None)
-            raise
-        return self._keep(call, outputs)  # type: ignore[return-value]
+            self._submit(call, values.copy())
+            return self._keep(call, blocking_outcome(self._pipeline, call))
+        except BaseException as error:
+            raise self._failure(call, values, error)  # noqa: B904  (it has its cause)
 
     async def map(self, frames: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Outputs]:
         """One step after another. Each frame is taken only when the step before has returned."""
@@ -80,13 +79,16 @@ class HeteroAsyncInferRequest:
     def _submit(self, call: Call, inputs: list[Any]) -> bool:
         return self._stream.submit(call, inputs) if self._stream else self._pipeline.submit(call, inputs)
 
-    def _keep(self, call: Call, outputs: list[Any] | None) -> Outputs | None:
+    def _keep(self, call: Call, outputs: list[Any]) -> Outputs:
         if self._stream:
             self._stream.leave(call, outputs)
-        if outputs is None:
-            return None
         results = self.results = self.compiled_model._wrap(outputs)
         return results
+
+    def _failure(self, call: Call, values: list[Any], error: BaseException) -> BaseException:
+        if self._stream:
+            self._stream.leave(call, None)
+        return self._reader.blame(values, error) if isinstance(error, StageError) else error
 
     # State
 
@@ -109,10 +111,11 @@ class HeteroAsyncInferRequest:
         if userdata is not None:
             self.userdata = userdata
         callback = self._callback and partial(self._callback, self, self.userdata)
+        keep, fail = partial(self._keep, call), partial(self._failure, call, values)
         earlier, self.results = (self._background, self.results), None
-        self._background = background = BackgroundCall(self._pipeline, call, partial(self._keep, call), callback)
+        self._background = background = BackgroundCall(self._pipeline, call, keep, fail, callback)
         try:
-            expected_here = self._submit(call, values)
+            expected_here = self._submit(call, values.copy())
         except BaseException:
             self._background, self.results = earlier
             raise
@@ -134,6 +137,8 @@ class HeteroAsyncInferRequest:
         self, callback: Callable[[HeteroAsyncInferRequest, Any], object], userdata: Any = None
     ) -> None:
         """Called on the loop of whoever called `start_async`, however the call ends. `results` is None if badly."""
+        if inspect.iscoroutinefunction(callback):
+            raise RequestError("a callback must be a plain function: to await something, use `await request.infer`")
         self._callback, self.userdata = callback, userdata
 
     def set_tensor(self, key: Any, value: Any) -> None:

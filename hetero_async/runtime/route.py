@@ -36,7 +36,7 @@ class Route:
         self.lanes = [_lane(pipeline, leg, is_door=not index) for index, leg in enumerate(legs)]
         self.door = self.lanes[0] if legs else None
         self.runs_user_code = any(lane.runs_user_code for lane in self.lanes)
-        self.needs_loop = any(isinstance(lane, LoopLane) for lane in self.lanes)
+        self.needs_loop = any(lane.is_async for lane in self.lanes)
         self.resources = frozenset([pipeline, *(s.workers.pool for lane in self.lanes for s in lane.stations)])
 
         stops: list[Sequence[str | Array]] = [*(leg.reads for leg in legs), sources]

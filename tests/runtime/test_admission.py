@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import numpy as np
@@ -178,3 +179,16 @@ async def test_large_tensors_do_not_pile_up_before_a_slow_stage_by_default():
     with ha.compile_model(model, "ORT", max_batch_size=2, threads=2, streams={"PYTHON": 1}) as compiled:
         await gather(compiled.infer, [[[1]]] * 60)
     assert max(in_flight) <= 12
+
+
+def test_callers_on_several_loops_that_find_no_room_are_all_served():
+    def serve(_):
+        for _ in range(10):
+            results = anyio.run(gather, compiled.infer, [row(index) for index in range(20)])
+            assert [each[0] for each in results] == list(range(0, 40, 2))
+
+    with (
+        ha.compile_model(doubling_chain(None), "ORT", max_in_flight=1) as compiled,
+        ThreadPoolExecutor(3) as threads,
+    ):
+        list(threads.map(serve, range(3)))

@@ -206,7 +206,8 @@ async def test_an_awaited_compile_leaves_the_loop_free_and_can_be_cancelled():
 def test_the_process_exits_while_an_abandoned_compile_goes_on(executor):
     source = f"""
         async def main():
-            asyncio.create_task(ha.compile_model_async(ha.Model(ops.neg(ops.parameter([1]))), executor={executor!r}))
+            model = ha.Model(ops.neg(ops.parameter([1])))
+            asyncio.create_task(ha.compile_model_async(model, executor={executor!r}))
             await asyncio.sleep(0)
         asyncio.run(main())
     """
