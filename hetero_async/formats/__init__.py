@@ -27,6 +27,10 @@ WeightsSource: TypeAlias = _Path | _Bytes | IO[bytes] | Array
 
 def read_model(source: ModelSource, weights: WeightsSource | None = None) -> Model:
     """An ONNX or OpenVINO IR model. `weights` is IR's `.bin`, by default the one beside the `.xml`."""
+    if isinstance(source, str) and source.lstrip().startswith(("<?xml", "<net ")):
+        source = source.encode()
+    if isinstance(weights, str) and not weights:  # OpenVINO's way to give none
+        weights = None
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with _blaming(f"cannot read {path or 'the model'}", path):
         if isinstance(source, onnx.ModelProto):
@@ -48,12 +52,16 @@ def read_model(source: ModelSource, weights: WeightsSource | None = None) -> Mod
 
 def save_model(model: Model, path: _Path) -> None:
     """As ONNX, OpenVINO IR or DOT, by the extension. An old file is replaced only by a whole new one."""
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"save_model takes a model and then a path, not a {type(path).__name__}")
     path = Path(path)
     with _blaming(f"cannot save {path}", path):
         if not isinstance(model, Model):
             raise ModelError(f"it takes a Model, not a {type(model).__name__}; a compiled one has export_model")
         if path.suffix.lower() not in (".onnx", ".xml", ".dot"):
             raise ModelError("its name must end in .onnx, in .xml for OpenVINO IR, or in .dot for a picture")
+        if not model.results:
+            raise ModelError("the model has no outputs")
         model.check_declarations()
         model.refresh_types()
         if path.suffix.lower() == ".onnx":

@@ -7,14 +7,15 @@ from typing import IO
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
 from ..graph.from_onnx import from_onnx
 from ..graph.limits import MAX_OVERLAP
 from ..graph.model import Model
-from ..graph.protos import dtype_from_code
+from ..graph.onnx_writer import INLINE_BYTES
+from ..graph.protos import array_from_raw, dtype_from_code
 from ..graph.to_onnx import to_onnx
 from ..graph.types import Array
 from ..graph.wire import parse_model
@@ -22,6 +23,7 @@ from .files import companion, replacing
 
 _SINGLE_FILE_BYTES = 1 << 30
 """Heavier models are saved with external data, well before protobuf's limit of 2 GiB."""
+_PAGE_BYTES = 4096
 
 _INVALID = (
     *(ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
@@ -57,11 +59,9 @@ class _Tensors:
     def read(self, tensor: TensorProto) -> Array:
         if tensor.data_location != TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor)
-        dtype, dims = dtype_from_code(tensor.data_type), tuple(tensor.dims)
-        if dtype.isbuiltin == 1 and not dtype.hasobject:
-            return self._external(tensor, math.prod(dims) * dtype.itemsize).view(dtype).reshape(dims)
-        packed = self._external(tensor, None).tobytes()
-        return numpy_helper.to_array(TensorProto(dims=dims, data_type=tensor.data_type, raw_data=packed))
+        dtype = dtype_from_code(tensor.data_type)
+        length = math.prod(tensor.dims) * dtype.itemsize if dtype.isbuiltin == 1 else None  # others may be packed
+        return array_from_raw(self._external(tensor, length), tensor)
 
     def _external(self, tensor: TensorProto, length: int | None) -> Array:
         if self._model_path is None:
@@ -89,21 +89,32 @@ def write_onnx(model: Model, path: Path) -> None:
         raise ModelError(f"ONNX has no variables, and the model has {variables}; save it as .xml")
     weights: dict[str, Array] = {}
     proto = to_onnx(model, weights=weights)
-    held_out = [tensor for tensor in proto.graph.initializer if tensor.name in weights]
-    for tensor in held_out:
-        tensor.ClearField("external_data")
+    is_heavy = model.get_graph_size() > _SINGLE_FILE_BYTES
     with replacing(path) as model_file:
-        if sum(array.nbytes for array in weights.values()) <= _SINGLE_FILE_BYTES:
-            for tensor in held_out:
-                tensor.ClearField("data_location")
-                tensor.raw_data = weights[tensor.name].tobytes()
+        if is_heavy:
+            _write_external_data(proto, weights, path.with_name(f"{path.name}.data"))
         else:
-            data_path = path.with_name(f"{path.name}.data")
-            with replacing(data_path) as data_file:
-                for tensor in held_out:
-                    array = np.ascontiguousarray(weights[tensor.name])
-                    where = {"location": data_path.name, "offset": data_file.tell(), "length": array.nbytes}
-                    for key, value in where.items():
-                        tensor.external_data.add(key=key, value=str(value))
-                    data_file.write(array.data)
-        model_file.write(proto.SerializeToString())
+            for tensor in proto.graph.initializer:
+                if tensor.name in weights:
+                    tensor.ClearField("external_data")
+                    tensor.ClearField("data_location")
+                    tensor.raw_data = weights[tensor.name].tobytes()
+        try:
+            model_file.write(proto.SerializeToString())
+        except EncodeError as error:
+            raise ModelError("what cannot go into external data is beyond ONNX's limit of 2 GiB") from error
+
+
+def _write_external_data(proto: onnx.ModelProto, weights: dict[str, Array], path: Path) -> None:
+    with replacing(path) as file:
+        for tensor in proto.graph.initializer:
+            data = np.ascontiguousarray(weights[tensor.name]).data if tensor.name in weights else tensor.raw_data
+            if (length := memoryview(data).nbytes) <= INLINE_BYTES:
+                continue
+            file.write(bytes(-file.tell() % _PAGE_BYTES))  # runtimes map aligned data, and copy the rest
+            tensor.ClearField("raw_data")
+            tensor.ClearField("external_data")
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in {"location": path.name, "offset": file.tell(), "length": length}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(data)

@@ -41,7 +41,7 @@ from .inference import infer_types
 from .model import Model
 from .names import Names
 from .node import Constant, Node, Parameter, Result, Value
-from .protos import dtype_from_code, rt_info_of, type_from_proto
+from .protos import array_from_raw, rt_info_of, type_from_proto
 from .types import STRING, Array, TensorType, filler, smallest_shape, without_shape
 from .well_formed import check_opset, check_texts, malformation
 
@@ -98,15 +98,8 @@ class _Source:
     densified_bytes: int = 0
 
     def tensor(self, proto: TensorProto, raw_data: Array | None = None) -> Array:
-        dims = tuple(proto.dims)
-        limits.check_dims(dims, proto.name)
-        if raw_data is None:
-            return self.read_tensor(proto)
-        dtype = dtype_from_code(proto.data_type)
-        if dtype != STRING and raw_data.size == math.prod(dims) * dtype.itemsize:
-            return raw_data.view(dtype).reshape(dims)
-        packed = TensorProto(name=proto.name, dims=dims, data_type=proto.data_type, raw_data=raw_data.tobytes())
-        return self.read_tensor(packed)
+        limits.check_dims(proto.dims[:], proto.name)
+        return self.read_tensor(proto) if raw_data is None else array_from_raw(raw_data, proto)
 
     def dense(self, sparse: SparseTensorProto) -> Array:
         dims, name = tuple(sparse.dims), sparse.values.name

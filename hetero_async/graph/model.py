@@ -12,6 +12,7 @@ from attrs import evolve
 from ..errors import ModelError, suggest
 from . import editing
 from .bulk import collector_paused
+from .calls import Call, tell_apart
 from .node import Constant, Node, Parameter, Result, Value, as_node, as_value, listed, next_serial
 from .order import check_order, topological_order
 from .variables import Assign, Variable, VariableOp, check_variables, users_by_variable, variable_of
@@ -64,17 +65,20 @@ class Model:
         self._order: list[Node] = []
         self._order_key: object = None
         self.add_parameters(parameters)
-        while brought := self._missing_companions():
-            self.add_sinks(brought)
+        self._adopt_calls()
         if parameters is None:
             self.parameters = [node for node in self._order if isinstance(node, Parameter)]
             self.parameters.sort(key=attrgetter("serial"))
         if parameters is not None or variables is not None:
             self.check_declarations()
 
-    def _missing_companions(self) -> list[Node]:
-        groups, present = {node.companions: None for node in self.get_ordered_ops()}, set(self.sinks)
-        return [sink for group in groups for sink in group if sink not in present]
+    def _adopt_calls(self) -> None:
+        calls: list[Call] = []
+        while len(found := _calls_of(self.get_ordered_ops())) > len(calls):  # a sink may lead to further calls
+            calls = found
+            self.add_sinks(sink for call in calls for sink in call.sinks)
+        if len(calls) > 1:
+            tell_apart(calls)
 
     # Inspecting
 
@@ -306,7 +310,11 @@ class Model:
     def clone(self) -> Model:
         """A copy that shares only the weights."""
         twin = self.rewritten(lambda node, inputs: None)
-        users = [node for node in twin.all_nodes() if isinstance(node, VariableOp)]
+        nodes = list(twin.all_nodes())
+        parts: list[Node | Value] = [*nodes, *(value for node in nodes for value in node.outputs)]
+        for part in filter(attrgetter("rt_info"), parts):
+            part.rt_info = deepcopy(part.rt_info)
+        users = [node for node in nodes if isinstance(node, VariableOp)]
         variables = {each: evolve(each) for each in (*(self._variables or ()), *(n.variable for n in users))}
         for node in users:
             node.variable = variables[node.variable]
@@ -356,6 +364,10 @@ class Model:
             ", ".join(f"{value.name}: {value.type}" for value in values) for values in (self.inputs, self.outputs)
         )
         return f"<Model {self.name!r} ({inputs}) -> ({outputs})>"
+
+
+def _calls_of(nodes: Iterable[Node]) -> list[Call]:
+    return list({node.inlined_by: None for node in nodes if node.inlined_by})
 
 
 def _as_result(item: Any) -> Result:

@@ -15,6 +15,7 @@ from .arithmetic import Arithmetic
 from .types import STRING, UNKNOWN, Array, DType, Shape, ValueType, as_dtype, completed, shared, static_type
 
 if TYPE_CHECKING:
+    from .calls import Call
     from .model import Model
 
 OPSET = 21
@@ -80,8 +81,8 @@ class Node(NodeAccessors):
     serial: int
     evidence: list[object] | None
     """What the output types were last inferred from."""
-    companions: tuple[Node, ...]
-    """Sinks that belong to any model built on this node. A copy has none."""
+    inlined_by: Call | None
+    """The `ops.call` that made the node. A copy has none."""
     _inputs: tuple[Value | None, ...]
 
     def __init__(
@@ -100,7 +101,7 @@ class Node(NodeAccessors):
         self.opset = opset
         self.attributes = dict(attributes) if attributes else {}
         self.rt_info = {}
-        self.evidence, self.companions = None, ()
+        self.evidence = self.inlined_by = None
         self.outputs = (Value(self, 0),) if outputs == 1 else tuple([Value(self, i) for i in range(outputs)])
         self._attach(inputs)
         self.name = name or f"{op_type}_{self.serial}"
@@ -140,7 +141,7 @@ class Node(NodeAccessors):
         twin.op_type, twin.domain, twin.opset, twin.name = self.op_type, self.domain, self.opset, self.name
         twin.attributes = self.attributes.copy()
         twin.rt_info = self.rt_info.copy()
-        twin.evidence, twin.companions = self.evidence, ()
+        twin.evidence, twin.inlined_by = self.evidence, None
         twin.outputs = tuple(
             [Value(twin, v.index, v.type, v.names, v.known, {}, v.rt_info.copy()) for v in self.outputs]
         )

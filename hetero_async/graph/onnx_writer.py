@@ -19,7 +19,7 @@ from .node import Constant, Node, Value, is_computing
 from .protos import attribute_to_proto, dtype_code, metadata_from_rt_info, onnx_type, schema_of, type_to_proto
 from .types import UNKNOWN, Array, without_shape
 
-_INLINE_BYTES = 4096
+INLINE_BYTES = 4096
 """Runtimes need to see small constants, such as a Reshape's target, while they load the graph."""
 
 
@@ -80,7 +80,7 @@ class OnnxWriter:
         # Types that NumPy lacks are packed or aliased in ONNX, so they cannot be handed over as they lie.
         if (
             self._weights is None
-            or array.nbytes <= _INLINE_BYTES
+            or array.nbytes <= INLINE_BYTES
             or array.dtype.isbuiltin != 1
             or array.dtype.hasobject
         ):

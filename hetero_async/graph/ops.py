@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import ModelError, suggest
 from . import build, operators
+from .calls import Call
 from .control_flow import If, Loop, TensorIterator
 from .editing import PortFinder, inline
 from .inference import infer_node, refresh_node
@@ -175,22 +176,19 @@ def custom(qualified_type: str, inputs: Any, outputs: Any, *, name: str | None =
 def call(model: Model, *inputs: Any, name: str | None = None, **named_inputs: Any) -> Outputs:
     """Inline a copy of a model. Its nodes, tensors and variables get the prefix `<name>/`, and keep their pins.
 
-    `name` is by default the model's. The copy's sinks join any Model that is built on its outputs.
+    `name` is by default the model's. A Model that is built on the copy takes in its sinks, and numbers
+    calls that have the same name.
     """
-    model, prefix = model.clone(), f"{name or model.name}/"
+    model = model.clone()
     given = dict(inputs[0]) if len(inputs) == 1 and isinstance(inputs[0], Mapping) else dict(enumerate(inputs))
     arguments = _arguments(model, [*given.items(), *named_inputs.items()])
     outputs, twins = inline(model, arguments)
-    for twin in twins.values():
-        twin.name = prefix + twin.name
-        for value in twin.outputs:
-            value.names = tuple([prefix + each for each in value.names])
+    variables = {node.variable for node in model.all_nodes() if isinstance(node, VariableOp)}
+    inlined = Call(list(twins.values()), variables, [twins[sink] for sink in model.sinks])
+    inlined.rename(name or model.name)
+    for twin in inlined.nodes:
+        twin.inlined_by = inlined
         refresh_node(twin)
-    for variable in {node.variable for node in model.all_nodes() if isinstance(node, VariableOp)}:
-        variable.variable_id = prefix + variable.variable_id
-    sinks = tuple(twins[sink] for sink in model.sinks)
-    for twin in twins.values():
-        twin.companions = sinks
     names = {alias: index for index, port in enumerate(model.outputs) for alias in (port.name, *port.names)}
     return Outputs(outputs, names)
 

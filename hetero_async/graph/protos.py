@@ -1,6 +1,7 @@
 """Types, attributes and schemas in ONNX's protobuf form."""
 
 import json
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -11,7 +12,7 @@ from onnx import AttributeProto, TypeProto, helper, numpy_helper
 
 from ..errors import ModelError
 from .node import Node
-from .types import UNKNOWN, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
+from .types import UNKNOWN, Array, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
 
 _OTHER_RT_INFO = "hetero_async.rt_info"
 _LARGEST_CACHED_ATTRIBUTE = 256
@@ -41,6 +42,16 @@ def dtype_from_code(code: int) -> DType:
 
 def dtype_code(dtype: DType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def array_from_raw(raw_data: Array, tensor: onnx.TensorProto) -> Array:
+    """A tensor whose bytes lie outside its protobuf. It is a view of them, unless its elements are packed."""
+    dtype, dims = dtype_from_code(tensor.data_type), tuple(tensor.dims)
+    if not dtype.hasobject and raw_data.size == math.prod(dims) * dtype.itemsize:
+        return raw_data.view(dtype).reshape(dims)
+    return numpy_helper.to_array(
+        onnx.TensorProto(dims=dims, data_type=tensor.data_type, raw_data=raw_data.tobytes())
+    )
 
 
 def type_from_proto(proto: TypeProto) -> ValueType:

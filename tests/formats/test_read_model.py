@@ -13,11 +13,13 @@ import numpy as np
 import onnx
 import pytest
 
+from hetero_async import Constant, compile_model
 from hetero_async.errors import ModelError
 from hetero_async.formats import onnx_file, read_model, save_model
 from hetero_async.graph import ops
 from hetero_async.graph.model import Model
 from tests.graph.running import run
+from tests.graph.test_from_onnx import heavy
 from tests.models import ort_outputs, parse
 
 WEIGHT = np.random.default_rng(0).random((40, 40), np.float32)
@@ -61,6 +63,12 @@ def test_both_formats_are_read_from_memory(tmp_path, wrap):
     xml, weights = saved(tmp_path / "m.xml"), tmp_path / "m.bin"
     assert_is_the_model(read_model(wrap(xml.read_bytes()), wrap(weights.read_bytes())))
     assert_is_the_model(read_model(wrap(xml.read_bytes()), weights))
+
+
+def test_openvinos_ways_to_give_a_model_work(tmp_path):
+    xml = saved(tmp_path / "m.xml")
+    assert_is_the_model(read_model(xml.read_text(), np.fromfile(tmp_path / "m.bin", np.uint8)))
+    assert_is_the_model(read_model(xml, ""))
 
 
 def test_the_contents_decide_the_format(tmp_path):
@@ -171,6 +179,26 @@ def test_a_heavy_model_is_saved_with_external_data(tmp_path, monkeypatch):
     assert_is_the_model(read_model(path))
 
 
+def test_types_that_numpy_lacks_go_into_external_data_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_file, "_SINGLE_FILE_BYTES", 1000)
+    original, weights = heavy()
+    save_model(read_model(original), path := tmp_path / "m.onnx")
+    assert path.stat().st_size < 1000
+    ours = [result.source.node.input_value(0).node.array for result in read_model(path).results]
+    theirs = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    for arrays in (ours, theirs):
+        assert [(each.dtype, each.tolist()) for each in arrays] == [(each.dtype, each.tolist()) for each in weights]
+
+
+@pytest.mark.slow
+def test_a_model_beyond_two_gigabytes_is_saved_read_and_run(tmp_path):
+    table = np.zeros((2_200_000, 256), np.float32)
+    table[-1] = 7
+    save_model(Model(ops.gather(Constant(table), ops.parameter([1], "i64"))), tmp_path / "m.onnx")
+    with compile_model(tmp_path / "m.onnx") as compiled:
+        assert compiled.infer_sync([[len(table) - 1]])[0].tolist() == [[7] * 256]
+
+
 @pytest.mark.parametrize("name", ["m.onnx", "m.xml"])
 def test_affinities_survive_saving(tmp_path, name):
     model = read_model(proto())
@@ -213,6 +241,10 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         save_model(Model(ops.python(abs, ops.parameter([1]), "f32[1]")), path)
     with pytest.raises(ModelError, match=r"ONNX has no variables.*save it as \.xml"):
         save_model(Model(ops.read_value([0.0], "total")), path)
+    with pytest.raises(ModelError, match="no outputs"):
+        save_model(Model([]), path)
+    with pytest.raises(ModelError, match="not a BytesIO"):
+        saved(io.BytesIO())
     with pytest.raises(ModelError, match=r"must end in \.onnx"):
         saved(tmp_path / "m.pb")
     with pytest.raises(ModelError, match="No such file or directory"):

@@ -283,3 +283,9 @@ def test_nodes_describe_and_change_their_inputs():
     assert [each.index for each in b.target_inputs] == [0] and node.input(0).get_element_type() == np.float32
     model = Model(node, sinks=sink)
     assert (model.get_sink_index(sink), model.get_sink_index(node)) == (0, -1)
+
+
+def test_a_clone_has_its_own_nested_rt_info(model):
+    model.results[0].rt_info["notes"] = {"seen": 1}
+    model.clone().results[0].rt_info["notes"]["seen"] = 2
+    assert model.results[0].rt_info["notes"] == {"seen": 1}

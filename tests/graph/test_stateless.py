@@ -160,3 +160,13 @@ def test_each_call_of_a_stateful_model_has_its_own_variables():
     assert [slot.variable_id for slot in stream.slots] == ["first/h", "second/h"]
     assert [stream([1]) for _ in range(3)] == [[[1]], [[3]], [[6]]]
     assert cell.get_variables()[0].variable_id == "h"
+
+
+def test_calls_of_one_name_are_numbered():
+    cell, x = read_onnx(parse(CELL)), ops.parameter([1])
+    cell.make_stateful({"h": "h_out"})
+    model = Model([ops.call(cell, x), ops.call(cell, x * 10), ops.call(cell, x * 100, name="g_1")])
+    assert [port.name for port in model.outputs] == ["g/y", "g_2/y", "g_1/y"]
+    assert [variable.variable_id for variable in Model(model.results).variables] == ["g/h", "g_2/h", "g_1/h"]
+    stream = Stream(model)
+    assert [stream([1]) for _ in range(2)] == [[[-1], [-10], [-100]], [[-2], [-20], [-200]]]
