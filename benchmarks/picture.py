@@ -12,9 +12,9 @@ from hetero_devices.simulated import SimulatedDevice
 
 async def main():
     core = ha.Core()
-    core.register_device("SIM_CPU", SimulatedDevice(["Sub", "Div"], seconds_per_node=0.004))
-    core.register_device("SIM_GPU", SimulatedDevice(["MatMul", "Relu"], seconds_per_node=0.005))
-    core.register_device("SIM_NPU", SimulatedDevice(["Softmax"], seconds_per_node=0.007))
+    core.register_device("SIM_CPU", SimulatedDevice(["Sub", "Div"], seconds_per_node=0.02))
+    core.register_device("SIM_GPU", SimulatedDevice(["MatMul", "Relu"], seconds_per_node=0.025))
+    core.register_device("SIM_NPU", SimulatedDevice(["Softmax"], seconds_per_node=0.035))
     scaled = (ops.parameter([1, 64], name="pixels") - 0.5) / 0.25
     model = ha.Model(ops.softmax(ops.relu(ops.mat_mul(scaled, np.ones((64, 10), np.float32)))), name="classifier")
     async with core.compile_model(model, "HETERO:SIM_CPU,SIM_GPU,SIM_NPU", max_batch_size=1) as compiled:

@@ -1,5 +1,6 @@
-"""Sentence embeddings over HTTP, with MiniLM. Needs fastapi, uvicorn, prometheus_client, huggingface_hub, tokenizers.
+"""Sentence embeddings over HTTP, with MiniLM.
 
+pip install fastapi uvicorn prometheus_client huggingface_hub tokenizers
 python examples/service.py
 curl localhost:8000/embed -H 'Content-Type: application/json' -d '{"text": "hello"}'
 """

@@ -72,7 +72,7 @@ def draw_curves(curves: Mapping[str, Sequence[Point]]) -> Canvas:
             canvas.dot(x, y, colour(number), f"{name} {point.label}: {point.throughput:,.1f}/s".strip())
             if all(abs(x - other_x) > 90 or abs(y - other_y) > 14 for other_x, other_y in labelled):
                 labelled.append((x, y))
-                canvas.text(x + 8, y + 9, point.label)
+                canvas.text(x + 8, y + 2, point.label)
         if name:
             y = _TOP + _HEIGHT + 58 + number * _ROW
             canvas.dot(_LEFT, y, colour(number), name)

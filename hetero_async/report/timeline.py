@@ -9,13 +9,14 @@ from .markup import CHARACTER_WIDTH, INK, Canvas, colour, shortened
 from .trace import Run
 
 _PLOT_WIDTH, _TOP, _BAR, _GAP, _TALLEST_ROW = 640, 48, 24, 6, 120
-_MOST_JOURNEYS, _MOST_BARS = 24, 3000
+_MOST_JOURNEYS, _MOST_BARS, _MOST_ROOMY_ROWS = 24, 3000, 16
 
 
 def draw_timeline(name: str, runs: Sequence[Run], since: float = 0.0) -> Canvas:
     shown, journeys = _first_journeys([run for run in runs if run.start >= since])
-    total = counted(len({number for run in runs for number in run.requests}), "request")
-    heading = f"{shortened(name, 40)}: {len(journeys)} of {total}, each in one colour from stage to stage"
+    total = len({number for run in runs for number in run.requests})
+    part = f"{len(journeys)} of " if len(journeys) < total else ""
+    heading = f"{shortened(name, 40)}: {part}{counted(total, 'request')}, each in one colour from stage to stage"
     canvas = Canvas(heading)
     canvas.text(4, 12, heading if shown else f"{shortened(name, 40)}: nothing ran")
     if not shown:
@@ -29,9 +30,10 @@ def draw_timeline(name: str, runs: Sequence[Run], since: float = 0.0) -> Canvas:
     marks = ticks(max(run.end for run in shown) - origin)
     scale = _PLOT_WIDTH / marks[-1]
     levels = {label: tracks([(run.start, run.end) for run in own]) for label, own in rows.items()}
-    heights = {label: min(_BAR * (max(own) + 1), _TALLEST_ROW) for label, own in levels.items()}
+    bar, gap = (_BAR, _GAP) if len(rows) <= _MOST_ROOMY_ROWS else (14, 0)
+    heights = {label: min(bar * (max(own) + 1), _TALLEST_ROW) for label, own in levels.items()}
 
-    bottom = _TOP + sum(heights.values()) + _GAP * len(rows)
+    bottom = _TOP + sum(heights.values()) + gap * len(rows)
     for mark in marks:
         canvas.line((left + mark * scale, _TOP - 6), (left + mark * scale, bottom), opacity=0.35)
         canvas.text(left + mark * scale, _TOP - 14, duration(mark) if mark else "0", "middle")
@@ -42,8 +44,8 @@ def draw_timeline(name: str, runs: Sequence[Run], since: float = 0.0) -> Canvas:
         for run, level in zip(own, levels[label], strict=True):
             fill = colour(min(journeys[number] for number in run.requests if number in journeys))
             x, width = left + (run.start - origin) * scale, (run.end - run.start) * scale
-            _draw_bar(canvas, run, (x, top + level * height, max(width - 1, 1), max(height - 1, 1)), fill)
-        top += heights[label] + _GAP
+            _draw_bar(canvas, run, (x, top + level * height, max(width - 1, 2), max(height - 1, 1)), fill)
+        top += heights[label] + gap
     return canvas
 
 
