@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,16 +31,21 @@ class Timing:
         return evolve(self, runs=self.runs + other.runs, seconds=self.seconds + other.seconds)
 
 
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child inherits the finaliser
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class _Turn:
     def __init__(self, open_session: Callable[..., Any]) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="hetero-async-", ignore_cleanup_errors=True)
-        prefix = os.path.join(self._folder.name, "profile")
-        self.session = open_session(enable_profiling=True, profile_file_prefix=prefix)
+        folder = tempfile.mkdtemp(prefix="hetero-async-")
+        self._remove_folder = weakref.finalize(self, _remove, folder, os.getpid())
+        self.session = open_session(enable_profiling=True, profile_file_prefix=os.path.join(folder, "profile"))
         self.calls = self.running = 0
 
     def end(self) -> list[dict[str, Any]]:
-        with self._folder:
-            text = Path(self.session.end_profiling()).read_text(errors="replace")
+        text = Path(self.session.end_profiling()).read_text("utf-8", errors="replace")
+        self._remove_folder()
         return [event for event in json.loads(text) if event["name"].endswith(_SUFFIX)]
 
 
