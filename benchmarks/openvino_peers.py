@@ -102,27 +102,27 @@ def pin(theirs, ours, stages):
     """The same runs of nodes to the same two devices on both sides. The rest follow a neighbour."""
     computing = [op for op in theirs.get_ordered_ops() if op.inputs() and op.get_type_name() != "Result"]
     devices = {
-        op.friendly_name: ("CPU", "SECOND")[n * stages // len(computing) % 2] for n, op in enumerate(computing)
+        op.friendly_name: ("CPU", "CPU2")[n * stages // len(computing) % 2] for n, op in enumerate(computing)
     }
     for op in theirs.get_ordered_ops():
         near = op.input_value(0).node if op.inputs() else next(iter(op.output(0).get_target_inputs())).get_node()
         op.rt_info["affinity"] = devices.get(op.friendly_name) or devices[near.friendly_name]
     for node in ours.get_ordered_ops():
-        node.affinity = {"CPU": "OPENVINO", "SECOND": "SECOND"}.get(devices.get(node.name))
+        node.affinity = {"CPU": "OPENVINO", "CPU2": "CPU2"}.get(devices.get(node.name))
 
 
 def across_two_devices(models, folder):
     library = next(Path(ov.__file__).parent.rglob("*openvino_intel_cpu_plugin*"))
     their_core, our_core = ov.Core(), ha.Core()
-    their_core.register_plugin(shutil.copy(library, folder / f"libsecond{library.suffix}").as_posix(), "SECOND")
-    our_core.register_device("SECOND", OpenVinoDevice())
+    their_core.register_plugin(shutil.copy(library, folder / f"libsecond{library.suffix}").as_posix(), "CPU2")
+    our_core.register_device("CPU2", OpenVinoDevice())
     for name, target, seconds in (("perceptron, 40 layers", 2, 0.2), ("ResNet-50", 1, 0.4)):
         path, requests = models[name]
         for stages in (3, 40):
             theirs, ours = their_core.read_model(path), our_core.read_model(path)
             pin(theirs, ours, stages)
-            compiled = our_core.compile_model(ours, "OPENVINO,SECOND")
-            label, device = f"{name}, {stages} runs of nodes, {len(compiled.stages)} stages", "HETERO:CPU,SECOND"
+            compiled = our_core.compile_model(ours, "OPENVINO,CPU2")
+            label, device = f"{name}, {stages} runs of nodes, {len(compiled.stages)} stages", "HETERO:CPU,CPU2"
             yield from asyncio.run(
                 compare(label, compiled, their_core, theirs, device, requests, {64: target}, seconds)
             )

@@ -17,6 +17,7 @@ MAX_LINE_BYTES = 64 << 20
 Chunks: TypeAlias = Sequence[bytes | memoryview]
 
 _MAX_PAYLOAD_BYTES = 1 << 40
+_ALIGNMENT = 64  # runtimes copy weights that lie otherwise
 _PIECE_BYTES = 1 << 20  # it is summed while still in the processor's cache
 _FRAME = struct.Struct("<QI")  # the payload's length and CRC-32
 _SEAL = struct.Struct("<I")
@@ -75,7 +76,8 @@ def read_payloads(stream: IO[bytes], line: bytes, count: int) -> list[memoryview
 def _read_payload(stream: IO[bytes], number: int, length: int, stated: int) -> memoryview:
     if length > _MAX_PAYLOAD_BYTES:
         raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
-    payload = np.empty(length, np.uint8).data  # NumPy asks for huge pages, which halves the time
+    room = np.empty(length + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages, which fill faster
+    payload = room[-room.ctypes.data % _ALIGNMENT :][:length].data
     filled = checksum = 0
     while filled < length:
         piece = payload[filled : filled + _PIECE_BYTES]
