@@ -131,6 +131,8 @@ def _result(compiled: CompiledModel, traffic: Traffic, load: Load, settings: Map
         latency=traffic.latencies.summary(),
         loop_lag=lag,
         stages=stages,
-        bottleneck=name_bottleneck(stages, pools, traffic.loop_seconds / traffic.seconds, lag.p50),
+        bottleneck=name_bottleneck(
+            stages, pools, traffic.loop_seconds / traffic.seconds, 0 if load.blocking else lag.p50
+        ),
         settings=settings,
     )

@@ -1,6 +1,8 @@
 """In a real kernel, which listens on loopback."""
 
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty
 from time import sleep
 
 import nbformat
@@ -54,6 +56,15 @@ def test_the_tutorial_runs_and_each_thing_in_it_draws_itself():
     assert all(words in page for words, page in zip(wanted, pages, strict=True))
 
 
+def interrupt(client):
+    """CPython misses a signal that comes just as it starts to wait for a lock, so press again as a user would."""
+    for _ in range(PATIENCE // 3):
+        client.parent.interrupt_kernel()
+        with suppress(Empty):
+            return client.get_shell_msg(timeout=3)["content"]
+    pytest.fail("the cell did not stop")
+
+
 def test_interrupting_a_cell_leaves_the_model_usable():
     with run_kernel(startup_timeout=120) as client:
 
@@ -73,8 +84,7 @@ def test_interrupting_a_cell_leaves_the_model_usable():
             while not Path("running").exists():
                 sleep(0.01)
             Path("running").unlink()
-            client.parent.interrupt_kernel()
-            reply = client.get_shell_msg(timeout=PATIENCE)["content"]
+            reply = interrupt(client)
             assert reply["ename"] in ("CancelledError", "KeyboardInterrupt"), reply
             execute("release.set(); assert (await compiled.infer([21]))[0] == 42")
         execute("await compiled.aclose(); assert compiled.statistics().in_flight == 0")

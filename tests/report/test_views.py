@@ -13,8 +13,8 @@ from hetero_devices.simulated import SimulatedDevice
 from tests.report import split
 from tests.runtime.parts import compile_on, doubling_chain, gather, row
 
-ODD = '=<b a="&">\x00\ud800'
-SPELT = '=<b a="&">\\x00\\ud800'
+ODD = '=<b/a="&">\x00\ud800'
+SPELT = '=<b/a="&">\\x00\\ud800'
 ELEMENTS = {
     "svg",
     "text",
