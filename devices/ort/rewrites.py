@@ -57,16 +57,19 @@ def _rewrite_for(node: Node, provider: str) -> _Rewrite | None:
             return None
         case "DFT" | "STFT" if first.dtype == np.float32:  # a transform of 1,000 points keeps only three digits
             return _in_wider_floats
-        case "Attention" | "InstanceNormalization" if first.dtype == np.float16 and len(node.outputs) == 1:
-            return _in_wider_floats  # the first rounds along the way, and the second crashes on an empty tensor
+        case "Attention" if first.dtype == np.float16 and len(node.outputs) == 1:
+            return _in_wider_floats  # it rounds along the way
         case "ReduceSum" | "ReduceL1" if _may_exceed_float64(first):
             return _in_halves
         case "Div" if first.dtype in (np.int32, np.int64) and first.known is None and _may_be_minus_one(node):
             return _without_overflow
-        case "GRU" | "LSTM" if _may_be_empty(first):
-            return partial(_refusing_empty, rank=3)
-        case "ConvTranspose" if (rank := len(first.shape or ())) > 4 and _may_be_empty(first):
-            return partial(_refusing_empty, rank=rank)
+        case "GRU" | "LSTM" if _may_be_empty(first, slice(2)):
+            return partial(_refusing_empty, same_shape=[0, 0, -1])
+        case "ConvTranspose" | "InstanceNormalization" if first.shape and _may_be_empty(first, slice(2, None)):
+            return partial(_refusing_empty, same_shape=[-1] + [0] * (len(first.shape) - 1))
+        case "Unique" if "axis" in node.attributes and first.shape and _may_be_empty(first, slice(None)):
+            axis = node.attributes["axis"] % len(first.shape)
+            return partial(_refusing_empty, same_shape=[-int(each == axis) for each in range(len(first.shape))])
     return None
 
 
@@ -145,12 +148,12 @@ def _without_overflow(node: Node, inputs: _Inputs) -> Sequence[Value]:
     return [op("Mul", op("Div", dividend, op("Mul", divisor, sign)), sign)]
 
 
-def _may_be_empty(value: Value) -> bool:
-    return not value.type.is_static or 0 in value.get_shape()
+def _may_be_empty(value: Value, axes: slice) -> bool:
+    return value.shape is None or not all(isinstance(dim, int) and dim for dim in value.shape[axes])
 
 
-def _refusing_empty(node: Node, inputs: _Inputs, rank: int) -> Sequence[Value]:
-    """These kernels crash on an empty tensor. A Reshape to the same shape costs no copy, and raises instead."""
-    guard = Node("Reshape", [inputs[0], constant([0] * (rank - 1) + [-1], np.int64)], opset=node.opset)
+def _refusing_empty(node: Node, inputs: _Inputs, same_shape: list[int]) -> Sequence[Value]:
+    """Where the kernel would crash, a Reshape that copies nothing raises: if an axis marked 0 is empty."""
+    guard = Node("Reshape", [inputs[0], constant(same_shape, np.int64)], opset=node.opset)
     guard.outputs[0].type = next(filter(None, inputs)).type
     return node.copy([*guard.outputs, *inputs[1:]]).outputs

@@ -103,6 +103,21 @@ def test_an_empty_volume_is_an_error_and_not_the_end_of_the_process():
         run(proto, random(1, 1, 0, 4, 5))
 
 
+def test_normalising_an_empty_signal_is_an_error_and_an_empty_batch_is_not():
+    text = "g (float[n,2,t] x) => (y) { a = Neg (x) y = InstanceNormalization (a, s, s) }"
+    proto = parse(text, s=random(2))
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run(proto, random(1, 2, 0))
+    assert run(proto, random(0, 2, 3))[0].shape == (0, 2, 3)
+
+
+def test_unique_rows_of_no_width_are_an_error_and_no_rows_are_not():
+    proto = parse("g (float[n,m] x) => (y) { a = Neg (x) y = Unique <axis=0> (a) }")
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run(proto, random(3, 0))
+    assert run(proto, random(0, 3))[0].shape == (0, 3)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_the_lowest_integer_divided_by_minus_one_wraps_around(dtype):
     proto, lowest = parse(f"g ({dtype}[4] a, {dtype}[4] b) => (y) {{ y = Div (a, b) }}"), np.iinfo(dtype).min
