@@ -7,6 +7,7 @@ from functools import partial
 from .config import Options
 from .device import Cancel, Settings, runner_of
 from .errors import ConfigError, DeviceError, HeteroError, PlacementError, StageError
+from .graph.bulk import collector_paused
 from .graph.model import Model
 from .graph.node import Node
 from .graph.python_op import Function
@@ -25,6 +26,7 @@ _log = logging.getLogger("hetero_async")
 
 
 class Compiler:
+    @collector_paused()
     def __init__(self, model: Model, devices: Fleet, options: Options, functions: Mapping[str, Function]) -> None:
         self.planner = Planner(model, devices, options, functions, _fold)
         self._devices = devices
@@ -34,7 +36,8 @@ class Compiler:
         default = "priority" if self._options.example_inputs is None else "measured"
         if (self._options.placement or default) == "measured":
             return measure(self.planner)
-        return self.planner.plan(self.planner.place())
+        with collector_paused():
+            return self.planner.plan(self.planner.place())
 
     def compile(self) -> CompiledModel:
         plan = self.plan()

@@ -13,7 +13,6 @@ from .device import Device
 from .errors import ConfigError, DeviceError
 from .formats import ModelSource, WeightsSource
 from .formats.origin import is_ir
-from .graph.bulk import collector_paused
 from .graph.model import Model
 from .graph.python_op import Function
 from .planning.device_list import KINDS, PYTHON
@@ -73,7 +72,6 @@ class Core:
         model = model if isinstance(model, Model) else self.read_model(model)
         return query(model, self._compiler(model, device_name, overridden(self._options, config, options)).planner)
 
-    @collector_paused()
     def plan_model(
         self, model: Model | ModelSource, device_name: DeviceNames = None, config: Config = None, **options: Any
     ) -> Plan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..graph.model import Model
 from ..graph.names import Names
@@ -23,8 +23,13 @@ class Group:
 def wire(model: Model, groups: Sequence[Group], constants: Constants, devices: tuple[str, ...]) -> Plan:
     names = Names()
     blobs = {value: names.claim(value.name) for value in model.inputs}
-    for result in model.results:
-        wanted = names.claim(result.outputs[0].name)
+    ports, named = [], dict[str, Value]()
+    for result, port in zip(model.results, ports_of(model.outputs), strict=True):
+        wanted = names.claim(port.name)
+        # Outputs may share a name only if they share a value, or one would be lost from the mapping.
+        ports.append(
+            port if named.setdefault(port.name, result.source) is result.source else evolve(port, name=wanted)
+        )
         if not constants.covers(result.source):
             blobs.setdefault(result.source, wanted)
 
@@ -48,7 +53,7 @@ def wire(model: Model, groups: Sequence[Group], constants: Constants, devices: t
         model.name,
         devices,
         tuple(Port(blobs[value], value.type, value.names[1:]) for value in model.inputs),
-        ports_of(model.outputs),
+        tuple(ports),
         tuple(_source(result.source, blobs, constants) for result in model.results),
         tuple(stages),
     )

@@ -1,11 +1,12 @@
 """The caller's side of a call: starting it, sleeping until it is done, and leaving early."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import anyio
@@ -18,6 +19,8 @@ from .mailbox import Mailbox, own_mailbox, running_mailbox
 from .pipeline import Pipeline
 
 _Result = TypeVar("_Result")
+
+_SIGNAL_SECONDS = 0.2  # a signal that comes just before a wait is handled only after it
 
 
 async def outcome(pipeline: Pipeline, call: Call, expected_here: bool) -> list[Any]:
@@ -45,6 +48,7 @@ async def outcome(pipeline: Pipeline, call: Call, expected_here: bool) -> list[A
         await errands_ended(call)
         raise
     if call.error is None:
+        pipeline.completed += 1
         return call.outputs
     await errands_ended(call)
     return call.result()
@@ -61,13 +65,15 @@ def blocking_outcome(pipeline: Pipeline, call: Call) -> list[Any]:
     try:
         pipeline.start(call)
         if not call.done:
-            finished = threading.Event()
-            call.mailbox, call.wake = Mailbox(), finished.set
-            if not call.done:
-                finished.wait()
+            finished = SimpleQueue[None]()  # unlike an Event, it survives Ctrl-C
+            call.mailbox, call.wake = Mailbox(), partial(finished.put, None)
+            while not call.done:
+                with suppress(Empty):
+                    finished.get(timeout=_SIGNAL_SECONDS)
     except BaseException:
         pipeline.end(call)
         raise
+    pipeline.completed += call.error is None
     return call.result()
 
 

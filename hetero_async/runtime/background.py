@@ -56,6 +56,7 @@ class BackgroundCall:
         if error := cancelled or call.error:
             self._error = fail(error)
         else:
+            self._pipeline.completed += 1
             self._result = keep(call.outputs)
         callback, self._callback = self._callback, None
         with self._lock:

@@ -99,7 +99,11 @@ class CompiledModel:
         for stage, station in zip(self.stages, self._pipeline.stations, strict=True):
             stage_inputs = stage.arrange(blobs)
             blobs = await stage.infer(blobs)
-            await in_thread(partial(prime, station, stage_inputs))
+            try:
+                await in_thread(partial(prime, station, stage_inputs))
+            except Exception as error:
+                self._pipeline.check_open()
+                raise station.error("failed", error) from error
 
     # Describing
 

@@ -48,7 +48,7 @@ class Fleet(DeviceList):
     def _for_kind(self, name: str) -> Executor | None:
         if name == PYTHON or not any(for_device(self._executors, kind) for kind in KINDS):
             return None
-        member = members_of(name, self.names)[0]
+        member = members_of(name)[0]
         return for_device(self._executors, self._source(member).open().kind)  # type: ignore[no-any-return]
 
     def check_stage_keys(self, stages: int) -> None:

@@ -45,7 +45,7 @@ class InputReader:
         return [owned(value) for value in self.read(inputs)]
 
     def blame(self, values: Sequence[Any], error: StageError) -> HeteroError:
-        """An InputError if inputs disagree on a named size. Some models allow that, so it is told only on failure."""
+        """An InputError if inputs disagree on a named size. Some models allow that, so only a failure asks."""
         sizes: dict[str, tuple[int, Port]] = {}
         for port, value in zip(self._ports, values, strict=True):
             for dim, size in zip(port.shape or (), getattr(value, "shape", ()), strict=False):

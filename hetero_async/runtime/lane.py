@@ -191,7 +191,9 @@ class LoopLane(Lane):
         inputs = [flight.values[position] for position in step.reads]
         try:
             self._finish_step(step, flight, inputs, await step.station.lone.run(inputs, flight.cancel), start)
-        except Exception as error:
+        except (anyio.get_cancelled_exc_class(), GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:
             self._land(flight, step.station.error("failed", error))
         else:
             self._land(flight, [[flight.values[position] for position in self._leaving]])

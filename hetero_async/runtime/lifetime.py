@@ -38,8 +38,8 @@ class Lifetime:
             pipeline.refusal, pipeline.on_idle = _CLOSED, self._on_idle
             pipeline.drops_queued |= drop_queued
             doors = [lane for lane in pipeline.lanes if lane.is_door]
-            dropped = [call for door in doors for call in door.waiting.calls()] if drop_queued else []
-        for call in dropped:
+            queued = [*pipeline.held_back, *(call for door in doors for call in door.waiting.calls())]
+        for call in queued if drop_queued else ():
             pipeline.end(call, ClosedError("the compiled model was closed before the call started"))
         pipeline.drive(doors, here=False)
         if not pipeline.outstanding:

@@ -45,7 +45,9 @@ class Pipeline:
         self.lock = threading.Lock()
         self.observers: tuple[Observer, ...] = ()
         self.outstanding = self.flying = 0
-        self.completed = self.failed = self.cancelled = self.rejected = 0
+        self.failed = self.cancelled = self.rejected = 0
+        self.completed = 0
+        """Counted by callers as they take their outputs, since one may still leave after its call is done."""
         self.stalled: set[Boarding] = set()
         """Lanes that found no room, to be driven again when there is some."""
         self.held_back: set[Call] = set()
@@ -219,7 +221,6 @@ class Pipeline:
 
     def _complete(self, call: Call, outputs: list[Any]) -> None:
         call.outputs, call.done = outputs, True
-        self.completed += 1
         self.outstanding -= 1
         self.flying -= call.admitted
 
@@ -227,9 +228,8 @@ class Pipeline:
         """Fail a call, or with no error give it up for a caller that has left. Running work ends unseen."""
         with self.lock:
             if call.done:
-                if error is None and hasattr(call, "outputs") and self.completed:
+                if error is None and hasattr(call, "outputs"):
                     del call.outputs
-                    self.completed -= 1
                     self.cancelled += 1
                 return
             cancels = self._stop(call, error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,14 +75,14 @@ class Stream:
         self._blanks = [None] * state_ports(slots)[0]
         self._lock = threading.RLock()
         self._turn: Call | None = None
-        self._line: deque[tuple[Call, list[Any]]] = deque()
+        self._line: OrderedDict[Call, list[Any]] = OrderedDict()
 
     def submit(self, call: Call, inputs: list[Any]) -> bool:
         """Like `Pipeline.submit`. The call must `leave`, however it ends."""
         self._pipeline.submit(call, None)
         with self._lock:
             if self._turn is not None:
-                self._line.append((call, inputs))
+                self._line[call] = inputs
                 return False
             self._turn = call
         return self._queue(call, inputs)
@@ -97,12 +97,13 @@ class Stream:
         """With outputs, the state moves on. Without, it stays as it was."""
         with self._lock:
             if self._turn is not call:
+                self._line.pop(call, None)
                 return
             for variable in self.variables if outputs is not None else ():
                 variable.commit(outputs)  # type: ignore[arg-type]
-            while self._line and self._line[0][0].done:
-                self._line.popleft()
-            following = self._line.popleft() if self._line else None
+            while self._line and next(iter(self._line)).done:
+                self._line.popitem(last=False)
+            following = self._line.popitem(last=False) if self._line else None
             self._turn = following and following[0]
         if following:
             self._queue(*following)

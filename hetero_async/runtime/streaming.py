@@ -27,7 +27,7 @@ class Window:
     def __init__(self, pipeline: Pipeline, reader: InputReader, priority: float) -> None:
         self.calls: deque[tuple[Call, bool]] = deque()
         self.ended = False
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         """What ended the source. It is raised after the results that came before it."""
         self._pipeline = pipeline
         self._reader = reader
@@ -110,7 +110,9 @@ class _Feeder:
                 while not window.has_room:
                     self._wake_feeder, room = self._mailbox.signal()
                     await room
-        except Exception as error:
+        except (anyio.get_cancelled_exc_class(), GeneratorExit):
+            raise
+        except BaseException as error:
             window.error = error
         window.ended = True
 

@@ -92,7 +92,7 @@ def test_models_share_one_worker_per_core():
 
 def test_immediate_runs_on_the_thread_that_made_the_stage_ready():
     first, second, third = (Gate(shut=False) for _ in range(3))
-    executor = {"A": "immediate", 1: "streams", "c": "immediate"}
+    executor = {"a": "immediate", 1: "streams", "CPU": "immediate"}
     with compile_on({"A": first, "B": second, "C": third}, executor=executor) as compiled:
         compiled.infer_sync(row(1))
         assert [stage.executor.name for stage in compiled.stages] == ["immediate", "streams", "immediate"]

@@ -125,3 +125,9 @@ async def test_a_failure_is_blamed_on_inputs_that_disagree_on_a_named_size():
         for infer in (compiled.infer, compiled.create_infer_request().infer):
             with pytest.raises(ha.InputError, match="n = 2 in 'a' and 3 in 'b'"):
                 await infer([[1, 2], [1, 2, 3]])
+
+
+def test_two_outputs_of_one_name_are_both_kept():
+    x = ops.parameter([1])
+    outputs = ha.Model([ops.neg(x, name="y"), ops.abs(x, name="y")]).evaluate([2])
+    assert [each.item() for each in outputs.values()] == [-2, 2]

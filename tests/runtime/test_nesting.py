@@ -73,13 +73,17 @@ async def test_an_async_stage_has_cleaned_up_when_its_cancelled_caller_goes_on()
         assert (cleaned, compiled.statistics().in_flight) == ([True, False], 0)
 
 
-async def test_a_function_that_exits_fails_only_its_caller():
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_function_that_exits_fails_only_its_caller(is_async):
     def leave(x):
         if x:
             raise SystemExit(3)
         return x
 
-    with around(leave) as compiled:
+    async def leave_async(x):
+        return leave(x)
+
+    with around(leave_async if is_async else leave) as compiled:
         bad, good = await gather(compiled.infer, [row(1), row(0)])
     assert (type(bad.__cause__), good[0]) == (SystemExit, 1)
 
