@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import numpy as np
 import openvino as ov
 
 import hetero_async as ha
-from benchmarks.load import print_table, race
+from benchmarks.load import closed_loop, print_table, race
 from hetero_devices.openvino import OpenVinoDevice
 from tests.models import light_network, minilm, parse
 
@@ -69,6 +70,14 @@ class AwaitedQueue:
             return await done
 
 
+async def settle(compiled, requests):
+    """What a crowd or a batch needs is compiled in the background once one comes. Rates are taken after that."""
+    await compiled.warm_up(requests[0])
+    await closed_loop(compiled.infer, requests, 16, 0.3)
+    while any(thread.name.endswith("builder") for thread in threading.enumerate()):
+        await asyncio.sleep(0.05)
+
+
 async def compare(label, compiled, core, model, device, requests, targets, seconds):
     """The peer gets the better of its two hints at each number of callers."""
     peers = {
@@ -78,6 +87,7 @@ async def compare(label, compiled, core, model, device, requests, targets, secon
     expected = (await peers["LATENCY"].infer(requests[0]))[0]
     for outputs in await asyncio.gather(*(compiled.infer(requests[0]) for _ in range(8))):
         np.testing.assert_allclose(outputs[0], expected, atol=1e-3 * np.abs(expected).max())
+    await settle(compiled, requests)
     contenders = {"ours": compiled.infer, **{hint: peer.infer for hint, peer in peers.items()}}
     rows = []
     for callers, target in targets.items():

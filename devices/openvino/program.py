@@ -53,6 +53,8 @@ class OpenVinoProgram(Program):
         else:
             self._make = partial(_import, bytes_tensor(compiled_form), target, config)
         self._copies = [Copy(self._make)]
+        if compiled_form is None and is_light and self._most_copies > 1 and (form := self.export()):
+            self._make = partial(_import, bytes_tensor(form), target, config)  # a fifth of a compilation's time
         self._turns = itertools.count()
 
     def runner(self) -> Runner:
