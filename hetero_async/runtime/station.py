@@ -85,8 +85,10 @@ class Station:
                 build = Build(self.device, model, self.settings)
                 build.stock(self.settings.streams)
         except Exception:
+            if self._closed:  # which ends a remote build
+                return
             _log.warning("%s goes on without its %s build", self, name, exc_info=True)
-            if name == "crowd" and not self._closed:
+            if name == "crowd":
                 self.crowd = self.lone
         else:
             if not self._closed:
