@@ -110,7 +110,7 @@ class ReplicaSet:
                     replica.busy += 1
                     self._replicas = [*(each for each in self._replicas if each is not replica), replica]
                     return replica, replica.runs[key]
-                self._check_outage()
+                self._check_outage(key)
             errors = [step for step in awaited if isinstance(step, BaseException)]
             if len(errors) == len(awaited):
                 raise own_error(errors[0]) from None
@@ -148,10 +148,10 @@ class ReplicaSet:
         replica.greet()
         return replica.greeting
 
-    def _check_outage(self) -> None:
+    def _check_outage(self, key: int) -> None:
         """All callers share one deadline, so that a long queue does not wait once for each of them."""
-        if any(replica.is_up for replica in self._replicas):
-            self._outage_seen = -_PAUSE_SECONDS
+        if any(key in each.loads and not each.loads[key].done() for each in self._replicas):
+            self._outage_seen = -_PAUSE_SECONDS  # compiling may take as long as it likes
             return
         now = monotonic()
         if now - self._outage_seen > _PAUSE_SECONDS:

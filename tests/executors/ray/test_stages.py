@@ -169,7 +169,7 @@ async def test_minilm_in_three_stages_over_two_nodes_matches_the_local_result(mi
 def test_an_export_and_the_cache_restore_compiled_forms_in_actors(tmp_path):
     model, blob = ha.Model(ops.relu(ops.parameter([1, 10]) @ TABLE[:, :3])), io.BytesIO()
     for is_second in (False, True):
-        with ha.compile_model(model, "ORT", executor="ray", cache_dir=tmp_path) as compiled:
+        with ha.compile_model(model, "OPENVINO", executor="ray", cache_dir=tmp_path) as compiled:
             assert compiled.loaded_from_cache == is_second and compiled.stages[0].export()
             np.testing.assert_allclose(compiled.infer_sync(np.ones((1, 10)))[0], [TABLE[:, :3].sum(0)], rtol=1e-5)
             compiled.export_model(blob)
