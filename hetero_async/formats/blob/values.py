@@ -1,11 +1,13 @@
 """Values as JSON. A tuple is an array, and whatever JSON lacks is an object with one key, which names its kind."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from inspect import get_annotations
 from operator import call
-from types import UnionType
-from typing import Any, ClassVar, TypeAlias, Union, get_args, get_origin, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Any, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 import attrs
 import numpy as np
@@ -13,7 +15,6 @@ from onnx import helper
 
 from ...errors import ModelError
 from ...graph import descriptions, types
-from ...graph.model import Model
 from ...graph.stateless import StateSlot
 from ...graph.types import STRING, Array, DType
 from ...graph.variables import Variable
@@ -122,16 +123,19 @@ def _read_only(array: Array) -> Array:
 
 
 def check_fields(kind: type, fields: Mapping[str, Any]) -> None:
-    tests = _field_tests(kind)
     for name, value in fields.items():
-        if not tests[name](value):
+        if not _field_test(kind, name)(value):
             raise ModelError(f"the {name} of a {kind.__name__} cannot be {value!r:.60}")
 
 
 @cache
-def _field_tests(kind: type) -> dict[str, _Test]:
-    hints = get_type_hints(kind, localns={"Model": Model})  # some modules import it only for type checkers
-    return {name: _test_for(hint) for name, hint in hints.items() if get_origin(hint) is not ClassVar}
+def _field_test(kind: type, name: str) -> _Test:
+    """Only this field's annotation is resolved: others may name what is imported only for type checkers."""
+    for owner in kind.__mro__:
+        if (annotation := get_annotations(owner).get(name)) is not None:
+            alone = SimpleNamespace(__annotations__={name: annotation})
+            return _test_for(get_type_hints(alone, vars(sys.modules[owner.__module__]))[name])
+    raise ModelError(f"a {kind.__name__} has no {name}")
 
 
 def _test_for(annotation: Any) -> _Test:
