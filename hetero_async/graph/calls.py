@@ -1,12 +1,17 @@
 """The copies of models that `ops.call` has inlined."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from attrs import define
 
 from .names import Names
-from .node import Node
-from .variables import Variable
+
+if TYPE_CHECKING:
+    from .node import Node
+    from .variables import Variable
 
 
 @define(eq=False)

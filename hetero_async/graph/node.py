@@ -12,10 +12,10 @@ from attrs import define, field
 from ..errors import ModelError, suggest
 from .accessors import NodeAccessors, ValueAccessors
 from .arithmetic import Arithmetic
+from .calls import Call
 from .types import STRING, UNKNOWN, Array, DType, Shape, ValueType, as_dtype, completed, shared, static_type
 
 if TYPE_CHECKING:
-    from .calls import Call
     from .model import Model
 
 OPSET = 21
