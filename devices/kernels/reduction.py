@@ -28,6 +28,10 @@ def _sum(xp: Namespace, x: Tensor, axes: _Axes) -> Tensor:
     return xp.sum(x, axes, keepdims=True) if axes else x
 
 
+def _sum_of_squares(xp: Namespace, x: Tensor, axes: _Axes) -> Tensor:
+    return _sum(xp, x * x, axes)
+
+
 def _with_identity(name: str, identity: Callable[[DType], Any]) -> Callable[[Namespace, Tensor, _Axes], Tensor]:
     def reduce(xp: Namespace, x: Tensor, axes: _Axes) -> Tensor:
         if 0 in x.shape:
@@ -47,6 +51,16 @@ def _floating(xp: Namespace, x: Tensor) -> Tensor:
     return xp.astype(x, FLOAT64) if is_integer(xp.dtype(x)) else x
 
 
+def _any_mean(xp: Namespace, x: Tensor, axes: _Axes) -> Tensor:
+    count = math.prod(x.shape[axis] for axis in axes)
+    if not (count and is_integer(xp.dtype(x)) and xp.dtype(x).itemsize == 8):
+        return _mean(xp, _floating(xp, x), axes)
+    # Divided first, so that nothing is rounded and no sum overflows.
+    rest = _sum(xp, x % count, axes)
+    floor = _sum(xp, x // count, axes) + rest // count
+    return xp.where((floor < 0) & (rest % count != 0), floor + 1, floor)
+
+
 def _log_sum_exp(xp: Namespace, x: Tensor, axes: _Axes) -> Tensor:
     x = _floating(xp, x)
     peak = _max(xp, x, axes)
@@ -56,15 +70,15 @@ def _log_sum_exp(xp: Namespace, x: Tensor, axes: _Axes) -> Tensor:
 
 _REDUCTIONS: dict[str, Callable[[Namespace, Tensor, _Axes], Tensor]] = {
     "L1": lambda xp, x, axes: _sum(xp, xp.abs(x), axes),
-    "L2": lambda xp, x, axes: xp.sqrt(_floating(xp, _sum(xp, x * x, axes))),
+    "L2": lambda xp, x, axes: xp.sqrt(_sum_of_squares(xp, _floating(xp, x), axes)),
     "LogSum": lambda xp, x, axes: xp.log(_floating(xp, _sum(xp, x, axes))),
     "LogSumExp": _log_sum_exp,
     "Max": _max,
-    "Mean": lambda xp, x, axes: _mean(xp, _floating(xp, x), axes),
+    "Mean": _any_mean,
     "Min": _min,
     "Prod": _with_identity("prod", lambda dtype: 1),
     "Sum": _sum,
-    "SumSquare": lambda xp, x, axes: _sum(xp, x * x, axes),
+    "SumSquare": _sum_of_squares,
 }
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, Value, constant_of
 
+from .integers import factor_count, is_whole_power, may_round
+
 _Rule: TypeAlias = Callable[[Node], str | None]
 _RULES: dict[str, list[_Rule]] = {}
 
@@ -95,6 +97,16 @@ def _small_logarithms(node: Node) -> str | None:
 @_rule("MaxUnpool")
 def _unpooling_rank(node: Node) -> str | None:
     return "unpools at most 3 axes" if len(node.attributes.get("kernel_shape", ())) > 3 else None
+
+
+@_rule("Pow")
+def _integer_power(node: Node) -> str | None:
+    return "would compute int64 in float64" if is_whole_power(node) and not factor_count(node) else None
+
+
+@_rule("ReduceMean", "ReduceProd", "ReduceSumSquare")
+def _integer_reduction(node: Node) -> str | None:
+    return "would compute int64 in float64" if may_round(_input(node, 0)) else None
 
 
 @_rule("ReduceMax", "ReduceMin")

@@ -1,7 +1,7 @@
 """Other ways to say a node, where the runtime lacks its version, computes it inexactly or would end the process."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from hetero_async.graph.protos import dtype_code
 from hetero_async.graph.types import DType
 
 from .binding import CPU, MAX_OPSET, saturates
+from .integers import factor_count, is_made_of_sizes, is_whole_power, may_round
 
 _Inputs: TypeAlias = Sequence[Value | None]
 _Rewrite: TypeAlias = Callable[[Node, _Inputs], Sequence[Value]]
@@ -59,9 +60,11 @@ def _rewrite_for(node: Node, provider: str) -> _Rewrite | None:
             return _in_wider_floats
         case "Attention" if first.dtype == np.float16 and len(node.outputs) == 1:
             return _in_wider_floats  # it rounds along the way
-        case "ReduceSum" | "ReduceL1" if _may_exceed_float64(first):
+        case "ReduceSum" | "ReduceL1" if may_round(first):
             return _in_halves
-        case "Div" if first.dtype in (np.int32, np.int64) and first.known is None and _may_be_minus_one(node):
+        case "Pow" if is_whole_power(node) and (count := factor_count(node)):
+            return lambda _, inputs: [reduce(partial(make, "Mul", opset=node.opset), [inputs[0]] * count)]
+        case "Div" if first.dtype in (np.int32, np.int64) and _may_overflow(node):
             return _without_overflow
         case "GRU" | "LSTM" if _may_be_empty(first, slice(2)):
             return partial(_refusing_empty, same_shape=[0, 0, -1])
@@ -116,13 +119,6 @@ def _in_wider_floats(node: Node, inputs: _Inputs) -> Sequence[Value]:
     return [cast(output, to=dtype_code(narrow)) for output in _like(node, *widened)]
 
 
-def _may_exceed_float64(value: Value) -> bool:
-    if value.dtype != np.int64 or value.known is not None:
-        return False
-    narrow = value.node.inputs[0] if value.node.op_type == "Cast" else None
-    return not (narrow and narrow.dtype is not None and narrow.dtype.itemsize < 4)
-
-
 def _in_halves(node: Node, inputs: _Inputs) -> Sequence[Value]:
     """The runtime adds 64-bit integers as float64, which is exact for the upper and lower 32 bits apart."""
     whole, *axes = inputs
@@ -132,11 +128,10 @@ def _in_halves(node: Node, inputs: _Inputs) -> Sequence[Value]:
     return [op("Add", op("Mul", *_like(node, upper, *axes), unit), *_like(node, lower, *axes))]
 
 
-def _may_be_minus_one(division: Node) -> bool:
-    divisor = division.inputs[1]
-    if (contents := constant_of(divisor)) is not None:
-        return bool((contents == -1).any())
-    return divisor is not None and divisor.known is None  # else it is made of sizes
+def _may_overflow(division: Node) -> bool:
+    dividend, divisor = filter(None, division.inputs)
+    contents = constant_of(divisor)
+    return (contents is None or bool((contents == -1).any())) and not is_made_of_sizes(dividend)
 
 
 def _without_overflow(node: Node, inputs: _Inputs) -> Sequence[Value]:
