@@ -37,8 +37,7 @@ class PythonDevice(Device):
         async def run_async(inputs: Sequence[Any], cancel: Cancel) -> Any:
             return binding.outputs(await function(*binding.arguments(inputs), **attributes))
 
-        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        return run_async if is_async else run
+        return run_async if binding.node.function.is_async else run
 
 
 class _Binding:
@@ -59,17 +58,25 @@ class _Binding:
         return [read_only(fixed if position is None else inputs[position]) for position, fixed in self._sources]
 
     def outputs(self, returned: Any) -> list[Any]:
-        declared = self.node.declared
-        if inspect.iscoroutine(returned):
-            returned.close()
-            raise TypeError("the function returned a coroutine: define it with async def, and await inside it")
-        if len(declared) == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
-            returned = [returned] if not _wraps_one_array(returned, declared[0]) else returned
-        if not isinstance(returned, list | tuple) or len(returned) != len(declared):
-            count = len(returned) if isinstance(returned, list | tuple) else 1
-            raise TypeError(f"the function must return {len(declared)} outputs, not {count}")
-        checked = [_checked(index, *pair) for index, pair in enumerate(zip(returned, declared, strict=True))]
+        checked = _checked_outputs(returned, self.node.declared)
         return [checked[index] for index in self._wanted]
+
+
+def call_function(node: PythonOp, *inputs: Any) -> tuple[Any, ...]:
+    """For a device that meets a plain `def` in a body."""
+    return _checked_outputs(node.function.call(*map(read_only, inputs), **node.attributes), node.declared)
+
+
+def _checked_outputs(returned: Any, declared: Sequence[ValueType]) -> tuple[Any, ...]:
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise TypeError("the function returned a coroutine: define it with async def, and await inside it")
+    if len(declared) == 1 and not (isinstance(returned, tuple) and len(returned) == 1):
+        returned = [returned] if not _wraps_one_array(returned, declared[0]) else returned
+    if not isinstance(returned, list | tuple) or len(returned) != len(declared):
+        count = len(returned) if isinstance(returned, list | tuple) else 1
+        raise TypeError(f"the function must return {len(declared)} outputs, not {count}")
+    return tuple(_checked(index, *pair) for index, pair in enumerate(zip(returned, declared, strict=True)))
 
 
 def _wraps_one_array(returned: Any, declared: ValueType) -> bool:

@@ -16,7 +16,7 @@ class AutoExecutor(Executor):
 
     def workers(self, demand: Demand) -> Workers:
         device, budget = demand.device, demand.threads or thread_budget()
-        if demand.name == "PYTHON":  # it may block on anything, so it must hold up no other model
+        if demand.may_block:  # it must hold up no other model
             return StreamsExecutor().workers(demand)
         if device.streams is not None:
             streams = demand.streams or device.streams

@@ -23,6 +23,8 @@ class Demand:
     threads: int | None = None
     pin_threads: bool = False
     performance_hint: Literal["latency", "throughput"] | None = None
+    may_block: bool = False
+    """The stages call the user's functions, which may wait on anything."""
 
 
 class Pool(ABC):

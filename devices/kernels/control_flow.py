@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,8 @@ class Stream:
     """Tells one runner's loops about the call that it is serving."""
 
     cancel: Cancel = field(factory=Cancel)
+    context: Context = field(factory=Context)
+    """The caller's context variables, for the user's functions."""
 
 
 @frozen

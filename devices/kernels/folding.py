@@ -10,7 +10,7 @@ import numpy as np
 from hetero_async.graph.protos import dtype_code
 from hetero_async.graph.types import Array, TensorType, smallest_shape
 
-from .graph import Edge, Graph, Op
+from .graph import USER, Edge, Graph, Op
 
 Evaluator: TypeAlias = Callable[[Op, Sequence[Array | None]], Any]
 """Runs one op on the host, as a kernel would."""
@@ -33,7 +33,7 @@ _RANDOM = (
 
 def is_repeatable(op: Op) -> bool:
     """Whether the op is sure to end, and to give the same outputs for the same inputs."""
-    return not op.bodies and not op.is_a(*_RANDOM)
+    return not op.bodies and op.domain != USER and not op.is_a(*_RANDOM)
 
 
 def drop_identity(op: Op) -> list[Op] | None:

@@ -17,10 +17,13 @@ from hetero_async.graph.control_flow import (
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import OPSET, Constant, Node, Value, is_computing
 from hetero_async.graph.protos import onnx_type
+from hetero_async.graph.python_op import PythonOp
 from hetero_async.graph.types import UNKNOWN, Array, DType, ValueType, static_type
 
 FUSED = "hetero.fused"
 """The domain of the operators that only passes make."""
+USER = "hetero.user"
+"""The domain of the user's functions, so that no pass takes one for the operator that it replaces."""
 
 
 @define(eq=False, repr=False)
@@ -165,6 +168,9 @@ class Graph:
                 edge.uses = count
         self.ops = live[::-1]
 
+    def calls_function(self) -> bool:
+        return any(op.domain == USER for graph in self.walk() for op in graph.ops)
+
     def walk(self) -> Iterator[Graph]:
         """This graph, then the bodies that it has once the caller is done with it."""
         yield self
@@ -176,7 +182,8 @@ class Graph:
 def op_of(node: Node, edge_of: Callable[[Value], Edge] = lambda value: Edge(value.name, value.type)) -> Op:
     """The node without its bodies. By default it is cut off from its graph, which is enough to find its kernel."""
     inputs = [edge_of(value) if value else None for value in node.inputs]
-    op = Op(onnx_type(node), inputs, [], node.attributes, node.domain, node.opset, node.name, (node.name,), node)
+    domain = USER if isinstance(node, PythonOp) else node.domain
+    op = Op(onnx_type(node), inputs, [], node.attributes, domain, node.opset, node.name, (node.name,), node)
     op.outputs = [Edge(value.name, value.type, None, op) for value in node.outputs]
     return op
 

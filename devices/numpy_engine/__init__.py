@@ -7,6 +7,7 @@ from hetero_async.device import Device, Settings
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
 from hetero_async.graph.protos import schema_of
+from hetero_async.graph.python_op import PythonOp
 
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
@@ -23,7 +24,12 @@ class NumpyDevice(Device):
         "dump_tensors": False,
     }
 
+    def reads_natively(self, node: Node) -> bool:
+        return isinstance(node, PythonOp)
+
     def decline(self, node: Node) -> str | None:
+        if isinstance(node, PythonOp):
+            return "an async def needs a stage of its own on PYTHON" if node.function.is_async else None
         if not schema_of(node):
             return "unknown operator"
         op = op_of(node)

@@ -13,13 +13,15 @@ import numpy as np
 from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
 from hetero_async.errors import ConfigError, PlacementError
 from hetero_async.graph.model import Model
+from hetero_async.graph.python_op import PythonOp
 from hetero_async.graph.types import Array
 
 from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
-from ..kernels.graph import Edge, Graph, Op
+from ..kernels.graph import USER, Edge, Graph, Op
 from ..kernels.observation import Profile, dumping, kernel_reports
 from ..kernels.optimise import optimise
 from ..kernels.steps import Schedule
+from ..python import call_function
 from . import convolution, fused, labels, pooling, spectra  # noqa: F401  (importing them registers their kernels)
 from .blas import shorten_spinning
 from .chains import Chain, bind_chain, extend_chain
@@ -75,6 +77,7 @@ class NumpyProgram(Program):
                 pack_weights(graph)
                 self._channels_last |= choose_layouts(graph, planar_outputs=graph is self._graph)
                 graph.rewrite(extend_chain)
+        self.calls_function = self._graph.calls_function()
         if settings.threads > 1:
             shorten_spinning()
         self._spare = [NumpyRunner(self)]  # binding may fail, and should do so now
@@ -90,17 +93,20 @@ class NumpyProgram(Program):
             if is_control_flow(op):
                 bodies = [self.replayer(stream, each, f"{prefix}{op.name}/").run for each in op.bodies]
                 function = bind_control_flow(op, xp, bodies, stream)
+            elif isinstance(op.node, PythonOp):
+                function = partial(_call_as_caller, stream, op.node)
             elif isinstance(op, Chain):
                 function = bind_chain(op, host_function)
             else:
                 function = host_function(op, reference_fallback=self._fallback)
             return dumping(prefix + op.name, function, self._dump_dir, np.asarray) if self._dump_dir else function
 
+        graph = body or self._graph
         return Replayer(
-            Schedule.of(body or self._graph, implement),
+            Schedule.of(graph, implement),
             self._settings.threads,
             isolate=body is None,
-            trace=self._optimise,
+            trace=self._optimise and not graph.calls_function(),  # a trace that diverges runs its steps again
             observe=self._profile.timed if self._settings.profiling and body is None else None,
         )
 
@@ -111,7 +117,13 @@ class NumpyProgram(Program):
         return "channels_last" if edge in self._channels_last else "planar"
 
 
+def _call_as_caller(stream: Stream, node: PythonOp, *inputs: Any) -> Any:
+    return stream.context.run(call_function, node, *inputs)
+
+
 def _implementation(op: Op) -> str:
+    if op.domain == USER:
+        return "python"
     if isinstance(op, Chain):
         return "+".join([_implementation(op.parts[0]), *[part.op_type for part in op.parts[1:]]])
     if is_control_flow(op):
@@ -128,7 +140,14 @@ class NumpyRunner:
         self._stream = Stream()
         self.replayer = program.replayer(self._stream)
         self._context = _numpy_context()
+        self._calls_function = program.calls_function
 
     def __call__(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
         self._stream.cancel = cancel
-        return self._context.run(self.replayer.run, inputs, cancel)
+        if not self._calls_function:
+            return self._context.run(self.replayer.run, inputs, cancel)
+        self._stream.context = contextvars.copy_context()
+        try:
+            return self._context.run(self.replayer.run, inputs, cancel)
+        finally:
+            self._stream.context = contextvars.Context()  # the caller's holds the model, which could not be dropped

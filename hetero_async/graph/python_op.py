@@ -1,5 +1,6 @@
 """A node that calls the user's function."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ class Function:
     """Each row (axis 0) of the outputs depends on that row of the inputs alone, so calls may be batched."""
     idempotent: bool = False
     """Running it twice does no harm, so it may be retried."""
+
+    @property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, (self.call, type(self.call).__call__)))
 
 
 class PythonOp(Node):
@@ -47,3 +52,12 @@ class PythonOp(Node):
 
     def own_types(self) -> Sequence[ValueType]:
         return self.declared
+
+
+def functions_inside(node: Node) -> list[PythonOp]:
+    """Those in the node's bodies, at any depth."""
+    return [each for body in node.bodies for each in body.all_nodes() if isinstance(each, PythonOp)]
+
+
+def calls_function(node: Node) -> bool:
+    return isinstance(node, PythonOp) or bool(node.bodies and functions_inside(node))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ..errors import PlacementError
 from ..graph.node import Node
-from .device_list import PYTHON
+from ..graph.python_op import calls_function
 from .memory import Ledger, spread
 from .placement import Placement
 from .planner import Planner
@@ -20,7 +20,7 @@ class Candidates:
         self.nodes = planner.staged()
 
     def is_free(self, node: Node) -> bool:
-        return not node.affinity and self.by_priority.devices[node] != PYTHON
+        return not node.affinity and not calls_function(node)
 
     def choices(self, node: Node, among: Sequence[str]) -> tuple[str, ...]:
         able = tuple(name for name in among if self._can_run(node, name)) if self.is_free(node) else ()

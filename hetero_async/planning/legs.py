@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from ..graph.python_op import PythonOp
+from ..graph.python_op import calls_function
 from .plan import Leg, Plan, StagePlan
 
 
@@ -32,7 +32,7 @@ def form_legs(plan: Plan, kinds: Sequence[Hashable]) -> tuple[Leg, ...]:
 
 
 def runs_user_code(stage: StagePlan) -> bool:
-    return stage.device == "PYTHON" or any(isinstance(node, PythonOp) for node in stage.model.get_ordered_ops())
+    return stage.device == "PYTHON" or any(map(calls_function, stage.model.get_ordered_ops()))
 
 
 def _entering(stages: Sequence[StagePlan]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from attrs import define, field
 
 from ..errors import PlacementError
 from ..graph.node import Node
-from ..graph.python_op import PythonOp
+from ..graph.python_op import PythonOp, functions_inside
 from .device_list import PYTHON, DeviceList
 from .support import Support
 
@@ -61,7 +61,10 @@ def unplaceable(asked: dict[Node, Sequence[str]], devices: DeviceList, support: 
     ways = ["change or remove the pin"] if any(node.affinity for node in asked) else []
     if not all(node.affinity for node in asked):
         ways += [] if "NUMPY" in devices.names else ["add NUMPY to the list"]
-        ways += ["supply the operator with core.register_op(...)"]
+        if not (ways and all(map(functions_inside, asked))):
+            ways += ["supply the operator with core.register_op(...)"]
+    if any(each.function.is_async for node in asked for each in functions_inside(node)):
+        ways = ["a body cannot await: define its function with a plain def", "call it outside the body"]
     advice = ", or ".join(ways)
     headline = f"no device in {devices} can run {_count(list(asked))}"
     return _error(headline, map(line, asked), f"{advice[0].upper()}{advice[1:]}.")

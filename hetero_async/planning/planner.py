@@ -9,7 +9,7 @@ from ..config import Options
 from ..errors import ConfigError, ModelError, suggest
 from ..graph.model import Model
 from ..graph.node import Node, Parameter, Value, is_computing
-from ..graph.python_op import Function, PythonOp
+from ..graph.python_op import Function, PythonOp, calls_function
 from ..graph.stateless import without_state
 from ..graph.types import Array
 from .batching import plan_legs, set_apart
@@ -85,7 +85,7 @@ class Planner:
             raise unplaceable(dict.fromkeys(homeless, self.devices.names), self.devices, self.support)
         apart = set(set_apart(self.model)) if self.options.max_batch_size != 1 else set()
         keys: list[Hashable] = [
-            node if isinstance(node, PythonOp) else (placement.devices[node], node in apart) for node in nodes
+            node if calls_function(node) else (placement.devices[node], node in apart) for node in nodes
         ]
         cuts = {*self._named_cuts(), *extra_cuts}
         groups = split(nodes, keys, cuts, constants.contents)
@@ -128,6 +128,8 @@ class Planner:
         node, device, previous = group[0], placement.devices[group[0]], placement.devices[before[0]]
         if isinstance(node, PythonOp):
             return f"{node} is a Python function, which has a stage of its own"
+        if caller := next(filter(calls_function, [node, before[0]] if device == previous else [node]), None):
+            return f"{caller} calls a Python function, so it has a stage of its own"
         if device == previous:
             if cut := next((value for each in group for value in each.inputs if value in cuts), None):
                 if not self.options.cuts:
@@ -165,6 +167,10 @@ def _with_functions(model: Model, functions: Mapping[str, Function]) -> Model:
         return node.qualified_type in functions and not isinstance(node, PythonOp)
 
     def supply(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+        if node.bodies and not is_supplied(node):
+            twin = node.copy(inputs)
+            twin.functions = [_with_functions(body, functions) for body in twin.bodies]  # type: ignore[attr-defined]
+            return twin.outputs
         if not is_supplied(node):
             return None
         op = PythonOp(functions[node.qualified_type], inputs, [value.type for value in node.outputs], node.name)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from attrs import frozen
 
 from ..graph.node import Node, Value
+from ..graph.python_op import calls_function
 from .costs import guessed_work
 
 
@@ -18,11 +19,15 @@ class Segment:
 
 
 def segments_of(nodes: Sequence[Node], choices: Callable[[Node], tuple[str, ...]], count: int) -> list[Segment]:
-    """About `count` of like work, cut where few tensors cross. There is also a cut wherever the choices change."""
+    """About `count` of like work, cut where few tensors cross. There is also a cut wherever the choices change.
+
+    A node that calls the user's function stands alone.
+    """
     order = _branch_by_branch(nodes)
     work = [guessed_work(node) for node in order]
     allowed = [choices(node) for node in order]
     ends = {len(order), *(at for at in range(1, len(order)) if allowed[at] != allowed[at - 1])}
+    ends |= {end for at, node in enumerate(order) if calls_function(node) for end in (at, at + 1) if end}
     ends |= set(range(1, len(order))) if len(order) <= 2 * count else _narrow_ends(order, work, count)
     return [
         Segment(tuple(order[start:end]), allowed[start], sum(work[start:end]))

@@ -7,6 +7,7 @@ from ..config import Options, for_device
 from ..device import Settings
 from ..executor import Demand, Workers
 from ..planning.device_list import effective_properties
+from ..planning.legs import runs_user_code
 from ..planning.plan import Plan
 from ..report.dot import dump_plan
 from .compiled import CompiledModel
@@ -24,11 +25,13 @@ def assemble(
     dump_plan(plan, options.dump_dir)  # first, since a stage that fails is a reason to look
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
     resident = _resident_outputs(plan, [device.memory for _, device in hosts])
-    workers: dict[tuple[int, str | int], Workers] = {}
+    workers: dict[tuple[int, str | int, bool], Workers] = {}
     stations = []
     with ExitStack() as undo:
         for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
-            if (key := (id(executor), stage.device if executor.shares_workers else stage.index)) not in workers:
+            may_block = runs_user_code(stage)
+            key = id(executor), stage.device if executor.shares_workers else stage.index, may_block
+            if key not in workers:
                 streams = options.streams
                 if isinstance(streams, Mapping):
                     streams = for_device(streams, stage.device) or for_device(streams, device.kind)
@@ -41,6 +44,7 @@ def assemble(
                         options.threads,
                         options.pin_threads,
                         options.performance_hint,
+                        may_block,
                     )
                 )
                 undo.callback(workers[key].pool.release)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from ...graph.bulk import collector_paused
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Parameter, Value, is_computing
-from ...graph.python_op import PythonOp
+from ...graph.python_op import calls_function
 from . import guesses
 from .facts import Fact, Fork, Refusal
 from .guesses import Label
@@ -37,7 +37,7 @@ def set_apart(model: Model) -> Iterable[Node]:
         facts = attempt.walk.again().run(plain, [attempt.blobs[blob] for blob in reads], recover)
     except Fork:
         return ()
-    if all(isinstance(node, PythonOp) for node in faults):  # those have stages of their own anyway
+    if all(map(calls_function, faults)):  # those have stages of their own anyway
         return ()
     apart = _apart(plain.get_ordered_ops(), faults, facts)
     if plain is model:

@@ -6,7 +6,8 @@ from attrs import evolve
 
 from ...graph.bulk import collector_paused
 from ...graph.model import Model
-from ...graph.python_op import PythonOp
+from ...graph.node import Node
+from ...graph.python_op import PythonOp, calls_function
 from ...graph.types import Bounds
 from ..legs import form_legs
 from ..plan import Batching, Leg, Plan, StagePlan
@@ -53,7 +54,7 @@ class _Prover:
     def verdicts(self, chain: Leg) -> Iterator[tuple[Sequence[int], _Verdict]]:
         """The chain in runs of stages, each as long as one proof reaches."""
         stages = [self._plan.stages[index] for index in chain.stages]
-        python = next((node for node in stages[0].model.get_ordered_ops() if isinstance(node, PythonOp)), None)
+        python = next(filter(calls_function, stages[0].model.get_ordered_ops()), None)
         if python is not None:
             yield chain.stages, _declared(stages[0], python)
             return
@@ -92,7 +93,9 @@ class _Prover:
         return Batching(axes, tuple(models)), proof
 
 
-def _declared(stage: StagePlan, node: PythonOp) -> _Verdict:
+def _declared(stage: StagePlan, node: Node) -> _Verdict:
+    if not isinstance(node, PythonOp):
+        return str(Refusal("calls a Python function in its body", node))
     try:
         return python_batching(stage, node), None
     except Refusal as refusal:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.model import Model
 from ...graph.node import Parameter, Value
+from ...graph.python_op import calls_function
 from ...graph.types import TensorType
 from ...planning.costs import resource_of, weights_of
 from ...planning.device_list import PYTHON
@@ -100,9 +101,9 @@ class Survey:
         self, segment: Segment, names: Sequence[str], model: Model, inputs: Sequence[Any], until: float
     ) -> tuple[dict[str, float | None], Sequence[Any] | None]:
         """Seconds of work alone by device, and the segment's outputs."""
-        if segment.devices == (PYTHON,):
+        if calls_function(segment.nodes[0]):
             call = self._reference.user_calls[segment.nodes[0].name, self._example]
-            return {PYTHON: call.core_seconds if self._is_crowded else call.seconds}, call.outputs
+            return {segment.devices[0]: call.core_seconds if self._is_crowded else call.seconds}, call.outputs
         seconds: dict[str, float | None] = {}
         outputs = None
         for name in names:
