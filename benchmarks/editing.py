@@ -8,6 +8,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ov_ops
 
+from benchmarks.load import print_table
 from hetero_async.graph import ops
 from hetero_async.graph.editing import replace_node
 from hetero_async.graph.model import Model
@@ -52,11 +53,12 @@ def main():
     small = [timings(SIZES[0], ops, Model, replace_node) for _ in range(5)]
     large = [timings(SIZES[1], ops, Model, replace_node) for _ in range(3)]
     peer = [timings(SIZES[0], ov_ops, ov.Model, ov.utils.replace_node) for _ in range(3)]
-    print(f"| Step | {SIZES[0]:,} nodes | {SIZES[1]:,} nodes | Growth | Target | OpenVINO, {SIZES[0]:,} nodes |")
-    print("|---|---|---|---|---|---|")
+    rows = []
     for step in small[0]:
         few, many, theirs = (median(run[step] for run in runs) for runs in (small, large, peer))
-        print(f"| {step} | {few:.3f} s | {many:.3f} s | {many / few:.1f}x | about 10x | {theirs:.3f} s |")
+        rows.append([step, f"{few:.3f} s", f"{many:.3f} s", f"{many / few:.1f}x", "about 10x", f"{theirs:.3f} s"])
+    sizes = [f"{size:,} nodes" for size in SIZES]
+    print_table(["Step", *sizes, "Growth", "Target", f"OpenVINO, {sizes[0]}"], rows)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,11 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx.reference import ReferenceEvaluator
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from benchmarks.load import print_table
+from benchmarks.peers import ort_session
 from hetero_async.device import Cancel
 from hetero_async.formats import read_model
 from hetero_async.graph.to_onnx import to_onnx
@@ -70,9 +71,7 @@ def row(name, load, make_inputs, target):
     proto, rng = load(), np.random.default_rng(0)
     model = read_model(proto)
     names = [port.name for port in model.inputs]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    session = ort_session(proto.SerializeToString(), threads=1)
     runner = compiled(model, threads=1, reference_fallback=False).runner()
     evaluator = ReferenceEvaluator(to_onnx(model, min_opset=19))  # it is wrong on some older opsets
 
@@ -92,9 +91,15 @@ def row(name, load, make_inputs, target):
     busy, peer_busy = (asyncio.run(beside_busy_loop(engine, inputs)) for engine in engines)
     memory = plans(runner)[0].memory
     return (
-        f"| {name} | {ours:.1f} | {peer:.1f} | {ours / peer:.2f}x (at most {target}x) | {times[0][0]:.1f} "
-        f"| {reference:,.0f} | {busy:.0f} | {peer_busy:.0f} "
-        f"| {memory.size / 2**20:.1f} MiB, {memory.size / memory.lower_bound:.2f}x (at most 1.1x) |"
+        name,
+        f"{ours:.1f}",
+        f"{peer:.1f}",
+        f"{ours / peer:.2f}x (at most {target}x)",
+        f"{times[0][0]:.1f}",
+        f"{reference:,.0f}",
+        f"{busy:.0f}",
+        f"{peer_busy:.0f}",
+        f"{memory.size / 2**20:.1f} MiB, {memory.size / memory.lower_bound:.2f}x (at most 1.1x)",
     )
 
 
@@ -107,11 +112,10 @@ def main():
         print(
             "OPENBLAS_CORETYPE chose them. ONNX Runtime uses the processor's best, so unset it for an even match."
         )
-    print("\n| Model | NUMPY | ONNX Runtime | Ratio (target) | NUMPY, first call | onnx.reference ", end="")
-    print("| NUMPY, busy loop | ONNX Runtime, busy loop | Arena, over its lower bound (target) |")
-    print("|---" * 9 + "|")
-    for name, details in MODELS.items():
-        print(row(name, *details), flush=True)
+    print()
+    alone = ["Model", "NUMPY", "ONNX Runtime", "Ratio (target)", "NUMPY, first call", "onnx.reference"]
+    header = [*alone, "NUMPY, busy loop", "ONNX Runtime, busy loop", "Arena, over its lower bound (target)"]
+    print_table(header, (row(name, *details) for name, details in MODELS.items()))
 
 
 if __name__ == "__main__":

@@ -2,23 +2,20 @@
 
 import asyncio
 import random
-import time
-from statistics import median
 
 import numpy as np
-import onnxruntime as ort
 
 import hetero_async as ha
+from benchmarks.load import print_table, race
+from benchmarks.peers import ort_session
 from examples import ranking_pipeline as example
 from tests.models import minilm
 
-CALLERS, QUESTIONS, ROUNDS = 64, 512, 5
+CALLERS, QUESTIONS, SECONDS = 64, 512, 2.0
 
 
 def by_hand(index, threads):
-    tokenize, options = example.load_tokenizer(), ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = ort.InferenceSession(minilm(), options)
+    tokenize, session = example.load_tokenizer(), ort_session(minilm(), threads)
 
     async def rank(question):
         ids, mask, types = await asyncio.to_thread(tokenize, np.array([question], object))
@@ -34,17 +31,11 @@ def by_hand(index, threads):
     return rank
 
 
-async def serve(rank, questions):
-    """Questions per second, and the answers."""
-    waiting, answers = iter(enumerate(questions)), [None] * len(questions)
-
-    async def caller():
-        for position, question in waiting:
-            answers[position] = await rank(question)
-
-    start = time.perf_counter()
-    await asyncio.gather(*(caller() for _ in range(CALLERS)))
-    return len(questions) / (time.perf_counter() - start), answers
+async def check(ours, peer, questions):
+    answers = [await asyncio.gather(*map(rank, questions)) for rank in (ours, peer)]
+    for (titles, scores), (their_titles, their_scores) in zip(*answers, strict=True):
+        np.testing.assert_allclose(scores, their_scores, atol=1e-4)
+        assert set(titles) == set(their_titles)
 
 
 async def main():
@@ -57,24 +48,19 @@ async def main():
             outputs = await compiled.infer({"text": [question]})
             return outputs["titles"][0], outputs["scores"][0]
 
-        ways = {
-            "one compiled model": ours,
-            "`to_thread`, default session": by_hand(index, threads=0),
+        peers = {
+            "`to_thread`, every thread for each call": by_hand(index, threads=0),
             "`to_thread`, one thread per call": by_hand(index, threads=1),
         }
-        rates, answers = {name: [] for name in ways}, {}
-        for _ in range(ROUNDS):
-            for name, rank in ways.items():
-                rate, answers[name] = await serve(rank, questions)
-                rates[name].append(rate)
-    (our_name, our_rate), *peers = ((name, median(each)) for name, each in rates.items())
-    print(f"| {CALLERS} callers | Questions/s | Ours / this | Target |\n|---|---|---|---|")
-    print(f"| {our_name} | {our_rate:.0f} | | |")
-    for name, rate in peers:
-        for (titles, scores), (their_titles, their_scores) in zip(answers[our_name], answers[name], strict=True):
-            np.testing.assert_allclose(scores, their_scores, atol=1e-4)
-            assert set(titles) == set(their_titles)
-        print(f"| {name} | {rate:.0f} | {our_rate / rate:.2f}x | 1x |")
+        rates = await race({"one compiled model": ours, **peers}, questions, CALLERS, SECONDS)
+        for peer in peers.values():
+            await check(ours, peer, questions)
+    (our_name, our_rate), *others = rates.items()
+    rows = [[name, f"{rate:.0f}", f"{our_rate / rate:.2f}x", "1x"] for name, rate in others]
+    print_table(
+        [f"{CALLERS} callers", "Questions/s", "Ours / this", "Target"],
+        [[our_name, f"{our_rate:.0f}", "", ""], *rows],
+    )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.load import print_table
 from tests.models import minilm
 
 ROUNDS = 7
@@ -54,10 +55,11 @@ def main():
             command = [sys.executable, "-m", "benchmarks.reading", who, minilm()]
             results.append(json.loads(subprocess.check_output(command)))
     np.testing.assert_allclose(runs["ours"][0][1], runs["peer"][0][1], atol=1e-4)
-    print("| MiniLM | `compile_model` | `InferenceSession` | Ratio | Target |\n|---|---|---|---|---|")
+    rows = []
     for index, (name, target) in enumerate(TARGETS.items()):
         ours, peer = (median(figures[index] for figures, _ in results) for results in runs.values())
-        print(f"| {name} | {ours:.3g} | {peer:.3g} | {ours / peer:.2f}x | {target} |")
+        rows.append([name, f"{ours:.3g}", f"{peer:.3g}", f"{ours / peer:.2f}x", target])
+    print_table(["MiniLM", "`compile_model`", "`InferenceSession`", "Ratio", "Target"], rows)
 
 
 if __name__ == "__main__":

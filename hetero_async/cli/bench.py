@@ -14,8 +14,9 @@ from ..experiments.load import Load
 from ..experiments.measuring import Experiment
 from ..experiments.results import SUFFIXES, SweepResult
 from ..formats import save_model
+from ..graph.names import printable
 from ..graph.types import type_of
-from ..report.markup import Markup, printable
+from ..report.markup import Markup
 from ..report.profiling import ProfilingInfo
 from ..report.saving import check_target
 from ..runtime.compiled import CompiledModel

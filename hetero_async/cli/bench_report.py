@@ -7,7 +7,7 @@ from pathlib import Path
 from attrs import frozen
 
 from ..experiments.results import BenchmarkResult
-from ..report.markup import printable
+from ..graph.names import printable
 from ..report.profiling import ProfilingInfo
 from ..report.saving import save
 from ..report.tables import csv_table

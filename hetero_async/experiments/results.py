@@ -9,9 +9,10 @@ from typing import Any
 import attrs
 from attrs import field, frozen
 
+from ..graph.names import printable
 from ..planning.describing import counted, duration
 from ..report.charts import Bar, Point, draw_bars, draw_curves
-from ..report.markup import Canvas, block, colours_of, printable, tag
+from ..report.markup import Canvas, block, colours_of, tag
 from ..report.saving import AnyPath, save
 from ..report.tables import csv_table, html_table, text_table
 from ..runtime.statistics import StageStatistics

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..graph.model import Model
+from ..graph.names import shortened
 from ..graph.node import Constant, Node, Parameter, Result
 from .files import replacing
 
@@ -52,11 +53,7 @@ def _label(lines: Sequence[str]) -> str:
 
 def _escaped(text: str) -> str:
     """Graphviz expands backslash codes and HTML entities even in a quoted string."""
-    if len(text) > _LONGEST_LINE:
-        text = f"{text[: _LONGEST_LINE // 2]}...{text[-_LONGEST_LINE // 2 :]}"
-    if not text.isprintable():
-        text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return shortened(text, _LONGEST_LINE).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def write_dot(model: Model, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Names that do not collide."""
+"""Names that do not collide, and that can be shown."""
 
 from collections.abc import Iterable
 
@@ -16,3 +16,14 @@ class Names:
             name = f"{wanted}_{self._last_suffix[wanted]}"
         self._last_suffix[name] = 0
         return name
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, since XML forbids them and terminals obey them."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, length: int) -> str:
+    """Keeps both ends, as exported names often differ only in the last few characters."""
+    text = printable(text)
+    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"

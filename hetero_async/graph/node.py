@@ -339,6 +339,14 @@ def is_computing(node: Node) -> bool:
     return not isinstance(node, _NOT_COMPUTING)
 
 
+def is_random(node: Node) -> bool:
+    """Whether the same inputs may give other outputs. That holds for a Dropout unless training is surely off."""
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = constant_of(node.inputs[2])
+        return training is None or bool(training.any())
+    return node.op_type.startswith(("Bernoulli", "Multinomial", "Random"))
+
+
 def constant_of(value: Value | None) -> Array | None:
     """The contents of a value, if they are the same in every call and at hand."""
     if value is None:

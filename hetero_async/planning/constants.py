@@ -12,14 +12,12 @@ from attrs import define, field
 
 from ..errors import ModelError
 from ..graph.model import Model
-from ..graph.node import Constant, Node, Value, constant_of, is_computing
+from ..graph.node import Constant, Node, Value, constant_of, is_computing, is_random
 from ..graph.protos import schema_of
 from ..graph.python_op import PythonOp
 from ..graph.types import Array, TensorType
 
 FOLD_LIMIT_BYTES = 16 << 30
-
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 Evaluator: TypeAlias = Callable[[Model], Sequence[Array] | None]
 """The outputs of a model that has no inputs, or None if they cannot be computed."""
@@ -99,7 +97,7 @@ def _with_anchored_readers(
 
 
 def _is_pure(node: Node) -> bool:
-    if node.bodies or isinstance(node, PythonOp) or node.op_type.startswith(_RANDOM):
+    if node.bodies or isinstance(node, PythonOp) or is_random(node):
         return False
     return all(isinstance(v.type, TensorType) for v in node.outputs) and bool(not node.is_onnx or schema_of(node))
 

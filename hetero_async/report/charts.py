@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..graph.names import shortened
 from ..planning.describing import duration
 from .arranging import ticks
-from .markup import CHARACTER_WIDTH, GREY, Canvas, colour, shortened
+from .markup import CHARACTER_WIDTH, GREY, Canvas, colour
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _ROW = 560, 280, 72, 40, 20
 

@@ -12,6 +12,7 @@ from ..graph.node import Value, is_computing
 from ..planning.plan import Plan, StagePlan
 
 _LONGEST_FILE_STEM = 100
+_OFF = ("", "0", "no", "false", "off")
 
 
 def by_device(plan: Plan) -> str:
@@ -24,13 +25,7 @@ def by_subgraph(plan: Plan) -> str:
 
 def dump_plan(plan: Plan, dump_dir: str | None) -> None:
     """Writes both pictures if a folder is given, or to the current one if the environment asks for them."""
-    if dump_dir is None and os.environ.get("OPENVINO_HETERO_VISUALIZE", "").lower() in (
-        "",
-        "0",
-        "no",
-        "false",
-        "off",
-    ):
+    if dump_dir is None and os.environ.get("OPENVINO_HETERO_VISUALIZE", "").lower() in _OFF:
         return
     folder = Path(dump_dir or ".")
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", plan.name)[:_LONGEST_FILE_STEM]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from ..graph.model import Model
+from ..graph.names import shortened
 from ..graph.node import Constant, Node, Parameter, Result, is_computing
 from ..planning.describing import counted
 from ..planning.plan import Plan, StagePlan
 from .arranging import tracks
-from .markup import CHARACTER_WIDTH, INK, PLAIN, Canvas, colour, colours_of, shortened
+from .markup import CHARACTER_WIDTH, INK, PLAIN, Canvas, colour, colours_of
 
 _LEFT, _WIDTH, _HEIGHT, _LINE, _RAIL = 4, 620, 24, 15, 9
 _CHARACTERS = int((_WIDTH - 20) / CHARACTER_WIDTH)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from html import escape
 
+from ..graph.names import printable
+
 INK = "#1f2328"
 """For text on a colour of the palette."""
 GREY = "#737b85"
@@ -24,17 +26,6 @@ def colour(number: int) -> str:
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
     return {name: colour(number) for number, name in enumerate(dict.fromkeys(names))}
-
-
-def printable(text: str) -> str:
-    """Control characters spelt out, since XML forbids them and terminals obey them."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def shortened(text: str, length: int) -> str:
-    """Keeps both ends, as exported names often differ only in the last few characters."""
-    text = printable(text)
-    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
 
 
 def joined(parts: Iterable[str]) -> Markup:

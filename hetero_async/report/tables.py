@@ -4,7 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 
-from .markup import Markup, block, printable, tag
+from ..graph.names import printable
+from .markup import Markup, block, tag
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

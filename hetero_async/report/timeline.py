@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..graph.names import shortened
 from ..planning.describing import counted, duration
 from .arranging import ticks, tracks
-from .markup import CHARACTER_WIDTH, INK, Canvas, colour, shortened
+from .markup import CHARACTER_WIDTH, INK, Canvas, colour
 from .trace import Run
 
 _PLOT_WIDTH, _TOP, _BAR, _GAP, _TALLEST_ROW = 640, 48, 24, 6, 120

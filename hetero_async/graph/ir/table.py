@@ -23,7 +23,6 @@ NEWEST_OPSET = 17
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
-Words: TypeAlias = tuple[str, ...]
 
 _FAMILIES = (
     "convolution",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from attrs import evolve
 
 from ...graph.model import Model
-from ...graph.node import Constant, Node, Parameter, Result, Value
+from ...graph.node import Constant, Node, Parameter, Result, Value, is_random
 from ...graph.protos import schema_of
 from . import rules as _rules  # noqa: F401
 from .arithmetic import COUNTS, computed
@@ -14,7 +14,6 @@ from .facts import Fact, Fork, Refusal, shared
 from .indices import INDEX_TYPES, MAKING, NUMBERS, made_index, takes_row_numbers
 from .site import RULES, Site
 
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
 _DATA_DEPENDENT = "has an output whose size depends on the data"
 _WHY_NOT = {
     **dict.fromkeys(("Compress", "NonMaxSuppression", "NonZero", "StringSplit", "Unique"), _DATA_DEPENDENT),
@@ -82,7 +81,7 @@ class Walk:
         node = site.node
         rule = RULES.get(node.qualified_type) if node.is_onnx else None
         if rule is None or node.op_type == "Dropout":
-            _check_repeatable(site, known=rule is not None)
+            _check_repeatable(site, has_rule=rule is not None)
         has_rows = counts_rows = is_unranked = False
         for fact in site.inputs:
             if fact is not None:
@@ -143,12 +142,12 @@ def _is_constant(value: Value) -> bool:
     return value.known is not None and value.known.dtype.kind != "O"
 
 
-def _check_repeatable(site: Site, known: bool) -> None:
+def _check_repeatable(site: Site, has_rule: bool) -> None:
     """Even on shared inputs, a node may run once for many calls only if it gives the same each time."""
     node = site.node
-    if node.op_type.startswith(_RANDOM) or (known and site.entries(2) not in (None, [False])):
+    if is_random(node):
         raise Refusal("draws random numbers")
-    if not known and (node.bodies or not node.is_onnx or schema_of(node) is None):
+    if not has_rule and (node.bodies or not node.is_onnx or schema_of(node) is None):
         raise Refusal("is not known to keep rows apart")
 
 

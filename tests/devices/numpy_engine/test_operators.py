@@ -1,6 +1,7 @@
 """The engine's own kernels against ONNX Runtime, on every version of each operator from opset 7 on."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import onnx
@@ -61,25 +62,40 @@ def model_of(op_type, opset, given, attributes, outputs, fed):
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
 
 
+def trials(op_type, opset, schema):
+    """Each case that ONNX Runtime runs in this version, with its other operands constant and then fed."""
+    for index, (inputs, outputs, named) in enumerate(BY_OPERATOR[op_type]):
+        if not (spelling := spelled(schema, inputs, named)):
+            continue
+        given = spelling[0]
+        try:
+            expected = ort_outputs(model_of(op_type, opset, *spelling, outputs, [0]), {"in0": given[0]})
+        except (ort_errors.InvalidGraph, ort_errors.NotImplemented, ort_errors.Fail):
+            continue  # this version lacks the type or the mode
+        for fed in {(0,), tuple(given)}:
+            proto = model_of(op_type, opset, *spelling, outputs, fed)
+            yield (
+                index,
+                proto,
+                partial(check, [given[at] for at in fed], expected, f"case {index}, opset {opset}, {named}"),
+            )
+
+
+def check(inputs, expected, label, program):
+    tolerance = 4e-3 if inputs[0].dtype == np.float16 else 2e-5
+    try:
+        for actual in calls(program, inputs):
+            assert_close(actual, expected, 5 * tolerance, tolerance)
+    except Exception as error:
+        error.add_note(label)
+        raise
+
+
 @pytest.mark.parametrize("op_type", BY_OPERATOR)
 def test_own_kernel_matches_onnx_runtime_in_every_opset(op_type):
     compared = set()
-    for opset, schema in versions(op_type):
-        for index, (inputs, outputs, named) in enumerate(BY_OPERATOR[op_type]):
-            if not (spelling := spelled(schema, inputs, named)):
-                continue
-            given = spelling[0]
-            try:
-                expected = ort_outputs(model_of(op_type, opset, *spelling, outputs, [0]), {"in0": given[0]})
-            except (ort_errors.InvalidGraph, ort_errors.NotImplemented, ort_errors.Fail):
-                continue  # this version lacks the type or the mode
-            tolerance = 4e-3 if given[0].dtype == np.float16 else 2e-5
-            for fed in {(0,), tuple(given)}:
-                program = compiled(model_of(op_type, opset, *spelling, outputs, fed), reference_fallback=False)
-                for actual in calls(program, [given[at] for at in fed]):
-                    try:
-                        assert_close(actual, expected, 5 * tolerance, tolerance)
-                    except AssertionError as error:
-                        raise AssertionError(f"case {index}, opset {opset}, {named}: {error}") from None
+    for version in versions(op_type):
+        for index, proto, check_program in trials(op_type, *version):
+            check_program(compiled(proto, reference_fallback=False))
             compared.add(index)
     assert len(compared) >= len(BY_OPERATOR[op_type]) / 2

@@ -2,38 +2,21 @@
 
 import numpy as np
 import pytest
-from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from hetero_async.device import Cancel
 from tests.devices.numpy_engine import running as numpy_engine
 from tests.devices.numpy_engine.random_graphs import SHAPE, RandomGraph
-from tests.devices.numpy_engine.running import assert_close, calls
-from tests.devices.numpy_engine.test_operators import BY_OPERATOR, model_of, spelled, versions
+from tests.devices.numpy_engine.running import assert_close
+from tests.devices.numpy_engine.test_operators import BY_OPERATOR, trials, versions
 from tests.devices.torch.running import as_model, compiled, refusals
-from tests.models import ort_outputs
 
 
 def compare(device, op_type, *, every_version):
     compared = 0
-    for opset, schema in versions(op_type):
-        for index, (inputs, outputs, named) in enumerate(BY_OPERATOR[op_type]):
-            if not (spelling := spelled(schema, inputs, named)):
-                continue
-            given = spelling[0]
-            try:
-                expected = ort_outputs(model_of(op_type, opset, *spelling, outputs, [0]), {"in0": given[0]})
-            except (ort_errors.InvalidGraph, ort_errors.NotImplemented, ort_errors.Fail):
-                continue  # this version lacks the type or the mode
-            tolerance = 4e-3 if given[0].dtype == np.float16 else 2e-5
-            for fed in {(0,), tuple(given)}:
-                if refusals(device, model := as_model(model_of(op_type, opset, *spelling, outputs, fed))):
-                    continue
-                try:
-                    for actual in calls(compiled(device, model), [given[at] for at in fed]):
-                        assert_close(actual, expected, 5 * tolerance, tolerance)
-                except Exception as error:
-                    error.add_note(f"case {index}, opset {opset}, {named}")
-                    raise
+    for version in versions(op_type):
+        for _, proto, check_program in trials(op_type, *version):
+            if not refusals(device, model := as_model(proto)):
+                check_program(compiled(device, model))
                 compared += 1
         if compared and not every_version:
             break
