@@ -23,7 +23,6 @@ from ..kernels.optimise import optimise
 from ..kernels.steps import Schedule
 from ..python import call_function
 from . import convolution, fused, labels, pooling, spectra  # noqa: F401  (importing them registers their kernels)
-from .blas import shorten_spinning
 from .chains import Chain, bind_chain, extend_chain
 from .namespace import xp
 from .passes import choose_layouts, pack_weights
@@ -78,8 +77,6 @@ class NumpyProgram(Program):
                 self._channels_last |= choose_layouts(graph, planar_outputs=graph is self._graph)
                 graph.rewrite(extend_chain)
         self.calls_function = self._graph.calls_function()
-        if settings.threads > 1:
-            shorten_spinning()
         self._spare = [NumpyRunner(self)]  # binding may fail, and should do so now
 
     def runner(self) -> Runner:
