@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from onnx import AttributeProto
-from onnx.defs import OpSchema
+from onnx.defs import OpSchema, onnx_opset_version
 
 from ..errors import ModelError
 from .model import Model
@@ -16,6 +16,10 @@ _AS_GOOD_AS: dict[int, int] = {AttributeProto.INT: AttributeProto.FLOAT, Attribu
 def check_opset(domain: str, version: int) -> None:
     if not 0 <= version <= _NEWEST_CONCEIVABLE_OPSET:
         raise ModelError(f"{version} is no opset version of domain {domain or 'ai.onnx'!r}")
+    if domain in ("", "ai.onnx") and version > (known := onnx_opset_version()):  # its operators may mean anything
+        raise ModelError(
+            f"the model uses ONNX opset {version}, and the installed onnx ends at {known}: upgrade onnx"
+        )
 
 
 @lru_cache(maxsize=4096)

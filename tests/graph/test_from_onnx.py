@@ -142,6 +142,13 @@ def test_an_opset_below_7_is_converted_or_named():
         read_onnx(parse("g (float[2] x) => (float[] y) { y = Pad<paddings=[1, 1]>(x) }", 1))
 
 
+def test_an_opset_that_onnx_does_not_define_yet_is_refused():
+    text, newest = "g (float[2] x) => (float[2] y) { y = Add(x, x) }", onnx.defs.onnx_opset_version()
+    assert read_onnx(parse(text, newest)).evaluate([[1, 2]])[0].tolist() == [2, 4]
+    with pytest.raises(ModelError, match=f"opset {newest + 1}.*upgrade onnx"):
+        read_onnx(parse(text, newest + 1))
+
+
 def nested_ifs(depth):
     body = "y0 = Identity(x)"
     for level in range(depth):
