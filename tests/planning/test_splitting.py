@@ -1,4 +1,6 @@
+import cProfile
 import itertools
+import pstats
 import random
 
 import numpy as np
@@ -138,9 +140,24 @@ def test_values_read_only_inside_a_body_cross_the_cut(core):
         assert [compiled.infer_sync([[1], condition])["y"] for condition in (True, False)] == [6, 2]
 
 
-def test_a_long_residual_chain_needs_no_recursion(core):
+def residual_chain(blocks):
     value = ops.parameter(["n", 3])
-    for index in range(2000):
+    for index in range(blocks):
         value = value + ops.relu(value)
         value.node.affinity = "B" if index % 100 == 50 else None
-    assert len(core.plan_model(ha.Model(value), "A,B").stages) == 41
+    return ha.Model(value)
+
+
+def test_a_long_residual_chain_needs_no_recursion(core):
+    assert len(core.plan_model(residual_chain(2000), "A,B").stages) == 41
+
+
+@pytest.mark.slow
+def test_planning_ten_times_the_nodes_makes_about_ten_times_the_calls(core):
+    def calls(blocks):
+        model = residual_chain(blocks)
+        with cProfile.Profile() as profile:
+            assert len(core.plan_model(model, "A,B").stages) == blocks // 50 + 1
+        return pstats.Stats(profile).total_calls
+
+    assert calls(20_000) < 12 * calls(2000)

@@ -65,6 +65,22 @@ def test_a_bad_input_shows_what_was_expected_and_given(inputs, message):
             compiled.infer_sync(inputs)
 
 
+@pytest.mark.parametrize("dtype", ["S2", object, ">U2"])
+def test_text_that_fills_its_elements_or_is_held_as_bytes_arrives_whole(dtype):
+    with echo(([2], "string")) as compiled:
+        assert compiled.infer_sync(np.array([b"ab", b"cd"], dtype))[0].tolist() == ["ab", "cd"]
+
+
+def test_openvino_neither_reuses_an_omitted_input_nor_truncates_a_fraction():
+    with echo(([1], "f32"), ([1], "i32"), device="OPENVINO") as compiled:
+        request = compiled.create_infer_request()
+        assert request.infer_sync({"a": [1], "b": [2]})[1] == 2
+        with pytest.raises(ha.InputError, match="missing input 'b'"):
+            request.infer_sync({"a": [1]})
+        with pytest.raises(ha.InputError, match="given float32"):
+            request.infer_sync({"a": [1], "b": np.float32([1.7])})
+
+
 def test_a_sequence_is_a_list():
     model = parse("g (seq(float[n]) s) => (seq(float[n]) t) { t = Identity(s) }")
     with ha.compile_model(model) as compiled:

@@ -172,6 +172,30 @@ def test_after_a_fork_an_old_model_raises_at_once_and_a_new_one_works(device):
     assert ending(program(source)) == (0, "True (512, 256)\n0 (512, 256)\n", "")
 
 
+def test_workers_forked_from_a_busy_server_each_compile_and_answer():
+    source = """
+        import multiprocessing, warnings
+        from concurrent.futures import ProcessPoolExecutor
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def serve(rows):
+            with heavy() as own:
+                return asyncio.run(own.infer(X[:rows]))[0].shape[0]
+
+        compiled, stop = heavy(), threading.Event()
+        def keep_busy():
+            while not stop.is_set():
+                compiled.infer_sync(X[:8])
+        busy = threading.Thread(target=keep_busy)
+        busy.start()
+        with ProcessPoolExecutor(4, multiprocessing.get_context("fork")) as workers:
+            print(list(workers.map(serve, range(1, 9))))
+        stop.set()
+        busy.join()
+    """
+    assert ending(program(source)) == (0, f"{list(range(1, 9))}\n", "")
+
+
 def test_importing_the_package_imports_no_runtime_and_compiling_only_the_one_in_use():
     source = """
         heavyweights = {"onnxruntime", "openvino", "torch", "ray", "click", "rich", "trio"}

@@ -26,6 +26,16 @@ async def test_a_function_may_call_another_model(executor):
 
 
 @pytest.mark.parametrize("executor", EXECUTORS, ids=str)
+async def test_a_function_may_await_another_model(executor):
+    async def ask(x):
+        return (await inner.infer(x))[0]
+
+    with around(lambda x: x * 2, executor=executor) as inner, around(ask, executor=executor) as outer:
+        results = await gather(outer.infer, [row(index) for index in range(8)])
+    assert [each[0] for each in results] == [2 * index + 2 for index in range(8)]
+
+
+@pytest.mark.parametrize("executor", EXECUTORS, ids=str)
 @pytest.mark.parametrize("is_async", [False, True])
 async def test_a_function_may_call_its_own_model(executor, is_async):
     def descend(x):

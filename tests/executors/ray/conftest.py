@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,6 +13,8 @@ import pytest
 from tests import models, ray_loopback
 
 HERE = Path(__file__).parent
+
+collect_ignore_glob = [] if find_spec("ray") else ["*.py"]
 
 
 @pytest.fixture(scope="session")
