@@ -10,17 +10,18 @@ from hetero_async.device import Device, Program, Settings
 from hetero_async.errors import DeviceError
 from hetero_async.graph.control_flow import Loop, MultiSubGraphOp
 from hetero_async.graph.ir.node import IrNode
-from hetero_async.graph.lowering import expansion, isolated
+from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, Value, constant_of
+from hetero_async.graph.node import Node, constant_of
 
 from .binding import core, ov
 from .convert import fits_ir
-from .faults import fault, is_mishandled_loop, loop_fault
+from .faults import fault, loop_fault
 from .integers import IntegerProof
 from .loops import SHORT_LOOP
 from .probe import Prober
 from .program import OpenVinoProgram, PerRankProgram
+from .rewrites import needs_ir, rewritten
 
 
 class OpenVinoDevice(Device):
@@ -73,16 +74,16 @@ class OpenVinoDevice(Device):
 
     def survey(self, model: Model) -> Callable[[Node], str | None]:
         nodes, inexact = set(model.all_nodes()), IntegerProof(model).refusals
-        needs_ir = cache(partial(_needs_ir, model))
+        only_in_ir = cache(partial(needs_ir, model))
 
         def decline(node: Node) -> str | None:
             if node not in nodes:  # it is part of what a node of the model lowers to
                 return self.decline(node)
             if why := fault(node) or inexact.get(node) or self._unstoppable(node):
                 return why
-            if (why := loop_fault(node)) and needs_ir():
+            if (why := loop_fault(node)) and only_in_ir():
                 return why
-            if not isinstance(node, IrNode) and needs_ir() and not fits_ir(isolated(node)):
+            if not isinstance(node, IrNode) and only_in_ir() and not fits_ir(isolated(node)):
                 return "it has no equivalent in IR, and the model has layers that only IR can express"
             return None if node.bodies else self._prober.refusal(node)
 
@@ -96,29 +97,10 @@ class OpenVinoDevice(Device):
         return None if is_short else f"a long loop cannot be cancelled on {self.target}"
 
     def compile(self, model: Model, settings: Settings) -> Program:
-        model = _with_plain_loops(model)
+        model = rewritten(model)
         if any(value.shape is None for value in model.inputs):
             return PerRankProgram(model, lambda ranked: OpenVinoProgram(self.target, ranked, settings))
         return OpenVinoProgram(self.target, model, settings)
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
-        return OpenVinoProgram(self.target, _with_plain_loops(model), settings, compiled_form)
-
-
-def _with_plain_loops(model: Model) -> Model:
-    """The model with ONNX Loops in place of the loops that OpenVINO mishandles, if it can be had in ONNX."""
-    if not any(map(is_mishandled_loop, model.all_nodes())) or _needs_ir(model):
-        return model
-
-    def rewrite(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
-        if not isinstance(node, MultiSubGraphOp):
-            return None
-        twin = node.copy(inputs)
-        twin.functions = [_with_plain_loops(body) for body in twin.functions]
-        return (is_mishandled_loop(twin) and twin.lower(inputs)) or twin.outputs
-
-    return model.rewritten(rewrite)
-
-
-def _needs_ir(model: Model) -> bool:
-    return any(isinstance(node, IrNode) and expansion(node) is None for node in model.all_nodes())
+        return OpenVinoProgram(self.target, rewritten(model), settings, compiled_form)

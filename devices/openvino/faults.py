@@ -9,12 +9,15 @@ import numpy as np
 from hetero_async.graph.control_flow import (
     ConcatOutputDescription,
     GraphOp,
+    If,
     InvariantInputDescription,
     Loop,
     MultiSubGraphOp,
     SliceInputDescription,
     TensorIterator,
 )
+from hetero_async.graph.inference import infer_types
+from hetero_async.graph.lowering import isolated
 from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.types import STRING, TensorType
 
@@ -35,6 +38,7 @@ _IGNORED: dict[str, dict[str, Any]] = {
 }
 """ONNX attributes that come out right at one value only."""
 
+_MOST_AXES = 5
 _PASS_EMPTY_TENSORS = CASTS | names("Concat Identity If Loop")
 
 
@@ -78,7 +82,23 @@ def _body_fault(node: MultiSubGraphOp) -> str | None:
         count = constant_of(node.inputs[0])
         if count is not None and (count < 0).any():
             return "would take a negative trip count for no limit"
-    return None
+    is_open = isinstance(node, If) and constant_of(node.inputs[0]) is None
+    is_unranked = is_open and any(value.shape is None for value in node.outputs)
+    return "its branches may give different ranks" if is_unranked and _ranks_may_differ(node) else None
+
+
+def _ranks_may_differ(node: Node) -> bool:
+    """Ranks that only a call shows are tried now, while the node can still move to another device."""
+    for rank in range(_MOST_AXES + 1):
+        trial = isolated(node)
+        for value in trial.inputs:
+            if value.shape is None:
+                value.type = TensorType(value.dtype, (None,) * rank)
+        infer_types(trial, strict=False)
+        for results in zip(*(body.results for body in trial.results[0].source.node.bodies), strict=True):
+            if len({len(each.source.shape) for each in results if each.source.shape is not None}) > 1:
+                return True
+    return False
 
 
 def loop_fault(node: Node) -> str | None:

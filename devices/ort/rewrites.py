@@ -1,16 +1,15 @@
 """Other ways to say a node, where the runtime lacks its version, computes it inexactly or would end the process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from hetero_async.graph.build import constant, make, make_node
-from hetero_async.graph.control_flow import MultiSubGraphOp
-from hetero_async.graph.lowering import credit
+from hetero_async.graph.lowering import Substitute, substituted
 from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node, Value, constant_of, next_serial
+from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.protos import dtype_code
 from hetero_async.graph.types import DType
 
@@ -18,7 +17,6 @@ from .binding import CPU, MAX_OPSET, saturates
 from .integers import factor_count, is_made_of_sizes, is_whole_power, may_round
 
 _Inputs: TypeAlias = Sequence[Value | None]
-_Rewrite: TypeAlias = Callable[[Node, _Inputs], Sequence[Value]]
 
 _WIDER: dict[DType, DType] = {
     np.dtype(np.float16): np.dtype(np.float32),
@@ -28,25 +26,10 @@ _WIDER: dict[DType, DType] = {
 
 def rewritten(model: Model, provider: str) -> Model:
     """The model itself if no node needs it."""
-    if not any(_rewrite_for(node, provider) for node in model.all_nodes()):
-        return model
-
-    def replace(node: Node, inputs: _Inputs) -> Sequence[Value] | None:
-        if isinstance(node, MultiSubGraphOp):
-            owner = node.copy(inputs)
-            owner.functions = [rewritten(body, provider) for body in node.bodies]
-            return owner.outputs
-        if (rewrite := _rewrite_for(node, provider)) is None:
-            return None
-        inputs_end = next_serial()
-        outputs = rewrite(node, inputs)
-        credit(node, outputs, inputs_end)
-        return outputs
-
-    return model.rewritten(replace)
+    return substituted(model, partial(_rewrite_for, provider=provider))
 
 
-def _rewrite_for(node: Node, provider: str) -> _Rewrite | None:
+def _rewrite_for(node: Node, provider: str) -> Substitute | None:
     if node.domain or not node.inputs or (first := node.inputs[0]) is None:
         return None
     if node.opset == MAX_OPSET + 1 and _uses_nothing_new(node):
@@ -63,7 +46,7 @@ def _rewrite_for(node: Node, provider: str) -> _Rewrite | None:
         case "ReduceSum" | "ReduceL1" if may_round(first):
             return _in_halves
         case "Pow" if is_whole_power(node) and (count := factor_count(node)):
-            return lambda _, inputs: [reduce(partial(make, "Mul", opset=node.opset), [inputs[0]] * count)]
+            return partial(_as_product, count=count)
         case "Div" if first.dtype in (np.int32, np.int64) and _may_overflow(node):
             return _without_overflow
         case "GRU" | "LSTM" if _may_be_empty(first, slice(2)):
@@ -126,6 +109,11 @@ def _in_halves(node: Node, inputs: _Inputs) -> Sequence[Value]:
     upper = op("Div", whole, unit)
     lower = op("Sub", whole, op("Mul", upper, unit))
     return [op("Add", op("Mul", *_like(node, upper, *axes), unit), *_like(node, lower, *axes))]
+
+
+def _as_product(node: Node, inputs: _Inputs, count: int) -> Sequence[Value]:
+    base, _ = filter(None, inputs)
+    return [reduce(partial(make, "Mul", opset=node.opset), [base] * count)]
 
 
 def _may_overflow(division: Node) -> bool:

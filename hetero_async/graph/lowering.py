@@ -5,11 +5,14 @@ from functools import partial
 from typing import TypeAlias
 
 from ..errors import ModelError
+from .control_flow import MultiSubGraphOp
 from .model import Model
 from .node import Constant, Node, Parameter, Value, constant_of, next_serial
 from .order import reachable
 
 Keep: TypeAlias = Callable[[Node], bool]
+Substitute: TypeAlias = Callable[[Node, Sequence[Value | None]], Sequence[Value]]
+"""Builds on the given inputs what is to take a node's place."""
 
 
 def stand_in(value: Value) -> Value:
@@ -62,6 +65,26 @@ def _lower(node: Node, inputs: Sequence[Value | None], keep: Keep | None) -> Seq
         raise ModelError(f"node {node} has no equivalent in ONNX operators")
     credit(node, outputs, inputs_end)
     return outputs
+
+
+def substituted(model: Model, substitute_for: Callable[[Node], Substitute | None]) -> Model:
+    """The model with each node that has a substitute replaced, bodies included, or itself if none has."""
+    if not any(map(substitute_for, model.all_nodes())):
+        return model
+
+    def replace(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+        if isinstance(node, MultiSubGraphOp):
+            owner = node.copy(inputs)
+            owner.functions = [substituted(body, substitute_for) for body in node.bodies]
+            return owner.outputs
+        if (substitute := substitute_for(node)) is None:
+            return None
+        inputs_end = next_serial()
+        outputs = substitute(node, inputs)
+        credit(node, outputs, inputs_end)
+        return outputs
+
+    return model.rewritten(replace)
 
 
 def credit(origin: Node, outputs: Sequence[Value], after_serial: int) -> None:

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+import hetero_async as ha
+from tests.models import ort_outputs, parse
+
+CHOICE = """g (bool on, float[] x) => (y) { y = If(on) <
+    then_branch = a () => (float[] first) { first = Neg(x) },
+    else_branch = b () => (float[] second) { second = %s }> }"""
+
+
+@pytest.mark.parametrize(("other", "device"), [("Abs(x)", "OPENVINO"), ("Unsqueeze(x, axes)", "NUMPY")])
+def test_a_choice_between_ranks_moves_on_even_if_only_a_call_would_show_them(other, device):
+    proto = parse(CHOICE % other, axes=[0])
+    with ha.compile_model(proto, "OPENVINO,NUMPY") as compiled:
+        assert [stage.device for stage in compiled.stages] == [device]
+        for on in (True, False):
+            feed = {"on": np.array(on), "x": np.float32([[1, -2]])}
+            np.testing.assert_array_equal(compiled.infer_sync(feed)[0], ort_outputs(proto, feed)[0], strict=True)
+
+
+@pytest.mark.parametrize("x", [[0, 0, 0], [-51, 10, 204]])
+def test_dynamic_quantisation_never_gives_a_scale_of_zero(x):
+    proto = parse("g (float[n] x) => (y, scale, zero) { y, scale, zero = DynamicQuantizeLinear(x) }")
+    with ha.compile_model(proto, "OPENVINO") as compiled:
+        outputs = compiled.infer_sync(np.float32(x))
+    for index, expected in enumerate(ort_outputs(proto, {"x": np.float32(x)})):
+        np.testing.assert_allclose(outputs[index], expected, rtol=1e-6, strict=True)
