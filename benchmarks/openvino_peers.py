@@ -18,15 +18,10 @@ import openvino as ov
 
 import hetero_async as ha
 from benchmarks.load import closed_loop, print_table, race
+from benchmarks.peers import EXACT, AwaitedQueue
+from benchmarks.workloads import RNG, floats
 from hetero_devices.openvino import OpenVinoDevice
 from tests.models import light_network, minilm, parse
-
-EXACT = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
-RNG = np.random.default_rng(0)
-
-
-def floats(*shape):
-    return RNG.standard_normal(shape, np.float32)
 
 
 def perceptron(layers, width=64):
@@ -48,26 +43,6 @@ def transformer():
 def as_ir(folder, name, source, requests):
     ov.save_model(ov.Core().read_model(source), folder / f"{name}.xml", compress_to_fp16=False)
     return folder / f"{name}.xml", requests
-
-
-class AwaitedQueue:
-    """AsyncInferQueue behind `await`. `start_async` blocks while no request is idle, so callers wait for one."""
-
-    def __init__(self, compiled):
-        self.queue = ov.AsyncInferQueue(compiled, 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
-        self.idle = asyncio.Semaphore(len(self.queue))
-        loop = asyncio.get_running_loop()
-        self.queue.set_callback(
-            lambda request, done: loop.call_soon_threadsafe(
-                done.set_result, [request.get_output_tensor().data.copy()]
-            )
-        )
-
-    async def infer(self, inputs):
-        async with self.idle:
-            done = asyncio.get_running_loop().create_future()
-            self.queue.start_async(inputs, done, share_inputs=True)
-            return await done
 
 
 async def settle(compiled, requests):

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hetero_async.graph.node import is_random
 from hetero_async.graph.protos import dtype_code
 from hetero_async.graph.types import Array, TensorType, smallest_shape
 
@@ -20,20 +21,10 @@ GROWTH = 4
 ALLOWANCE = 16 << 20
 """...and this many bytes more."""
 
-_RANDOM = (
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
-
 
 def is_repeatable(op: Op) -> bool:
     """Whether the op is sure to end, and to give the same outputs for the same inputs."""
-    return not op.bodies and op.domain != USER and not op.is_a(*_RANDOM)
+    return not op.bodies and op.domain != USER and not (op.node and is_random(op.node))
 
 
 def drop_identity(op: Op) -> list[Op] | None:

@@ -58,23 +58,33 @@ def _as_dim(dim: Any) -> Dim:
     return None if dim in ("", "?", "-1") else dim
 
 
-_SHORT_DTYPES = {
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    "bf16": ml_dtypes.bfloat16,
-    "boolean": "bool",
+ELEMENT_TYPES: dict[str, DType] = {
+    **{f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
+    "boolean": np.dtype(bool),
     "string": STRING,
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "f8e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
+    "f4e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "i4": np.dtype(ml_dtypes.int4),
+    "u4": np.dtype(ml_dtypes.uint4),
+    "u2": np.dtype(ml_dtypes.uint2),
 }
+"""OpenVINO's names for the element types that ONNX has too."""
+SHORT_NAMES = {dtype.name: name for name, dtype in ELEMENT_TYPES.items()}
+"""The same, by NumPy's names."""
 
 
 def parse_dtype(dtype: Any) -> DType | None:
     """A user's element type. Short names count bits, as in OpenVINO, so "u8" is uint8. `float` is float32."""
     try:
-        return as_dtype(np.float32 if dtype is float else _SHORT_DTYPES.get(dtype, dtype))
+        return as_dtype(np.float32 if dtype is float else ELEMENT_TYPES.get(dtype, dtype))
     except TypeError:
-        known = [*_SHORT_DTYPES, *filter(lambda name: isinstance(name, str), _SHORT_DTYPES.values())]
-        raise ModelError(f"{dtype!r} is not an element type{suggest(dtype, map(str, known))}") from None
+        raise ModelError(
+            f"{dtype!r} is not an element type{suggest(dtype, [*ELEMENT_TYPES, *SHORT_NAMES])}"
+        ) from None
 
 
 def parse_shape(shape: Any) -> Shape:

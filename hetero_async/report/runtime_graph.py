@@ -4,18 +4,16 @@ from collections.abc import Iterable, Sequence
 
 from ..device import KernelReport
 from ..formats.ir.spelling import spell_names
-from ..graph.ir.element_types import ELEMENT_TYPES
 from ..graph.ir.node import IR_DOMAIN, IrNode
 from ..graph.model import Model
 from ..graph.names import Names
 from ..graph.node import Constant, Node, Parameter, Result, Value
-from ..graph.types import TensorType, ValueType
+from ..graph.types import ELEMENT_TYPES, SHORT_NAMES, TensorType, ValueType
 from ..planning.plan import Plan, StagePlan
 from .profiling import StageKernels, stage_kernels
 
 NOT_EXECUTED = "not_executed"
 _UNDEFINED = "undef"
-_SHORT_NAMES = {dtype.name: name for name, dtype in ELEMENT_TYPES.items()}
 
 
 class ExecutionNode(IrNode):
@@ -100,4 +98,4 @@ def _describe(node: Node, kernel: KernelReport) -> None:
 
 def _short(precision: str) -> str:
     """Devices spell element types as NumPy or as OpenVINO does."""
-    return _SHORT_NAMES.get(precision, precision) or _UNDEFINED
+    return SHORT_NAMES.get(precision, precision) or _UNDEFINED

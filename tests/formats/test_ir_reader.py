@@ -7,13 +7,13 @@ from lxml import etree
 
 from hetero_async.errors import ModelError
 from hetero_async.formats.ir import parse_ir, read_ir, serialise_ir
-from hetero_async.formats.ir.reader import MAX_DEPTH
 from hetero_async.graph.control_flow import (
     BodyOutputDescription,
     ConcatOutputDescription,
     MergedInputDescription,
     SliceInputDescription,
 )
+from hetero_async.graph.limits import MAX_NESTING
 from hetero_async.graph.types import Bounds, TensorType
 from tests.formats.ir_models import EXAMPLES, iterator, perceptron, run_lowered, run_openvino, saved, stateful
 
@@ -239,7 +239,7 @@ def test_a_small_file_cannot_unpack_to_any_size():
 
 def test_nesting_is_limited():
     graph = ""
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(MAX_NESTING + 1):
         graph = f"""<layers>
             <layer id="0" type="TensorIterator" version="opset1"><output><port id="0"/></output><body>{graph}</body></layer>
             <layer id="1" type="Result" version="opset1"><input><port id="0"/></input></layer></layers>

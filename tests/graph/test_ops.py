@@ -133,3 +133,8 @@ def test_a_custom_operator_keeps_its_declared_shape_until_its_input_changes():
     assert model.output().shape == (4,) and model.result.source.node.attributes == {"radius": (1, 2)}
     model.reshape([8])
     assert model.output().type == TensorType(np.float32)
+
+
+@pytest.mark.parametrize(("short", "name"), [("u8", "uint8"), ("i4", "int4"), ("f8e4m3", "float8_e4m3fn")])
+def test_short_names_of_element_types_count_bits(short, name):
+    assert ops.parameter([1], short).dtype.name == name

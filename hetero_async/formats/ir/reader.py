@@ -12,6 +12,7 @@ from ...errors import ModelError
 from ...graph.control_flow import If, Loop, MultiSubGraphOp, TensorIterator
 from ...graph.inference import infer_node
 from ...graph.ir.node import IR_DOMAIN, IrNode
+from ...graph.limits import MAX_NESTING, MAX_NODES
 from ...graph.model import Model
 from ...graph.names import Names
 from ...graph.node import Constant, Node, Parameter, Result, Value
@@ -24,8 +25,6 @@ from .rt_info import read_entries, read_model_entries
 from .spelling import WIDENED, element_type, parse_dim, parse_dtype, parse_names, parse_operator, parse_shape
 from .weights import STORED_AS, WeightsReader
 
-MAX_LAYERS = 2_000_000
-MAX_DEPTH = 16
 """Of bodies within bodies."""
 
 FOREIGN_OPSET = "opset"
@@ -48,8 +47,8 @@ def read_net(xml: bytes, weights: WeightsReader) -> Model:
     version = integer(net, "version")
     if version not in (10, 11):
         raise fault(net, f"it is IR version {version}, and only 10 and 11 can be read")
-    if (count := net.xpath("count(//layer)")) > MAX_LAYERS:  # type: ignore[operator]
-        raise ModelError(f"it has {count:.0f} layers, and the limit is {MAX_LAYERS}")  # type: ignore[str-bytes-safe]
+    if (count := net.xpath("count(//layer)")) > MAX_NODES:  # type: ignore[operator]
+        raise ModelError(f"it has {count:.0f} layers, and the limit is {MAX_NODES}")  # type: ignore[str-bytes-safe]
     model = _GraphReader(net, version, weights, depth=0).read()
     if not model.results:
         raise fault(net, "the model has no Result layer")
@@ -84,8 +83,8 @@ class _GraphReader:
     """Reads the net, or one body."""
 
     def __init__(self, graph: Element, version: int, weights: WeightsReader, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise fault(graph, f"bodies are nested more than {MAX_DEPTH} deep")
+        if depth > MAX_NESTING:
+            raise fault(graph, f"bodies are nested more than {MAX_NESTING} deep")
         self._graph, self._version, self._weights, self._depth = graph, version, weights, depth
         self._layers: dict[int, _Layer] = {}
         for element in grandchildren(graph, "layers", "layer"):

@@ -7,10 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from ...errors import ModelError
-from ...graph.ir.element_types import ELEMENT_TYPES
-from ...graph.types import Bounds, Dim, DType, Shape
+from ...graph.limits import MAX_RANK
+from ...graph.types import ELEMENT_TYPES, Bounds, Dim, DType, Shape
 
-MAX_RANK = 64
 MAX_SIZE = 2**63 - 1
 
 WIDENED: dict[str, DType] = {"nf4": np.dtype(np.float32), **dict.fromkeys(("u1", "u3", "u6"), np.dtype(np.uint8))}

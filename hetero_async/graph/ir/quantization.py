@@ -10,8 +10,7 @@ import numpy as np
 
 from ..build import constant
 from ..node import Value, constant_of
-from ..types import Array
-from .element_types import ELEMENT_TYPES
+from ..types import ELEMENT_TYPES, Array
 from .elementwise import Broadcasting
 from .table import lowers
 from .terms import cast, dtype, is_integer, op, require, unwidened

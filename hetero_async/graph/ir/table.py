@@ -15,8 +15,7 @@ from attrs import frozen
 
 from ...errors import ModelError
 from ..node import Value
-from ..types import DType
-from .element_types import ELEMENT_TYPES
+from ..types import ELEMENT_TYPES, DType
 
 NEWEST_OPSET = 17
 """A later opset may give a known name a new meaning, so its operators are not lowered."""
