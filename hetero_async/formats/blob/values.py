@@ -140,6 +140,8 @@ def _field_test(kind: type, name: str) -> _Test:
 
 def _test_for(annotation: Any) -> _Test:
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if hasattr(kind, "__value__"):  # an alias made by `type`, as NDArray is from NumPy 2.5 on
+        return _test_for(kind.__value__)
     if kind not in (Union, UnionType, tuple, list, Sequence, Mapping, dict):
         classes = object if kind is Any else (int, float) if kind is float else kind
         return lambda value: isinstance(value, classes)
