@@ -134,22 +134,23 @@ async def against_serve():
     print_table(["three stages, requests/s", "callers", "ours", *peers, "ratio to the better", "target"], rows)
 
 
-async def checked_race(compiled_models, x, expected, callers):
-    for compiled in compiled_models.values():
-        np.testing.assert_allclose((await compiled.infer(x))[0], expected)
-    rates = await race({name: compiled.infer for name, compiled in compiled_models.items()}, [x], callers, rounds=2)
-    for compiled in compiled_models.values():
-        await compiled.aclose()
-    return rates
+async def scaling_row(label, **options):
+    """A batch takes 20 ms for each of its requests, so it saves nothing but remote calls."""
+    core, model = ha.Core(), ha.Model(ops.relu(ops.parameter(["batch", 2])))
+    core.register_device("SLOW", SimulatedDevice(seconds_per_node=0.02))
+    rates = {}
+    for count in (1, 8):
+        async with core.compile_model(model, "SLOW", executor="ray", streams=count, **options) as compiled:
+            await compiled.warm_up()
+            np.testing.assert_array_equal((await compiled.infer([[-1, 1]]))[0], [[0, 1]])
+            for seconds in (1, 3):  # the first lets it settle on a batch size
+                rates[count] = await closed_loop(compiled.infer, [np.float32([[-1, 1]])], 8 * count, seconds)
+    return label, f"{rates[1]:.0f}", f"{rates[8]:.0f}", f"{rates[8] / rates[1] / 8:.0%}", "85% or more"
 
 
 async def scaling():
-    core, model = ha.Core(), ha.Model(ops.relu(ops.parameter([2])))
-    core.register_device("SLOW", SimulatedDevice(seconds_per_node=0.02))
-    build = partial(core.compile_model, model, "SLOW", executor="ray", max_batch_size=1)
-    rates = await checked_race({count: build(streams=count) for count in (1, 8)}, np.float32([-1, 1]), [0, 1], 24)
-    row = ["20 ms", f"{rates[1]:.0f}", f"{rates[8]:.0f}", f"{rates[8] / rates[1] / 8:.0%}", "85% or more"]
-    print_table(["simulated stage, requests/s", "1 replica", "8 replicas", "efficiency", "target"], [row])
+    rows = [await scaling_row("default options"), await scaling_row("no batching", max_batch_size=1)]
+    print_table(["simulated 20 ms stage, requests/s", "1 replica", "8 replicas", "efficiency", "target"], rows)
 
 
 def hold_the_gil(x):
@@ -159,8 +160,11 @@ def hold_the_gil(x):
 async def gil():
     x = ops.parameter([1])
     build = partial(ha.compile_model, ha.Model(ops.python(hold_the_gil, [x], x)), "NUMPY")
-    contenders = {"threads": build(), "one": build(executor="ray"), "two": build(executor="ray", streams=2)}
-    rates = await checked_race(contenders, np.float32([1]), [50_001], 4)
+    with build() as threads, build(executor="ray") as one, build(executor="ray", streams=2) as two:
+        contenders = {"threads": threads.infer, "one": one.infer, "two": two.infer}
+        for infer in contenders.values():
+            np.testing.assert_array_equal((await infer([1]))[0], [50_001])
+        rates = await race(contenders, [np.float32([1])], 4, rounds=2)
     ratio = rates["two"] / max(rates["threads"], rates["one"])
     row = ["pure Python", *(f"{rate:.0f}" for rate in rates.values()), f"{ratio:.2f}", "above 1"]
     header = [
