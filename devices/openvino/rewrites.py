@@ -24,7 +24,19 @@ def needs_ir(model: Model) -> bool:
 
 
 def _substitute_for(node: Node) -> Substitute | None:
+    if node.qualified_type == "Concat" and {_adds_nothing(node, part) for part in node.inputs} == {True, False}:
+        return _without_empty_parts
     return _with_nonzero_scale if node.qualified_type == "DynamicQuantizeLinear" else None
+
+
+def _adds_nothing(concat: Node, part: Value | None) -> bool:
+    shape, axis = (part and part.shape) or (), concat.attributes.get("axis", 0)
+    return bool(-len(shape) <= axis < len(shape) and shape[axis] == 0)
+
+
+def _without_empty_parts(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """OpenVINO's reader takes an empty constant for a scalar."""
+    return node.copy([part for part in inputs if not _adds_nothing(node, part)]).outputs
 
 
 def _with_nonzero_scale(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:

@@ -26,3 +26,10 @@ def test_dynamic_quantisation_never_gives_a_scale_of_zero(x):
         outputs = compiled.infer_sync(np.float32(x))
     for index, expected in enumerate(ort_outputs(proto, {"x": np.float32(x)})):
         np.testing.assert_allclose(outputs[index], expected, rtol=1e-6, strict=True)
+
+
+def test_an_empty_constant_can_be_concatenated():
+    text = "g (float[1,2,2] x) => (y) { nothing = CastLike(empty, x) y = Concat<axis = 2>(nothing, x) }"
+    x = np.float32([[[1, 2], [3, 4]]])
+    with ha.compile_model(parse(text, empty=np.zeros((1, 2, 0), np.float32)), "OPENVINO") as compiled:
+        np.testing.assert_array_equal(compiled.infer_sync(x)[0], x, strict=True)
