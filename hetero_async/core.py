@@ -188,12 +188,12 @@ class Core:
         return fleet
 
 
-_default = Core()
-read_model = _default.read_model
-read_model_async = _default.read_model_async
-query_model = _default.query_model
-plan_model = _default.plan_model
-compile_model = _default.compile_model
-compile_model_async = _default.compile_model_async
-import_model = _default.import_model
-import_model_async = _default.import_model_async
+default_core = Core()
+read_model = default_core.read_model
+read_model_async = default_core.read_model_async
+query_model = default_core.query_model
+plan_model = default_core.plan_model
+compile_model = default_core.compile_model
+compile_model_async = default_core.compile_model_async
+import_model = default_core.import_model
+import_model_async = default_core.import_model_async

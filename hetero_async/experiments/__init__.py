@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..core import Core, _default
+from ..core import Core, default_core
 from ..errors import ConfigError, InputError
 from ..graph.model import Model
 from ..planning.plan import Plan
@@ -48,7 +48,7 @@ async def sweep(
     model: Model | ModelSource | Plan,
     inputs: Any = None,
     *,
-    core: Core = _default,
+    core: Core = default_core,
     samples: Sequence[Any] | None = None,
     duration: float | None = None,
     iterations: int | None = None,

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...device import Cancel
 from ...graph.model import Model
+from ...graph.node import is_random
 from ...planning.plan import StagePlan
 from ...report.check import mismatch
 from ..programs import Build
@@ -21,7 +22,6 @@ _TOLERANCE = 2e-3
 _HALF_NOISE, _QUANTISED_NOISE = 0.05, 0.25
 """As shares of a tensor's norm. A quantiser turns a difference in the last place into a whole step."""
 _QUANTISERS = ("DynamicQuantizeLinear", "FakeQuantize", "QLinear", "QuantizeLinear")
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
 
 
 class Disagreement(Exception):
@@ -47,7 +47,7 @@ class Reference:
         self._outputs: dict[int, Sequence[Any]] = {}
         self._bench = bench
         nodes = list(model.all_nodes())
-        self._is_random = any(node.op_type.startswith(_RANDOM) for node in nodes)
+        self._is_random = any(map(is_random, nodes))
         dtypes = {value.dtype for node in nodes if node.inputs for value in node.outputs}
         has_halves = any(dtype is not None and dtype.name in ("float16", "bfloat16") for dtype in dtypes)
         is_quantised = any(node.op_type.startswith(_QUANTISERS) for node in nodes)
