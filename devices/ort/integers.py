@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from hetero_async.graph.node import Node, Value, constant_of
+from hetero_async.graph.node import Node, Parameter, Value, constant_of
 
 _LARGEST_CONSTANT = 1 << 24
 _MOST_STEPS = 256
 _MOST_FACTORS = 8
-_ON_ALL_INPUTS = ("Add", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Sub")
-_ON_FIRST_INPUT = ("Abs", "Cast", "Expand", "Gather", "Identity", "Neg", "Reshape", "Slice", "Split", "Squeeze")
+_ON_ALL = "Add Concat Div Divide FloorMod Max Maximum Min Minimum Mod Mul Multiply Sub Subtract"
+_ON_FIRST = """Abs Broadcast Cast Convert Expand Gather Identity Neg Negative ReduceProd ReduceSum Reshape Slice
+Split Squeeze StridedSlice Unsqueeze VariadicSplit"""
 _OPERANDS = {
-    **dict.fromkeys(_ON_ALL_INPUTS, slice(None)),
-    **dict.fromkeys((*_ON_FIRST_INPUT, "ReduceProd", "ReduceSum", "Unsqueeze"), slice(1)),
-    **dict.fromkeys(("Shape", "Size"), slice(0)),
-    "Where": slice(1, None),
+    **dict.fromkeys(_ON_ALL.split(), slice(None)),
+    **dict.fromkeys(_ON_FIRST.split(), slice(1)),
+    **dict.fromkeys(("Shape", "ShapeOf", "Size"), slice(0)),
+    **dict.fromkeys(("Select", "Where"), slice(1, None)),
 }
+"""The inputs that an operator's result is computed from. ONNX's names and IR's share the table."""
 
 
 def is_made_of_sizes(value: Value) -> bool:
@@ -26,8 +28,10 @@ def is_made_of_sizes(value: Value) -> bool:
         if (contents := constant_of(source)) is not None:
             if contents.dtype.kind not in "iuf" or (abs(contents.astype(float)) > _LARGEST_CONSTANT).any():
                 return False
+        elif isinstance(source.node, Parameter) and source.node.stands_for:
+            sources.append(source.node.stands_for)
         elif source.known is None or not all(isinstance(dim, str) for dim in source.known.flat):
-            operands = _OPERANDS.get(source.node.qualified_type)
+            operands = _OPERANDS.get(source.node.op_type)
             if operands is None or len(sources) > _MOST_STEPS:
                 return False
             sources += [each for each in source.node.inputs[operands] if each and each not in sources]

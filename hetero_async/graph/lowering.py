@@ -36,6 +36,9 @@ def isolated(node: Node) -> Model:
 def expansion(node: Node) -> Model | None:
     """A model of what this node, which is not ONNX, means in ONNX nodes. None if it has no lowering."""
     inputs = [value and stand_in(value) for value in node.inputs]
+    for value, twin in zip(node.inputs, inputs, strict=True):
+        if twin and isinstance(twin.node, Parameter):
+            twin.node.stands_for = value
     outputs = node.lower(inputs)
     return None if outputs is None else _model_on(outputs, inputs)
 

@@ -185,6 +185,9 @@ class Node(NodeAccessors):
 class Parameter(Node):
     """An input of a model."""
 
+    stands_for: Value | None = None
+    """In a node's expansion, the value of the node's own graph whose place it takes."""
+
     def __init__(self, value_type: ValueType, name: str | None = None) -> None:
         super().__init__("Parameter", name=name)
         self.outputs[0].type = shared(value_type)

@@ -1,8 +1,11 @@
 import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
 import pytest
 
 import hetero_async as ha
 from tests.devices.ort.running import refusal, run
+from tests.formats.ir_models import saved
 from tests.models import parse
 
 LARGE = 2**55 + 1
@@ -40,3 +43,11 @@ def test_a_product_of_sizes_stays_on_the_runtime(shape):
 def test_sizes_times_a_large_constant_are_no_longer_sizes():
     proto = parse("g (float[n,m] x) => (y) { s = Shape(x) a = Mul(s, k) y = ReduceProd(a) }", k=[2**28 + 1])
     assert "float64" in refusal(proto)
+
+
+def test_an_ir_model_that_flattens_by_its_sizes_stays_whole(tmp_path):
+    x = ops.parameter([-1, -1, -1], np.float32)
+    tail = ops.multiply(ops.gather(ops.shape_of(x), [1, 2], 0), np.int64([1, 1]))
+    target = ops.concat([np.int64([-1]), ops.reduce_prod(tail, [0], keep_dims=True)], 0)
+    with ha.compile_model(saved(ov.Model([ops.reshape(x, target, False)], [x]), tmp_path), "ORT") as compiled:
+        assert compiled.infer_sync(np.zeros((2, 3, 4), np.float32))[0].shape == (2, 12)
