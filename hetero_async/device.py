@@ -108,6 +108,9 @@ class Device(ABC):
     needs_types = True
     """If an input's element type is unknown, compiling waits for a call that shows it."""
 
+    restores_in_place = False
+    """`restore` takes a read-only memoryview of the compiled form, and so needs no copy of it."""
+
     memory: str | None = None
     """Devices with the same `memory` accept each other's handles as inputs."""
 

@@ -23,18 +23,18 @@ _Result = TypeVar("_Result")
 _SIGNAL_SECONDS = 0.2  # a signal that comes just before a wait is handled only after it
 
 
-async def outcome(pipeline: Pipeline, call: Call, expected_here: bool) -> list[Any]:
+async def outcome(pipeline: Pipeline, call: Call) -> list[Any]:
     """Await a call that has been submitted. Always a checkpoint, and nothing is awaited after the call is done."""
     try:
-        mailbox = own_mailbox()
-        if expected_here:
+        mailbox, yields_first = own_mailbox(), call.runs_here or call.done
+        if yields_first:
             # The loop's other callers queue meanwhile. The first one back runs them all, and none need sleep.
             await mailbox.checkpoint()
-        else:
+        elif not (call.is_expected or call.admitted):
             await checkpoint_if_cancelled()
         if not call.done:
             pipeline.start(call)
-        if not (call.done and expected_here):
+        if not (call.done and yields_first):
             call.mailbox = mailbox
             call.wake, woken = mailbox.signal()
             if call.done:
@@ -47,11 +47,9 @@ async def outcome(pipeline: Pipeline, call: Call, expected_here: bool) -> list[A
         pipeline.end(call)
         await errands_ended(call)
         raise
-    if call.error is None:
-        pipeline.completed += 1
-        return call.outputs
-    await errands_ended(call)
-    return call.result()
+    if call.error is not None:
+        await errands_ended(call)
+    return pipeline.deliver(call)
 
 
 async def errands_ended(call: Call) -> None:
@@ -73,8 +71,7 @@ def blocking_outcome(pipeline: Pipeline, call: Call) -> list[Any]:
     except BaseException:
         pipeline.end(call)
         raise
-    pipeline.completed += call.error is None
-    return call.result()
+    return pipeline.deliver(call)
 
 
 async def in_thread(work: Callable[[], _Result]) -> _Result:

@@ -34,8 +34,8 @@ class BackgroundCall:
         self._error: BaseException | None = None
         call.mailbox, call.wake = Mailbox(), self._settle
 
-    def start(self, expected_here: bool) -> None:
-        if expected_here and self._home and not self._call.route.lanes[0].always_here:
+    def start(self) -> None:
+        if self._call.runs_here and self._home and not self._call.route.lanes[0].always_here:
             self._home.post(
                 partial(self._pipeline.start, self._call)
             )  # with others started in this turn of the loop
@@ -56,8 +56,7 @@ class BackgroundCall:
         if error := cancelled or call.error:
             self._error = fail(error)
         else:
-            self._pipeline.completed += 1
-            self._result = keep(call.outputs)
+            self._result = keep(self._pipeline.deliver(call))
         callback, self._callback = self._callback, None
         with self._lock:
             self.settled = True

@@ -23,9 +23,11 @@ from .waiting import Entry, Group, Waiting
 if TYPE_CHECKING:
     from .pipeline import Pipeline
 
-# What handing work to another thread and back costs: once, and for each caller that must then be woken.
-_HOP_SECONDS = 100e-6
-_WAKE_SECONDS = 12e-6
+# What handing work to other threads costs: the trip there and back, the GIL's changes of hands for each run,
+# and waking each caller.
+_HOP_SECONDS = 60e-6
+_RUN_SECONDS = 40e-6
+_WAKE_SECONDS = 4e-6
 
 _PARKED_BYTES = 4 << 20
 _DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
@@ -59,6 +61,7 @@ class Boarding:
         self._most_flights = math.inf if inline == {"always"} else self._streams + 1
         self._first = first
         self._wastes_tickets = False
+        self._enough_tickets = math.inf if first.strict_order or self._delay else first.streams
         self._summoned = 0
         self.serving = 0
 
@@ -66,22 +69,29 @@ class Boarding:
     def _is_steady(self) -> bool:
         return all(is_steady(station.plan.model) for station in self.stations)
 
-    def _is_cheap(self, costs: Costs, rows: int, calls: int) -> bool:
-        return self._may_be_cheap and costs.seconds(rows) < _HOP_SECONDS + _WAKE_SECONDS * calls and self._is_steady
+    def _is_cheap(self, group: Group) -> bool:
+        """Whether running the whole group here takes less than handing it over would."""
+        calls, rows_each, costs = len(group), group[0][2], group.costs
+        together = min(calls, costs.limit // rows_each or 1)
+        beyond_hop = (costs.seconds(together * rows_each) - _RUN_SECONDS) * calls / together
+        return beyond_hop < _HOP_SECONDS + _WAKE_SECONDS * calls and self._is_steady
 
-    def offer(self, call: Call, values: list[Any]) -> bool:
-        """Queue a call. True if it is likely to run on the thread that starts it."""
+    def offer(self, call: Call, values: list[Any]) -> None:
         key, costs, rows = self.batcher.classify(values)
         self.waiting.add(key, costs, (call, values, rows, perf_counter()))
-        return self.always_here or (self._may_be_cheap and costs.least < _HOP_SECONDS and self._is_steady)
+        if not self.is_door:
+            return
+        if self._summoned + self.serving < self._enough_tickets:
+            is_quick = self._may_be_cheap and costs.least < _HOP_SECONDS + _RUN_SECONDS and self._is_steady
+            call.runs_here = self.always_here or is_quick
+        else:
+            call.is_expected = True
 
     def board_here(self, *, has_time: bool) -> Flight | None:
         """A flight for the thread that asks, if that is right for the calls whose turn it is."""
         if not (self.always_here or (has_time and self._may_be_cheap)) or (group := self._due()) is None:
             return None
-        rows_each = group[0][2]
-        calls = min(len(group), group.costs.limit // rows_each or 1)
-        if not (self.always_here or self._is_cheap(group.costs, calls * rows_each, calls)):
+        if not (self.always_here or self._is_cheap(group)):
             return None
         flight = self._board(group, len(group))
         flight.stays = not self.always_here
@@ -109,7 +119,7 @@ class Boarding:
         if group is None:
             return None
         # One batch of everything would leave the other streams idle.
-        share = len(group) if self._delay else -(-self.pipeline.outstanding // self._streams)
+        share = len(group) if self._delay else -(-self.pipeline.demand // self._streams)
         flight = self._board(group, share)
         flight.pool, flight.ticketed = self.pool, True
         self.serving += 1
@@ -155,7 +165,7 @@ class Boarding:
 
     def _board(self, group: Group, most_calls: int) -> Flight:
         pipeline, costs = self.pipeline, group.costs
-        crowded = 2 * max(pipeline.outstanding, self.pool.load()) > self._streams
+        crowded = 2 * max(pipeline.demand, self.pool.load()) > self._streams
         if self.is_door:
             most_calls = min(most_calls, pipeline.max_in_flight - pipeline.flying)
         if self.needs_lifting and most_calls > 1 and costs.limit > 1 and not self._has_lifted():

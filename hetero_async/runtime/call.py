@@ -25,6 +25,10 @@ class Call:
     done = False
     """It has its outputs or its error, or its caller has left. Flights that carry it may still be running."""
     admitted = False
+    runs_here = False
+    """It is likely to run on the thread that starts it."""
+    is_expected = False
+    """Workers are on their way to its queue already, so nobody need start it."""
     flights: tuple[Flight, ...] = ()
 
     mailbox: Mailbox
@@ -47,11 +51,3 @@ class Call:
         self.route = route
         self.priority = priority
         self.number = _next_number()
-
-    def result(self) -> list[Any]:
-        if self.error is None:
-            return self.outputs
-        try:
-            raise self.error
-        finally:
-            self.error = None  # else the traceback would hold the call, and the call the traceback

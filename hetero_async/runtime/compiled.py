@@ -61,9 +61,9 @@ class CompiledModel:
             raise self._needs_request()
         pipeline = self._pipeline
         call = pipeline.new_call(pipeline.route, priority)
-        expected_here = pipeline.submit(call, self._reader.read(inputs))
+        pipeline.submit(call, self._reader.read(inputs))
         try:
-            return Outputs(self._output_index, await outcome(pipeline, call, expected_here))
+            return Outputs(self._output_index, await outcome(pipeline, call))
         except StageError as error:
             raise self._reader.blame(self._reader.read(inputs), error)  # noqa: B904  (it has its cause)
 

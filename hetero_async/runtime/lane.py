@@ -86,7 +86,7 @@ class Lane(Boarding):
             build = station.crowd
         else:
             build = station.lone
-            if flight.crowded:
+            if flight.crowded and not flight.stays:  # cheap work gains nothing from a build of its own
                 station.order("crowd")
                 flight.crowded = False  # so that its time is not taken for the crowd's
         values = flight.values

@@ -45,9 +45,8 @@ class Pipeline:
         self.lock = threading.Lock()
         self.observers: tuple[Observer, ...] = ()
         self.outstanding = self.flying = 0
-        self.failed = self.cancelled = self.rejected = 0
-        self.completed = 0
-        """Counted by callers as they take their outputs, since one may still leave after its call is done."""
+        self.completed = self.failed = self.cancelled = self.rejected = 0
+        self._undelivered = 0
         self.stalled: set[Boarding] = set()
         """Lanes that found no room, to be driven again when there is some."""
         self.held_back: set[Call] = set()
@@ -69,6 +68,11 @@ class Pipeline:
         self.max_in_flight = options.max_in_flight or self.slots * (per_slot if roomy else 1)
         self._max_queued = math.inf if options.max_queued is None else options.max_queued
 
+    @property
+    def demand(self) -> int:
+        """How many callers there are. Those about to be given their outputs will mostly call again."""
+        return self.outstanding + self._undelivered
+
     def check_open(self) -> None:
         if self.refusal:
             raise ClosedError(self.refusal)
@@ -83,10 +87,10 @@ class Pipeline:
             call.aside = True
         return call
 
-    def submit(self, call: Call, inputs: list[Any] | None, *, bounded: bool = False) -> bool:
+    def submit(self, call: Call, inputs: list[Any] | None, *, bounded: bool = False) -> None:
         """Accept a call, and queue it unless its inputs come later. Whoever queues a call must then `start` it.
 
-        True if it is likely to run on the thread that starts it. A `bounded` caller is never told Overloaded.
+        A `bounded` caller is never told Overloaded.
         """
         route = call.route
         try:
@@ -97,9 +101,11 @@ class Pipeline:
                     self._check_load()
                 self.outstanding += 1
                 if inputs is not None and route.door is not None and not call.aside:
-                    return route.door.offer(call, inputs if route.is_direct else route.enter(call, inputs))
+                    route.door.offer(call, inputs if route.is_direct else route.enter(call, inputs))
+                    return
                 self.held_back.add(call)
-            return inputs is not None and self.queue(call, inputs)
+            if inputs is not None:
+                self.queue(call, inputs)
         except KeyboardInterrupt:
             recover(self, call)
             raise
@@ -109,13 +115,13 @@ class Pipeline:
             self.rejected += 1
             raise Overloaded(f"{self.outstanding} calls are under way, and max_queued is {self._max_queued}")
 
-    def queue(self, call: Call, inputs: list[Any]) -> bool:
-        route, expected_here = call.route, False
+    def queue(self, call: Call, inputs: list[Any]) -> None:
+        route = call.route
         if self.drops_queued:
             self.end(call, ClosedError(self.refusal))
         with self.lock:
             if call.done:
-                return False
+                return
             self.held_back.discard(call)
             values = inputs if route.is_direct else route.enter(call, inputs)
             if route.door is None:
@@ -124,12 +130,11 @@ class Pipeline:
                 self._send(call, route.door, values)
                 self.admit([(call, values, 1, 0.0)])
             else:
-                expected_here = route.door.offer(call, values)
+                route.door.offer(call, values)
         self._announce([call] if call.done else [])
-        return expected_here
 
     def start(self, call: Call, *, here: bool = True) -> None:
-        if call.route.door is not None and not call.admitted:
+        if call.route.door is not None and not (call.admitted or call.is_expected):
             try:
                 self.drive([call.route.door], here=here, until=call)
             except KeyboardInterrupt:
@@ -221,8 +226,20 @@ class Pipeline:
 
     def _complete(self, call: Call, outputs: list[Any]) -> None:
         call.outputs, call.done = outputs, True
+        self._undelivered += 1
         self.outstanding -= 1
         self.flying -= call.admitted
+
+    def deliver(self, call: Call) -> list[Any]:
+        """The outputs of a call that is done, or its error. Only now is it complete: its caller might have left."""
+        if call.error is not None:
+            try:
+                raise call.error
+            finally:
+                call.error = None  # else the traceback would hold the call, and the call the traceback
+        self.completed += 1
+        self._undelivered -= 1
+        return call.outputs
 
     def end(self, call: Call, error: HeteroError | None = None) -> None:
         """Fail a call, or with no error give it up for a caller that has left. Running work ends unseen."""
@@ -230,6 +247,7 @@ class Pipeline:
             if call.done:
                 if error is None and hasattr(call, "outputs"):
                     del call.outputs
+                    self._undelivered -= 1
                     self.cancelled += 1
                 return
             cancels = self._stop(call, error)

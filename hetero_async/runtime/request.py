@@ -42,7 +42,8 @@ class HeteroAsyncInferRequest:
         call = self._pipeline.new_call(self._pipeline.route, priority)
         values = self._read(inputs)
         try:
-            return self._keep(call, await outcome(self._pipeline, call, self._submit(call, values.copy())))
+            self._submit(call, values)
+            return self._keep(call, await outcome(self._pipeline, call))
         except BaseException as error:
             raise self._failure(call, values, error)  # noqa: B904  (it has its cause)
 
@@ -54,7 +55,7 @@ class HeteroAsyncInferRequest:
         call = self._pipeline.new_call(self._pipeline.route, priority)
         values = self._read(inputs)
         try:
-            self._submit(call, values.copy())
+            self._submit(call, values)
             return self._keep(call, blocking_outcome(self._pipeline, call))
         except BaseException as error:
             raise self._failure(call, values, error)  # noqa: B904  (it has its cause)
@@ -76,8 +77,8 @@ class HeteroAsyncInferRequest:
     def _copy(self, inputs: Any) -> list[Any]:
         return [owned(value) for value in self._read(inputs)]
 
-    def _submit(self, call: Call, inputs: list[Any]) -> bool:
-        return self._stream.submit(call, inputs) if self._stream else self._pipeline.submit(call, inputs)
+    def _submit(self, call: Call, inputs: list[Any]) -> None:
+        (self._stream or self._pipeline).submit(call, inputs.copy())  # the pipeline uses its list up
 
     def _keep(self, call: Call, outputs: list[Any]) -> Outputs:
         if self._stream:
@@ -115,11 +116,11 @@ class HeteroAsyncInferRequest:
         earlier, self.results = (self._background, self.results), None
         self._background = background = BackgroundCall(self._pipeline, call, keep, fail, callback)
         try:
-            expected_here = self._submit(call, values.copy())
+            self._submit(call, values)
         except BaseException:
             self._background, self.results = earlier
             raise
-        background.start(expected_here)
+        background.start()
 
     async def wait(self) -> Outputs:
         """The outputs of the call that `start_async` began, or its error."""

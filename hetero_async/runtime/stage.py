@@ -44,7 +44,8 @@ class Stage:
         """The given blobs and this stage's. Each input is found under its blob's name or its own."""
         pipeline, own = self._lease.pipeline, self._own
         call = pipeline.new_call(self._route, priority)
-        outputs = await outcome(pipeline, call, pipeline.submit(call, self.arrange(blobs)))
+        pipeline.submit(call, self.arrange(blobs))
+        outputs = await outcome(pipeline, call)
         if self._station.settings.resident_outputs:
             outputs = [self._station.device.to_host(value) for value in outputs]
         result = {**blobs, **dict(zip(own.writes, outputs, strict=True))}

@@ -77,21 +77,21 @@ class Stream:
         self._turn: Call | None = None
         self._line: OrderedDict[Call, list[Any]] = OrderedDict()
 
-    def submit(self, call: Call, inputs: list[Any]) -> bool:
+    def submit(self, call: Call, inputs: list[Any]) -> None:
         """Like `Pipeline.submit`. The call must `leave`, however it ends."""
         self._pipeline.submit(call, None)
         with self._lock:
             if self._turn is not None:
                 self._line[call] = inputs
-                return False
+                return
             self._turn = call
-        return self._queue(call, inputs)
+        self._queue(call, inputs)
 
-    def _queue(self, call: Call, inputs: list[Any]) -> bool:
+    def _queue(self, call: Call, inputs: list[Any]) -> None:
         inputs += self._blanks
         for variable in self.variables:
             variable.feed(inputs)
-        return self._pipeline.queue(call, inputs)
+        self._pipeline.queue(call, inputs)
 
     def leave(self, call: Call, outputs: Sequence[Any] | None) -> None:
         """With outputs, the state moves on. Without, it stays as it was."""

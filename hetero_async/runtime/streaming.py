@@ -25,7 +25,7 @@ _SLOW_SOURCE_SECONDS = 0.5e-3
 
 class Window:
     def __init__(self, pipeline: Pipeline, reader: InputReader, priority: float) -> None:
-        self.calls: deque[tuple[Call, bool]] = deque()
+        self.calls: deque[Call] = deque()
         self.ended = False
         self.error: BaseException | None = None
         """What ended the source. It is raised after the results that came before it."""
@@ -40,15 +40,15 @@ class Window:
 
     @property
     def has_result(self) -> bool:
-        return bool(self.calls) and (self.calls[0][0].done or self.calls[0][1])
+        return bool(self.calls) and (self.calls[0].done or self.calls[0].runs_here)
 
     def add(self, frame: Any) -> None:
         pipeline, inputs = self._pipeline, self._reader.copy(frame)
         self._width = self._width or self._width_for(size_of(inputs))
         call = pipeline.new_call(pipeline.route, self._priority)
-        expected_here = pipeline.submit(call, inputs, bounded=True)
-        self.calls.append((call, expected_here))
-        if not expected_here:  # cheap calls gather until the first of them is awaited, and then run as a batch
+        pipeline.submit(call, inputs, bounded=True)
+        self.calls.append(call)
+        if not call.runs_here:  # cheap calls gather until the first of them is awaited, and then run as a batch
             pipeline.start(call)
 
     def _width_for(self, frame_bytes: int) -> int:
@@ -60,7 +60,7 @@ class Window:
 
     def abandon(self) -> None:
         self.ended = True
-        for call, _ in self.calls:
+        for call in self.calls:
             self._pipeline.end(call)
 
 
@@ -140,8 +140,7 @@ async def stream(
             await source.fill()
             if not window.calls:
                 break
-            call, expected_here = window.calls[0]
-            outputs = wrap(await outcome(pipeline, call, expected_here or call.done))
+            outputs = wrap(await outcome(pipeline, window.calls[0]))
             window.calls.popleft()
             yield outputs
     finally:
