@@ -17,6 +17,7 @@ from .formats.blob.options import option_values, portable
 from .formats.cache import Cache, Identity, digest_of, library_versions, model_digest, tolerating
 from .formats.cache_stamps import stamping
 from .formats.origin import is_ir
+from .graph.bulk import collector_paused
 from .graph.model import Model
 from .graph.python_op import Function, PythonOp
 from .planning.device_list import KINDS, PYTHON, effective_properties
@@ -73,7 +74,7 @@ def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
         name = plan.stages[index].device
         device = fleet.host(name, index)[1]
         if form.fingerprint == form_fingerprint(device, effective_properties(name, device, options)):
-            forms[index] = form.data if getattr(device, "restores_in_place", False) else bytes(form.data)
+            forms[index] = form.data if device.restores_in_place else bytes(form.data)
     while True:
         try:
             return assemble(plan, fleet, options, forms)
@@ -140,6 +141,7 @@ def _versions(fleet: Fleet, names: Iterable[str]) -> dict[str, str | None]:
     return {name: form_fingerprint(device, {}) if device else None for name, device in devices.items()}
 
 
+@collector_paused()
 def _from_cache(
     cache: Cache, key: str, fleet: Fleet, options: Options, functions: Mapping[str, Function]
 ) -> CompiledModel | None:
