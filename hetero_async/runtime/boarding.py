@@ -29,6 +29,7 @@ _HOP_SECONDS = 60e-6
 _RUN_SECONDS = 40e-6
 _WAKE_SECONDS = 4e-6
 
+_RETURN_SECONDS = 15e-6  # for a caller to take its outputs and call again
 _PARKED_BYTES = 4 << 20
 _DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
 
@@ -122,6 +123,8 @@ class Boarding:
         share = len(group) if self._delay else -(-self.pipeline.demand // self._streams)
         flight = self._board(group, share)
         flight.pool, flight.ticketed = self.pool, True
+        if 4 * len(flight.entries) > 3 * share:  # hardly anyone is left to wait, so the next batch needs these back
+            flight.idle_seconds = _RETURN_SECONDS * self.pipeline.demand
         self.serving += 1
         return flight
 

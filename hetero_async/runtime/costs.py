@@ -8,6 +8,7 @@ MOST_ROWS = 256
 _TRIALS = 2  # the first run at a new size pays for allocation
 _MEMORY = 4
 _REACH = 2  # doublings to try beyond the best size so far
+_PATIENCE = 16  # runs for which to hope for enough callers to try the furthest
 _WORTHWHILE = 0.97  # a larger batch delays its callers, so it must gain something
 _RUN_OVERHEAD = 30e-6  # what scheduling adds to each run, whatever its size
 _FIRST_REVIEW, _LAST_REVIEW = 32, 2048
@@ -28,6 +29,7 @@ class Costs:
         self._best = 0
         self._wait = self._until_review = _FIRST_REVIEW
         self._review_upward = True
+        self._patience = _PATIENCE
 
     def seconds(self, rows: int) -> float:
         """An estimate that errs on the slow side: infinite until a run has been seen."""
@@ -36,7 +38,8 @@ class Costs:
         seen = self._least_seconds.items()
         return min((seconds * max(1, rows / other) for other, seconds in seen), default=math.inf)
 
-    def observe(self, rows: int, seconds: float, *, under_load: bool) -> None:
+    def observe(self, rows: int, seconds: float, *, under_load: bool, idle_seconds: float = 0.0) -> None:
+        """`idle_seconds` is how long a batch of this size leaves its stream without work afterwards."""
         if seconds < self._least_seconds.get(rows, math.inf) and len(self._least_seconds) <= MOST_ROWS:
             self._least_seconds[rows] = seconds
             self.least = min(self.least, seconds)
@@ -44,9 +47,10 @@ class Costs:
             return
         level = _level(rows)
         recent = self._per_row.get(level) or self._per_row.setdefault(level, deque(maxlen=_MEMORY))
-        recent.append((seconds + _RUN_OVERHEAD) / rows)
+        recent.append((seconds + idle_seconds + _RUN_OVERHEAD) / rows)
         self._until_review -= 1
-        if len(recent) <= _TRIALS or self._until_review <= 0:
+        self._patience -= 1
+        if len(recent) <= _TRIALS or self._until_review <= 0 or not self._patience:
             self._choose()
 
     def _choose(self) -> None:
@@ -56,10 +60,11 @@ class Costs:
             if cost < costs[best] * _WORTHWHILE:
                 best = level
         if best != self._best:
-            self._best, self._wait = best, _FIRST_REVIEW
+            self._best, self._wait, self._patience = best, _FIRST_REVIEW, _PATIENCE
         if self._until_review <= 0:
             self._review(best)
-        nearby = range(max(best - 1, 0), min(best + _REACH + 1, self._levels))
+        reach = _REACH if self._patience > 0 else 1
+        nearby = range(max(best - 1, 0), min(best + reach + 1, self._levels))
         untried = [level for level in nearby if len(self._per_row.get(level, ())) < _TRIALS]
         # A smaller batch may be impossible, when each call brings several rows; then go on upward.
         wanted = [level for level in untried if level > best or not costs or level in self._per_row]
@@ -73,6 +78,7 @@ class Costs:
             kept = recent[-1]
             recent.clear()
             recent.append(kept)
+        self._patience = _PATIENCE
         self._until_review = self._wait = min(self._wait * 2, _LAST_REVIEW)
 
 

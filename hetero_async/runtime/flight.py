@@ -50,6 +50,7 @@ class Flight:
     values: list[Any]
     step = 0
     seconds = 0.0
+    idle_seconds = 0.0
     pool: Pool | None = None
     """Whose worker carries it now."""
     ticketed = False

@@ -195,7 +195,8 @@ class Pipeline:
                     todo.append(lane)
             results = outcome if isinstance(outcome, list) else None
             if results:
-                flight.costs.observe(flight.rows, flight.seconds, under_load=flight.crowded)
+                idle = flight.idle_seconds
+                flight.costs.observe(flight.rows, flight.seconds, under_load=flight.crowded, idle_seconds=idle)
             for index, entry in enumerate(flight.entries):
                 call = entry[0]
                 call.flights = () if len(call.flights) == 1 else tuple(f for f in call.flights if f is not flight)
