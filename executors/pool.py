@@ -1,11 +1,8 @@
 """Long-lived worker threads on one queue, for one model or shared among many."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
-from collections import deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,63 +18,30 @@ _this_thread = threading.local()
 
 
 class ThreadPool(Pool):
-    """The worker that fell idle last is woken first: a runtime is quicker on the thread that it last ran on."""
-
     def __init__(self, name: str, size: int, cores: Sequence[Sequence[int]] = ()) -> None:
         """With `cores`, each worker is pinned to its own."""
-        self._tasks: deque[Task | None] = deque()
-        self._bells = [SimpleQueue[None]() for _ in range(size)]
-        self._idle: list[SimpleQueue[None]] = []
-        self._unfinished: list[None] = []  # a counter that needs no lock
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._initialising = threading.Lock()
         self._everyone = threading.Barrier(size + 1)  # so that no worker initialises twice
         self._threads = [
-            start_thread(partial(self._work, self._bells[index], cores[index] if cores else ()), f"{name} {index}")
+            start_thread(partial(self._work, cores[index] if cores else ()), f"{name} {index}")
             for index in range(size)
         ]
         abort_at_exit(self)
 
-    def _work(self, bell: SimpleQueue[None], cores: Sequence[int]) -> None:
+    def _work(self, cores: Sequence[int]) -> None:
         _this_thread.is_worker = True
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
-        while (task := self._next(bell)) is not None:
+        while (task := self._tasks.get()) is not None:
             try:
                 task()
             except BaseException:
                 _log.exception("a worker's task failed")
             del task  # an idle worker must not keep a model alive
-            self._unfinished.pop()
-
-    def _next(self, bell: SimpleQueue[None]) -> Task | None:
-        while True:
-            if self._tasks:
-                with suppress(IndexError):  # another worker was quicker
-                    return self._tasks.popleft()
-            self._idle.append(bell)
-            if not self._tasks:  # one may have come before this worker was listed
-                bell.get()
-            if bell in self._idle:
-                with suppress(ValueError):
-                    self._idle.remove(bell)
 
     def submit(self, task: Task) -> None:
-        self._unfinished.append(None)
-        self._tasks.append(task)
-        try:
-            self._idle.pop().put(None)
-        except IndexError:
-            pass
-        except KeyboardInterrupt:  # it may have struck between taking a bell and ringing it
-            self._ring_all()
-            raise
-
-    def _ring_all(self) -> None:
-        for bell in self._bells:
-            bell.put(None)
-
-    def load(self) -> int:
-        return len(self._unfinished)
+        self._tasks.put(task)
 
     def initialise(self, task: Task) -> bool:
         failures: list[BaseException] = []
@@ -100,8 +64,8 @@ class ThreadPool(Pool):
 
     def abort(self) -> None:
         self._everyone.abort()
-        self._tasks += [None] * len(self._threads)
-        self._ring_all()
+        for _ in self._threads:
+            self._tasks.put(None)
 
     def release(self) -> None:
         self.abort()

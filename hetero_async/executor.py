@@ -34,10 +34,6 @@ class Pool(ABC):
     def submit(self, task: Task) -> None:
         """Called from any thread."""
 
-    def load(self) -> int:
-        """How many tasks are running or waiting."""
-        return 0
-
     def initialise(self, task: Task) -> bool:
         """Run the task once on each worker, wait, and raise any failure. False if the workers are shared."""
         return False

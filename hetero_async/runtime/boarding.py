@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
+from ..executor import Pool
 from ..planning.legs import runs_user_code
 from ..planning.plan import Leg
 from ..planning.steadiness import is_steady
@@ -33,6 +35,9 @@ _RETURN_SECONDS = 15e-6  # for a caller to take its outputs and call again
 _PARKED_BYTES = 4 << 20
 _DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
 
+_flights_by_pool: WeakKeyDictionary[Pool, set[Flight]] = WeakKeyDictionary()
+"""Of every model, so that one does not take all the cores while another is using them."""
+
 
 class Boarding:
     """Workers are summoned with tickets. A batch is formed only when one arrives, from whoever waits by then."""
@@ -48,6 +53,7 @@ class Boarding:
         self.pool = first.pool
         self.waiting = Waiting()
         self.flights: set[Flight] = set()
+        self._on_pool = _flights_by_pool.setdefault(self.pool, set())
         self.runs_user_code = any(runs_user_code(station.plan) for station in stations)
         self._delay = options.max_batch_delay if leg.batching else 0.0
         fixed_rows = options.max_batch_size or (_DELAYED_ROWS if self._delay else None)
@@ -168,7 +174,7 @@ class Boarding:
 
     def _board(self, group: Group, most_calls: int) -> Flight:
         pipeline, costs = self.pipeline, group.costs
-        crowded = 2 * max(pipeline.demand, self.pool.load()) > self._streams
+        crowded = 2 * max(pipeline.demand, len(self._on_pool) + 1) > self._streams
         if self.is_door:
             most_calls = min(most_calls, pipeline.max_in_flight - pipeline.flying)
         if self.needs_lifting and most_calls > 1 and costs.limit > 1 and not self._has_lifted():
@@ -186,6 +192,10 @@ class Boarding:
         self.needs_lifting = not all(station.lifted for station in self.stations)
         return not self.needs_lifting
 
+    def remove(self, flight: Flight) -> None:
+        self.flights.remove(flight)
+        self._on_pool.discard(flight)
+
     def count_waiting(self, depths: list[int]) -> None:
         """Add the calls that wait for each stage to its entry, by stage index."""
         depths[self.stations[0].plan.index] += sum(1 for _ in self.waiting.calls())
@@ -196,6 +206,7 @@ class Boarding:
     def launch(self, entries: list[Entry], rows: int, costs: Costs) -> Flight:
         flight = Flight(entries, rows, costs)
         self.flights.add(flight)
+        self._on_pool.add(flight)
         alone = (flight,)
         for entry in entries:
             entry[0].flights += alone

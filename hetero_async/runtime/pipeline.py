@@ -188,7 +188,7 @@ class Pipeline:
         with self.lock:
             if flight not in lane.flights:
                 return  # a task on a loop that ended as its caller left
-            lane.flights.remove(flight)
+            lane.remove(flight)
             if flight.ticketed:
                 lane.serving -= 1
                 if lane.waiting.count:

@@ -21,7 +21,7 @@ def recover(pipeline: Pipeline, own: Call | None) -> None:
             for flight in list(lane.flights):
                 members = [entry[0] for entry in flight.entries]
                 if flight.pool is None and flight.thread == threading.get_ident() and not lane.is_async:
-                    lane.flights.remove(flight)
+                    lane.remove(flight)
                     stranded += members
                 else:
                     calls.update(members)
