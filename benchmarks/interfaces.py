@@ -14,11 +14,12 @@ from benchmarks.peers import ort_session
 from benchmarks.workloads import perceptron, sentences, voice_detector
 from hetero_async import ops
 
-SECONDS = 0.25
+SECONDS = 0.2
 LOOPS = {"asyncio": ("asyncio", {}), "uvloop": ("asyncio", {"use_uvloop": True}), "trio": ("trio", {})}
 
 
 async def rate(call):
+    await anyio.sleep(0.1)  # the peer's pool spins on after its last call
     count, start = 0, perf_counter()
     while perf_counter() < start + SECONDS:
         count += await call() or 1

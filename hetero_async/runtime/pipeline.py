@@ -65,7 +65,7 @@ class Pipeline:
         self.batches = any(leg.batching for leg in plan.legs)
         per_slot = max(options.max_batch_size or 0, _CALLS_PER_BATCHING_STREAM * (8 if len(self.lanes) == 1 else 1))
         roomy = self.batches or self.route.needs_loop
-        self.max_in_flight = options.max_in_flight or self.slots * (per_slot if roomy else 1)
+        self.max_in_flight = options.max_in_flight or self.slots * (per_slot if roomy else 2)
         self._max_queued = math.inf if options.max_queued is None else options.max_queued
 
     @property
