@@ -30,7 +30,7 @@ def test_every_source_folder_is_packaged():
 @pytest.mark.parametrize("extras", ["", "[onnxruntime,openvino]"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_a_model(tmp_path, source, extras):
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"  # older pips want a host in a named requirement
     if source == "wheel":
         run("git", "clone", ROOT, "clone", cwd=tmp_path)
         run(sys.executable, "-m", "build", "--outdir", "dist", "clone", cwd=tmp_path)

@@ -65,7 +65,9 @@ class Boarding:
         self.always_here = first.inline == "always"
         self._may_be_cheap = "never" not in inline and not self.runs_user_code
         self._streams = sum({id(each.workers.pool): each.workers.streams for each in stations}.values())
-        self._most_flights = math.inf if inline == {"always"} else 2 * self._streams  # so that jitter stalls no stage
+        self._most_flights = (
+            math.inf if inline == {"always"} else 2 * self._streams
+        )  # so that jitter stalls no stage
         self._first = first
         self._wastes_tickets = False
         self._enough_tickets = math.inf if first.strict_order or self._delay else first.streams

@@ -117,8 +117,8 @@ async def test_exclusive_is_one_queue_for_every_model():
     ("hint", "builds"), [(None, [(1, 4), (4, 1)]), ("latency", [(1, 4)]), ("throughput", [(4, 1)])]
 )
 async def test_a_lone_call_gets_every_core_and_a_crowd_one_each(hint, builds):
-    spy = Spy()
-    with compile_on({"A": spy}, threads=4, performance_hint=hint) as compiled:
+    spy, never_cheap = Spy(), ha.Model(ops.non_zero(ops.parameter([1])))
+    with compile_on({"A": spy}, never_cheap, threads=4, performance_hint=hint) as compiled:
         await compiled.infer(row(1))
         assert spy.compiled == builds[:1]
         await gather(compiled.infer, [row(1)] * 16)

@@ -5,9 +5,11 @@ import sys
 import pytest
 
 import hetero_async as ha
+from hetero_async.graph.bulk import collector_paused
 from tests.runtime.parts import doubling_chain, row
 
 
+@collector_paused()  # a finaliser would swallow the interrupt
 def interrupted_at(line_number, work):
     """False if the work has fewer lines than that in the runtime."""
     lines = itertools.count()
