@@ -108,6 +108,10 @@ class Options:
     profiling: bool = field(default=False, validator=_FLAG)
     dump_dir: str | None = field(default=None, converter=_path, validator=_PATH)
 
+    def batches_like(self, other: Options) -> bool:
+        """Whether a plan's legs, proven under the other options, hold under these."""
+        return (self.max_batch_size == 1, self.pad) == (other.max_batch_size == 1, other.pad)
+
     def updated(self, config: Mapping[str, Any] | None = None, /, **keywords: Any) -> Options:
         """These options, overridden by a dict in either spelling and then by keywords."""
         if not isinstance(config, Mapping | None):

@@ -163,7 +163,7 @@ class Core:
             if now is not then and (name == "example_inputs" or now != then):
                 raise ConfigError(f"{name} cannot change a finished plan: give it to plan_model")
         fleet = self._fleet(plan.used_devices, options, names=plan.devices)
-        if (options.max_batch_size == 1, options.pad) != (planned.max_batch_size == 1, planned.pad):
+        if not options.batches_like(planned):
             plan = with_legs(plan, options, fleet)
         return assemble(plan, fleet, options)
 

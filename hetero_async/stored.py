@@ -54,9 +54,8 @@ def stored_options(blob: Blob) -> dict[str, Any]:
 
 
 def imported(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
-    plan, stored = blob.plan, blob.options
-    is_rebatched = (options.max_batch_size == 1, options.pad) != (stored.max_batch_size == 1, stored.pad)
-    if is_rebatched or _batches_against_a_functions_word(plan):
+    plan = blob.plan
+    if not options.batches_like(blob.options) or _batches_against_a_functions_word(plan):
         plan = with_legs(plan, options, fleet)
     return _restored(evolve(blob, plan=plan), fleet, options)
 

@@ -18,7 +18,7 @@ from .batches import Batcher
 from .call import Call
 from .costs import Costs
 from .flight import Flight
-from .station import Station
+from .station import Station, streams_of
 from .values import size_of
 from .waiting import Entry, Group, Waiting
 
@@ -64,10 +64,9 @@ class Boarding:
         inline = {station.workers.inline for station in stations}
         self.always_here = first.inline == "always"
         self._may_be_cheap = "never" not in inline and not self.runs_user_code
-        self._streams = sum({id(each.workers.pool): each.workers.streams for each in stations}.values())
-        self._most_flights = (
-            math.inf if inline == {"always"} else 2 * self._streams
-        )  # so that jitter stalls no stage
+        self._streams = streams_of(stations)
+        # Twice the streams, so that jitter stalls no stage.
+        self._most_flights = math.inf if inline == {"always"} else 2 * self._streams
         self._first = first
         self._wastes_tickets = False
         self._enough_tickets = math.inf if first.strict_order or self._delay else first.streams

@@ -28,7 +28,7 @@ from .mailbox import Action, running_mailbox
 from .nesting import HELD, could_deadlock
 from .recovery import recover
 from .route import Route
-from .station import Station
+from .station import Station, streams_of
 from .waiting import Entry
 
 Observer: TypeAlias = Callable[[Station, Flight, float, float], object]
@@ -57,8 +57,7 @@ class Pipeline:
         self.on_idle: Action | None = None
         self._left_behind = 0
 
-        pools = {id(station.workers.pool): station.workers.streams for station in stations}
-        self.slots = max(1, sum(pools.values()) + (len(stations) > 1))
+        self.slots = max(1, streams_of(stations) + (len(stations) > 1))
         """How many calls keep every stage busy, batching aside."""
         self.route = Route(self, plan.legs, [port.name for port in plan.inputs], plan.sources)
         self.lanes = list(self.route.lanes)

@@ -63,8 +63,8 @@ class Route:
         if self.door:
             self.door.side_doors = [self.lanes[stop] for stop in self.side_doors]
         written = {blob for leg in legs for blob in leg.writes}
-        first = {blob: stop_positions[-1][1] for blob, stop_positions in wanted.items() if blob in written}
-        self._borrowed = [i for i, blob in enumerate(sources) if not isinstance(blob, str) or first.get(blob) != i]
+        owner = {blob: stop_positions[-1][1] for blob, stop_positions in wanted.items() if blob in written}
+        self._borrowed = [i for i, blob in enumerate(sources) if not isinstance(blob, str) or owner.get(blob) != i]
 
     def enter(self, call: Call, inputs: list[Any]) -> list[Any]:
         """The values for the first stop."""

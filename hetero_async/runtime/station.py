@@ -122,3 +122,8 @@ class Station:
         nodes = self.plan.nodes
         span = repr(nodes[0]) if len(nodes) == 1 else f"{nodes[0]!r} to {nodes[-1]!r}"
         return f"stage {self.plan.index} on {self.plan.device} ({span})"
+
+
+def streams_of(stations: Sequence[Station]) -> int:
+    """Stations that share a pool share its streams."""
+    return sum({id(station.workers.pool): station.workers.streams for station in stations}.values())
