@@ -114,6 +114,15 @@ class Device(ABC):
     memory: str | None = None
     """Devices with the same `memory` accept each other's handles as inputs."""
 
+    checks_operands = True
+    """True promises an error for sizes that do not fit together, an index out of range, a step of 0 and the like,
+    as long as no operand is empty. Otherwise all that is checked before each run."""
+
+    @property
+    def needs_verifying(self) -> bool:
+        """Whether its first answers are compared with NUMPY's."""
+        return self.kind != "CPU"
+
     @classmethod
     def variants(cls) -> Sequence[str]:
         """What may follow the dot in this family's names on this machine, besides nothing."""
@@ -141,6 +150,14 @@ class Device(ABC):
     def judge(self, model: Model, excluded: Collection[str]) -> Callable[[Node], str | None] | None:
         """For a proxy: the whole verdict on each node, with its bodies, its lowering and `exclude_ops` counted."""
         return None
+
+    def takes_empty(self, node: Node) -> bool:
+        """Whether the node is right when an operand or a result has no elements. If not, NUMPY runs that call."""
+        return True
+
+    def takes_non_finite(self, node: Node) -> bool:
+        """Whether the node is right on NaN and infinity. If not, NUMPY runs the calls whose inputs hold any."""
+        return True
 
     @abstractmethod
     def compile(self, model: Model, settings: Settings) -> Program | Runner:
