@@ -1,0 +1,1 @@
+"""Graphs and calls on which a runtime is known to go wrong, with what they must give."""

@@ -1,0 +1,60 @@
+"""Every check runs in a child process, since some of these calls make a runtime end its process."""
+
+import io
+from importlib.util import find_spec
+
+import pytest
+
+from tests.faults.harmful_calls import HARMFUL_CALLS
+from tests.faults.wrong_answers import WRONG_ANSWERS
+from tests.fuzz.checking import check, save_as_ir
+from tests.fuzz.child import Child
+
+FAULTS = WRONG_ANSWERS | HARMFUL_CALLS
+DEVICE_LISTS = [
+    "default",
+    "IR",
+    "ORT",
+    "OPENVINO",
+    "HETERO:OPENVINO,ORT",
+    "NUMPY",
+    pytest.param("TORCH", marks=pytest.mark.skipif(not find_spec("torch"), reason="needs torch")),
+]
+
+
+def convert_to_ir(model, path):
+    """By OpenVINO's converter, for the operators that `save_model` does not write."""
+    if not save_as_ir(model, path):
+        import openvino
+
+        openvino.save_model(openvino.Core().read_model(io.BytesIO(model.SerializeToString())), path, False)
+    return True
+
+
+@pytest.fixture(scope="module")
+def child():
+    with Child() as child:
+        yield child
+
+
+def assert_no_findings(child, case, devices):
+    is_default = devices in ("default", "IR")
+    report = child.run(check, case, None if is_default else devices, as_ir=devices == "IR" and convert_to_ir)
+    if not report.ran and not is_default:
+        pytest.skip(f"{devices} declines the model")
+    assert report.ran
+    if report.findings:
+        pytest.fail("\n".join(dict.fromkeys(f"{f.kind}: {f.detail}" for f in report.findings)), pytrace=False)
+
+
+@pytest.mark.parametrize("sizes", ["dynamic", "static"])
+@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("devices", DEVICE_LISTS)
+def test_a_call_gets_the_right_value_or_error_alone_and_in_a_crowd(child, devices, name, sizes):
+    assert_no_findings(child, FAULTS[name].case(is_static=sizes == "static", crowd_first=False), devices)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("devices", ["default", "IR", "OPENVINO"])
+def test_a_crowd_that_comes_before_any_lone_call_gets_the_right_values_or_errors(child, devices, name):
+    assert_no_findings(child, FAULTS[name].case(is_static=False, crowd_first=True), devices)
