@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.node import is_random
 from hetero_async.graph.protos import dtype_code
+from hetero_async.graph.traits import is_random
 from hetero_async.graph.types import Array, TensorType, smallest_shape
 
 from .graph import USER, Edge, Graph, Op

@@ -13,7 +13,7 @@ from .model import Model
 from .node import Constant, Node, Parameter
 from .protos import schema_of
 from .schema_inference import infer_from_schema
-from .sizes import known_contents
+from .sizes.in_types import known_contents, types_by_rule
 from .types import UNKNOWN, ValueType, is_unknown, without_shape
 
 _GIVEN = (Parameter, Constant)
@@ -109,8 +109,11 @@ def _infer_plain(node: Node, strict: bool) -> None:
         for value, known in zip(node.outputs, node.own_contents(), strict=False):
             value.known = known
     elif node.is_onnx:
-        typed = schema_of(node) and not any(value and is_unknown(value.type) for value in node.inputs)
-        _assign(node, _from_schema(node, strict) if typed else ())
+        schema, is_typed = schema_of(node), not any(value and is_unknown(value.type) for value in node.inputs)
+        types = _from_schema(node, strict) if schema and is_typed else ()
+        # Before opset 22, ONNX counts a last window that starts in the padding, and no runtime computes one.
+        is_by_rule = is_typed and (not schema or node.attributes.get("ceil_mode"))
+        _assign(node, types_by_rule(node, types) if is_by_rule else types)
         node.outputs[0].known = known_contents(node)
     else:
         meaning = expansion(node)

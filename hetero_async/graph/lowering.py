@@ -43,6 +43,15 @@ def expansion(node: Node) -> Model | None:
     return None if outputs is None else _model_on(outputs, inputs)
 
 
+def meaning_of(node: Node) -> tuple[Model, list[int]] | None:
+    """An expansion to read and never to change, and the position of the input that each parameter stands for."""
+    given = [position for position, value in enumerate(node.inputs) if value]
+    if model := node.shared_meaning():
+        return model, given
+    model = expansion(node)
+    return model and (model, [position for position in given if constant_of(node.inputs[position]) is None])
+
+
 def is_lowered(model: Model, keep: Keep | None = None) -> bool:
     return all(node.is_onnx or (keep and keep(node)) for node in model.all_nodes())
 

@@ -163,6 +163,10 @@ class Node(NodeAccessors):
         """Build what a node that is not ONNX means in typed ONNX nodes on `inputs`. None if nothing does."""
         return None
 
+    def shared_meaning(self) -> Model | None:
+        """What `lower` builds, on a parameter for each input, if nodes of the same form can share one model."""
+        return None
+
     def own_types(self) -> Sequence[ValueType] | None:
         """The output types, where the node knows them without an ONNX schema or a lowering."""
         return None
@@ -340,14 +344,6 @@ _NOT_COMPUTING = (Parameter, Constant, Result)
 
 def is_computing(node: Node) -> bool:
     return not isinstance(node, _NOT_COMPUTING)
-
-
-def is_random(node: Node) -> bool:
-    """Whether the same inputs may give other outputs. That holds for a Dropout unless training is surely off."""
-    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
-        training = constant_of(node.inputs[2])
-        return training is None or bool(training.any())
-    return node.op_type.startswith(("Bernoulli", "Multinomial", "Random"))
 
 
 def constant_of(value: Value | None) -> Array | None:

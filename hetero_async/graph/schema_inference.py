@@ -14,7 +14,8 @@ from ..errors import ModelError
 from .limits import MAX_RANK
 from .node import OPSET, Node, Value
 from .protos import Once, attribute_to_proto, holds_weights, operator_key, schema_of, type_from_proto, type_to_proto
-from .sizes import SIZE_INPUTS, contents_of
+from .sizes.in_types import contents_of
+from .traits import traits_of
 from .types import UNKNOWN, TensorType, ValueType, shared, without_shape
 
 _TAKE_A_SHAPE = ("ConstantOfShape", "Expand", "Reshape")
@@ -27,7 +28,7 @@ _Operand = tuple[ValueType, tuple[Any, ...] | None] | None
 
 def infer_from_schema(node: Node, *, shapes: bool = True) -> Sequence[ValueType]:
     """With `shapes` off, only element types are inferred and checked."""
-    sizing = SIZE_INPUTS.get(node.op_type, ()) if shapes else ()
+    sizing = traits_of(node).sizing if shapes else ()
     if sizing or not shapes:
         operands = tuple([_operand(value, shapes, i in sizing) for i, value in enumerate(node.inputs)])
     else:

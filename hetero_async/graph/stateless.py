@@ -14,11 +14,11 @@ from .build import constant, make, select
 from .control_flow import If, MultiSubGraphOp, SubGraphOp
 from .editing import redirect
 from .inference import infer_types
-from .initial_values import Pattern, Stretch, find_patterns
 from .lowering import credit
 from .model import Model
 from .names import Names
 from .node import Node, Parameter, Result, Value, next_serial
+from .sizes.patterns import Pattern, Stretch, find_patterns
 from .types import Array, TensorType, ValueType, filler
 from .variables import Assign, ReadValue, VariableOp, checked_type, users_by_variable
 

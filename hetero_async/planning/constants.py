@@ -12,9 +12,10 @@ from attrs import define, field
 
 from ..errors import ModelError
 from ..graph.model import Model
-from ..graph.node import Constant, Node, Value, constant_of, is_computing, is_random
+from ..graph.node import Constant, Node, Value, constant_of, is_computing
 from ..graph.protos import schema_of
 from ..graph.python_op import PythonOp
+from ..graph.traits import is_random
 from ..graph.types import Array, TensorType
 
 FOLD_LIMIT_BYTES = 16 << 30

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from ..executor import Pool
+from ..graph.sizes.dependence import is_steady
 from ..planning.legs import runs_user_code
 from ..planning.plan import Leg
-from ..planning.steadiness import is_steady
 from .batches import Batcher
 from .call import Call
 from .costs import Costs

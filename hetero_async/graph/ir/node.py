@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...errors import ModelError
+from ..model import Model
 from ..node import Node, Parameter, Value, next_serial
 from ..types import UNKNOWN, Array, TensorType, ValueType, completed
 from .table import Inexpressible, find_lowering
@@ -15,9 +16,6 @@ IR_DOMAIN = "openvino"
 
 _Operand: TypeAlias = tuple[ValueType, tuple[Any, ...] | None, bool] | None
 """An input's type, its contents if they are known, and whether those hold symbolic sizes."""
-
-_Outcome: TypeAlias = tuple[ValueType, Array | None]
-"""An output's type and known contents."""
 
 
 class IrNode(Node):
@@ -43,15 +41,18 @@ class IrNode(Node):
         return outputs
 
     def own_types(self) -> Sequence[ValueType]:
-        return [self._completed(value_type, index) for index, (value_type, _) in enumerate(self._inferred())]
+        meaning = self.shared_meaning()
+        types = [result.source.type for result in meaning.results] if meaning else [UNKNOWN] * len(self.outputs)
+        return [self._completed(value_type, index) for index, value_type in enumerate(types)]
 
     def own_contents(self) -> Sequence[Array | None]:
-        return [known for _, known in self._inferred()]
+        meaning = self.shared_meaning()
+        return [result.source.known for result in meaning.results] if meaning else ()
 
-    def _inferred(self) -> Sequence[_Outcome]:
+    def shared_meaning(self) -> Model | None:
         attributes, operands = tuple(self.attributes.items()), tuple(map(_operand, self.inputs))
         try:
-            return _infer(self.op_type, self.opset, attributes, operands, len(self.outputs))
+            return _meaning(self.op_type, self.opset, attributes, operands, len(self.outputs))
         except ModelError as error:
             given = ", ".join(str(value.type) for value in filter(None, self.inputs))
             raise ModelError(f"node {self} cannot take ({given}): {error}") from error
@@ -89,12 +90,13 @@ def _operand(value: Value | None) -> _Operand:
 
 
 @lru_cache(maxsize=8192)
-def _infer(
+def _meaning(
     op_type: str, opset: int, attributes: tuple[tuple[str, str], ...], operands: tuple[_Operand, ...], count: int
-) -> tuple[_Outcome, ...]:
-    """Graphs repeat themselves, so each distinct node is lowered only once to learn its types."""
-    outputs = _build(op_type, opset, dict(attributes), [_stand_in(operand) for operand in operands], count)
-    return ((UNKNOWN, None),) * count if outputs is None else tuple((value.type, value.known) for value in outputs)
+) -> Model | None:
+    """Graphs repeat themselves, so each distinct node is lowered only once to learn its types and sizes."""
+    inputs = [_stand_in(operand) for operand in operands]
+    outputs = _build(op_type, opset, dict(attributes), inputs, count)
+    return None if outputs is None else Model(outputs, [value.node for value in inputs if value])
 
 
 def _stand_in(operand: _Operand) -> Value | None:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from attrs import evolve
 
 from ...graph.model import Model
-from ...graph.node import Constant, Node, Parameter, Result, Value, is_random
+from ...graph.node import Constant, Node, Parameter, Result, Value
 from ...graph.protos import schema_of
+from ...graph.traits import is_random
 from . import rules as _rules  # noqa: F401
 from .arithmetic import COUNTS, computed
 from .edits import Edit

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...device import Cancel
 from ...graph.model import Model
-from ...graph.node import is_random
+from ...graph.traits import is_random
 from ...planning.plan import StagePlan
 from ...report.check import mismatch
 from ..programs import Build
