@@ -29,6 +29,10 @@ class InputError(HeteroError, ValueError):
     """An input is missing, unknown, or of the wrong type or shape."""
 
 
+class OperandError(HeteroError):
+    """A node was given operands that it cannot take. Callers see it as an InputError."""
+
+
 class StageError(HeteroError):
     """A stage failed to compile or to run. The device's own error is the `__cause__`."""
 

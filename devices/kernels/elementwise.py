@@ -63,15 +63,28 @@ def mean(xp: Namespace, *inputs: Tensor) -> Tensor:
     return reduce(xp.add, inputs) / len(inputs)
 
 
+def _divisor(xp: Namespace, a: Tensor, b: Tensor) -> Tensor:
+    """For the remainder of integers. Processors trap on 0, and on -1 with the lowest integer."""
+    if isinstance(b, np.ndarray) and (b > 0).all():
+        return b
+    if 0 not in a.shape:
+        xp.require(b != 0, "an integer is divided by zero")
+    is_trap = (b == 0) | (b == -1) if xp.dtype(b).kind == "i" else b == 0
+    return xp.where(is_trap, 1, b)
+
+
 @kernel("Div")
 def divide(xp: Namespace, a: Tensor, b: Tensor) -> Tensor:
     if is_integer(xp.dtype(a)):
-        return (a - xp.fmod(a, b)) // b  # ONNX rounds towards zero
+        divisor = _divisor(xp, a, b)
+        quotient = (a - xp.fmod(a, divisor)) // divisor  # ONNX rounds towards zero
+        return quotient if divisor is b else quotient * xp.where(divisor == b, 1, b)
     return xp.divide(a, b)
 
 
 @kernel("Mod")
 def modulo(xp: Namespace, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    b = _divisor(xp, a, b) if is_integer(xp.dtype(a)) else b
     return xp.fmod(a, b) if fmod else xp.remainder(a, b)
 
 
@@ -119,7 +132,7 @@ def leaky_relu(xp: Namespace, x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @kernel("PRelu")
 def prelu(xp: Namespace, x: Tensor, slope: Tensor) -> Tensor:
-    return xp.clip(x, None, 0) * slope + xp.clip(x, 0, None)
+    return xp.where(x < 0, x * slope, x)
 
 
 @kernel("ThresholdedRelu")

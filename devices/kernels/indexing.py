@@ -1,5 +1,6 @@
 """Operators that read or write elements by position."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,11 @@ def _element_index(xp: Namespace, indices: Tensor, axis: int) -> tuple[Tensor, .
 
 def _columns(indices: Tensor) -> list[Tensor]:
     return [indices[..., column] for column in range(indices.shape[-1])]
+
+
+def _check_updates(updates: Tensor, shape: Sequence[int]) -> None:
+    if tuple(updates.shape) != tuple(shape):
+        raise ValueError(f"the updates have shape {tuple(updates.shape)}, and the indices need {tuple(shape)}")
 
 
 def _scattered(xp: Namespace, x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
@@ -54,11 +60,13 @@ def gather_nd(xp: Namespace, x: Tensor, indices: Tensor, *, batch_dims: int = 0)
 def scatter_elements(
     xp: Namespace, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
+    _check_updates(updates, indices.shape)
     return _scattered(xp, x, _element_index(xp, indices, axis), updates, reduction)
 
 
 @kernel("ScatterND")
 def scatter_nd(xp: Namespace, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    _check_updates(updates, (*indices.shape[:-1], *x.shape[indices.shape[-1] :]))
     return _scattered(xp, x, tuple(_columns(indices)), updates, reduction)
 
 
@@ -99,7 +107,10 @@ def top_k(xp: Namespace, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1,
 def reverse_sequence(
     xp: Namespace, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
+    longest = x.shape[time_axis]
+    possible = xp.clip(lengths, 0, longest)
+    xp.require(possible == lengths, f"a length is not between 0 and {longest}")
     times, rows = positions(xp, x.shape[time_axis], time_axis, 2), positions(xp, x.shape[batch_axis], batch_axis, 2)
-    ends = xp.astype(lengths, INT64).reshape(rows.shape)
+    ends = xp.astype(possible, INT64).reshape(rows.shape)
     sources = xp.where(times < ends, ends - 1 - times, times)
     return x[rows, sources] if time_axis else x[sources, rows]

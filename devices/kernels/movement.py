@@ -37,6 +37,8 @@ def constant_of_shape(xp: Namespace, shape: Tensor, *, value: Array | None = Non
 @kernel("Range")
 def range_of(xp: Namespace, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     dtype, first, last, step = xp.dtype(start), number(start), number(limit), number(delta)
+    if not step or not math.isfinite(last - first):
+        raise ValueError(f"a range from {first} to {last} in steps of {step} has no end")
     count = -((first - last) // step) if is_integer(dtype) else math.ceil((last - first) / step)
     return xp.astype(xp.asarray(first + np.arange(max(count, 0)) * step), dtype)
 
@@ -94,8 +96,10 @@ def tile(xp: Namespace, x: Tensor, repeats: Tensor) -> Tensor:
 
 @kernel("Concat")
 def concat(xp: Namespace, *parts: Tensor, axis: int) -> Tensor:
-    filled = [part for part in parts if 0 not in part.shape]  # exporters join empty tensors of any shape
-    return xp.concatenate(filled or parts, axis)
+    """Exporters join tensors that add nothing along the axis, whatever their other sizes."""
+    axis = axis_of(axis, max(part.ndim for part in parts))
+    adding = [part for part in parts if tuple(part.shape) != (0,) and part.shape[axis]]
+    return xp.concatenate(adding or [max(parts, key=lambda part: part.ndim)], axis)
 
 
 @kernel("Split")
@@ -119,6 +123,8 @@ def sliced(xp: Namespace, x: Tensor, starts: Any, ends: Any, axes: Any = None, s
     chosen = range(len(firsts)) if axes is None else [axis_of(axis, x.ndim) for axis in ints(axes)]
     strides = [1] * len(firsts) if steps is None else ints(steps)
     for axis, start, end, step in zip(chosen, firsts, ints(ends), strides, strict=True):
+        if not step:
+            raise ValueError("a step is 0")
         if step < 0:  # the same walk, forwards over the flipped axis
             x, start, end, step = xp.flip(x, (axis,)), ~max(start, -x.shape[axis]), ~end, -step
         x = x[along(axis, slice(*slice(start, end, min(step, x.shape[axis] + 1)).indices(x.shape[axis])))]

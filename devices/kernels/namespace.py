@@ -125,6 +125,9 @@ class Namespace(Protocol):
     def scatter(self, x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
         """A copy of `x` with `updates` at `index`. `reduction` is none, add, mul, max or min."""
 
+    def require(self, condition: Tensor, complaint: str) -> None:
+        """Fails the call unless all of `condition` is true: at once, or on a GPU when the call ends."""
+
 
 def ints(given: Any) -> list[int]:
     """Sizes or axes, whether an opset passes them as an attribute or as a tensor."""

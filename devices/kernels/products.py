@@ -92,8 +92,8 @@ def attention(
     biases = _biases(xp, (length, total), dtype, mask, key_counts, start, left_window_size, right)
     bias = reduce(xp.add, biases) if biases else None
     biased = capped if bias is None else capped + bias
-    weights = xp.softmax(biased, 3)
-    if mask is not None or key_counts is not None or left_window_size >= 0:  # a query may then see no key
+    weights = xp.softmax(biased, 3) if total else biased
+    if total and (mask is not None or key_counts is not None or left_window_size >= 0):  # a query may see no key
         weights = xp.where(xp.max(bias, (-1,), keepdims=True) == -math.inf, 0, weights)
     y = xp.matmul(weights.reshape((*grouped.shape[:3], total)), v).reshape((batch, heads, length, v.shape[3]))
     shown = (scores, capped, biased, weights)[qk_matmul_output_mode]

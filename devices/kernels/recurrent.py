@@ -113,7 +113,21 @@ def _sweep(xp: Namespace, cell: _Cell, weighted: Tensor, state: _State, lengths:
             running = lengths[:, None] > step
             state = [xp.where(running, new, old) for new, old in zip(following, state, strict=True)]
             outputs.append(xp.where(running, state[0], 0))
+    if lengths is not None:  # as runtimes have it, a row with no steps ends with zeros
+        state = [xp.where(lengths[:, None] > 0, each, 0) for each in state]
     return [oriented(xp.stack(outputs, 0) if outputs else state[0][None][:0]), *state]
+
+
+def _unless_whole(lengths: Tensor, steps: int, rows: int) -> Tensor:
+    """The lengths, checked, or None if every row takes all steps."""
+    if lengths is None:
+        return None
+    given = ints(lengths)
+    if len(given) != rows:
+        raise ValueError(f"there are {len(given)} lengths for {rows} sequences")
+    if not all(0 <= length <= steps for length in given):
+        raise ValueError(f"a sequence's length is not between 0 and {steps}")
+    return None if all(length == steps for length in given) else lengths
 
 
 def _register(op_type: str, default_activations: tuple[str, ...]) -> None:
@@ -151,8 +165,7 @@ def _register(op_type: str, default_activations: tuple[str, ...]) -> None:
             xp.full((directions, x.shape[1], size), 0, xp.dtype(x)) if given is None else time_major(given)
             for given in (initial_hidden, initial_memory)[: 2 if op_type == "LSTM" else 1]
         ]
-        if lengths is not None and all(length == x.shape[0] for length in ints(lengths)):
-            lengths = None
+        lengths = _unless_whole(lengths, *x.shape[:2])
         sweeps = []
         for way in range(directions):
             weighted = xp.matmul(x, xp.transpose(w[way], (1, 0)))

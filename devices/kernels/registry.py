@@ -1,7 +1,8 @@
 """Kernels by operator. A kernel's signature is its schema: the namespace, the inputs, then the attributes.
 
 An input that older opsets pass as an attribute needs only to bear that attribute's name. A kernel that names
-`outputs` is told how many the node has. Several outputs come back as a tuple, and a sequence is a list.
+`outputs` is told how many the node has, and one that names `output_type` the element type of the first. Several
+outputs come back as a tuple, and a sequence is a list.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import ml_dtypes
 import numpy as np
@@ -23,6 +25,9 @@ _ANY = "**"
 
 HALVES = frozenset([np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)])
 
+_PREPARED: WeakKeyDictionary[Op, Callable[..., Any]] = WeakKeyDictionary()
+"""So that the streams of a program share one forest."""
+
 
 @frozen
 class Kernel:
@@ -31,6 +36,8 @@ class Kernel:
     unless: Callable[[Op], object] | None
     widens: bool
     """It rounds many times, so 16-bit floats should be computed as float32 where the library does not do that."""
+    prepares: bool
+    """It takes only the attributes, builds tables from them, and returns a function of the inputs."""
 
     def takes(self, op: Op) -> bool:
         names = _parameters(self.function)
@@ -39,8 +46,11 @@ class Kernel:
 
     def bind(self, op: Op, xp: Namespace) -> Callable[..., Any]:
         """A function of the op's inputs."""
-        count = {"outputs": len(op.outputs)} if "outputs" in _parameters(self.function) else {}
-        return partial(self.function, xp, **op.attributes, **count)
+        if self.prepares:
+            return _PREPARED.get(op) or _PREPARED.setdefault(op, self.function(**op.attributes))
+        facts = {"outputs": len(op.outputs), "output_type": op.outputs[0].dtype}
+        wanted = {name: fact for name, fact in facts.items() if name in _parameters(self.function)}
+        return partial(self.function, xp, **op.attributes, **wanted)
 
 
 def widened(xp: Namespace, function: Callable[..., Any], op: Op) -> Callable[..., Any]:
@@ -85,13 +95,14 @@ class Registry:
         domain: str = "",
         unless: Callable[[Op], object] | None = None,
         widens: bool = False,
+        prepares: bool = False,
     ) -> Callable[[_Function], _Function]:
         """`since` is the opset that changed the operator's meaning. `unless` picks out nodes that it cannot run."""
 
         def register(function: _Function) -> _Function:
             for op_type in op_types:
                 versions = self._kernels.setdefault((domain, op_type), [])
-                versions.append(Kernel(function, since, unless, widens))
+                versions.append(Kernel(function, since, unless, widens, prepares))
                 versions.sort(key=lambda each: -each.since)
             return function
 

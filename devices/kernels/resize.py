@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.graph.types import Array, DType
 
-from .namespace import FLOAT32, Namespace, Tensor, axis_of, ints, is_integer, numbers
+from .namespace import FLOAT32, FLOAT64, Namespace, Tensor, axis_of, ints, is_integer, numbers
 from .registry import kernel
 
 
-def source_coordinates(size: int, new_size: int, scale: float, mode: str, roi: tuple[float, float]) -> Array:
-    """Where in the input each output position lies. In float32, as runtimes round it."""
-    at, ratio = np.arange(new_size, dtype=np.float32), np.float32(scale)
+def source_coordinates(
+    size: int, new_size: int, scale: float, mode: str, roi: tuple[float, float], precision: DType = FLOAT32
+) -> Array:
+    """Where in the input each output position lies. By default in float32, as runtimes round it."""
+    at, ratio = np.arange(new_size, dtype=precision), precision.type(scale)
     coordinates: Array
     match mode:
         case "asymmetric":
@@ -33,13 +35,19 @@ def source_coordinates(size: int, new_size: int, scale: float, mode: str, roi: t
         case "half_pixel" | "pytorch_half_pixel":
             coordinates = (at + 0.5) / ratio - 0.5
         case "half_pixel_symmetric":
-            coordinates = size / 2 * (1 - new_size / (scale * size)) + (at + 0.5) / ratio - 0.5
+            coordinates = size / 2 * (1 - new_size / (ratio * size)) + (at + 0.5) / ratio - 0.5
         case _:
             raise ValueError(f"unknown coordinate_transformation_mode {mode!r}")
     return coordinates
 
 
 def nearest_sources(coordinates: Array, size: int, rounding: str) -> Array:
+    """A coordinate that only rounding has moved off a tie counts as on it."""
+    if coordinates.dtype == FLOAT64:
+        ties, slack = np.rint(coordinates * 2) / 2, 1e-9
+    else:
+        ties, slack = np.floor(coordinates).astype(FLOAT64) + 0.5, 1e-6
+    coordinates = np.where(np.abs(coordinates - ties) <= slack, ties, coordinates)
     nearest: Array = {
         "round_prefer_floor": np.ceil(coordinates - 0.5),
         "round_prefer_ceil": np.floor(coordinates + 0.5),
@@ -72,8 +80,18 @@ def taps(
     return sources.clip(0, size - 1), weights / np.where(total == 0, 1, total)
 
 
+def _is_given(sizes: Tensor) -> bool:
+    return sizes is not None and 0 not in sizes.shape
+
+
+def _weighted(xp: Namespace, x: Tensor, weights: Array) -> Tensor:
+    """`x * weights`, where a weight of 0 shuts out NaN and infinity too."""
+    product = x * xp.asarray(weights.astype(xp.dtype(x)))
+    return product if weights.all() else xp.where(xp.asarray(weights == 0), 0, product)
+
+
 def target_sizes(old: Sequence[int], scales: Any, sizes: Any, policy: str) -> tuple[list[int], list[float]]:
-    if sizes is None or 0 in sizes.shape:
+    if not _is_given(sizes):
         factors = numbers(scales)
         return [int(np.float32(size) * np.float32(each)) for size, each in zip(old, factors, strict=True)], factors
     new = ints(sizes)
@@ -106,24 +124,28 @@ def resize(
     new_sizes, factors = target_sizes([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     bounds = numbers(roi) if crops else [0.0] * len(chosen) + [1.0] * len(chosen)
+    # Sizes give exact coordinates. Scales and regions are float32 already, and 0.3 is meant to be 3 / 10.
+    precision = FLOAT64 if mode == "nearest" and _is_given(sizes) and not crops else FLOAT32
     dtype, outside = xp.dtype(x), np.zeros((), bool)
     y = xp.astype(x, FLOAT32) if mode != "nearest" and is_integer(dtype) else x
     for index in reversed(range(len(chosen))):  # the slow gather, along the last axis, while the tensor is small
         axis, scale, region = chosen[index], factors[index], (bounds[index], bounds[index + len(chosen)])
         size, shape = x.shape[axis], [-1 if each == axis else 1 for each in range(x.ndim)]
-        if scale == 1 and region == (0, 1):
+        if scale == 1 and region == (0, 1) and size == new_sizes[index]:
             continue
-        at = source_coordinates(size, new_sizes[index], scale, coordinate_transformation_mode, region)
+        if not size and new_sizes[index]:
+            raise ValueError(f"cannot stretch an empty axis to {new_sizes[index]}")
+        at = source_coordinates(size, new_sizes[index], scale, coordinate_transformation_mode, region, precision)
         if crops:
             outside = outside | ((at < 0) | (at > size - 1)).reshape(shape)
-        if mode == "nearest":
+        if mode == "nearest" or not len(at):
             rounding = nearest_mode or ("ceil" if scale < 1 else "floor")
             y = xp.take(y, xp.asarray(nearest_sources(at, size, rounding)), axis)
             continue
         stretch = 1 / scale if antialias and scale < 1 else 1
         sources, weights = taps(at, size, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
         terms = (
-            xp.take(y, xp.asarray(source), axis) * xp.asarray(weight.astype(xp.dtype(y)).reshape(shape))
+            _weighted(xp, xp.take(y, xp.asarray(source), axis), weight.reshape(shape))
             for source, weight in zip(sources, weights, strict=True)
         )
         y = reduce(xp.add, terms)

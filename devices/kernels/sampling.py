@@ -1,6 +1,7 @@
 """Operators of detection and warping: reading an image at computed places, and choosing among boxes."""
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
@@ -56,12 +57,13 @@ def grid_sample(
         for axis, size in enumerate(x.shape[2:])
     ]
     image, rows = xp.moveaxis(x, 1, -1), positions(xp, x.shape[0], 0, x.ndim - 1)
-    terms = (
-        image[(rows, *[source for source, _ in taps])]
-        * reduce(xp.multiply, [weight for _, weight in taps])[..., None]
-        for taps in product(*per_axis)
-    )
-    return xp.astype(xp.moveaxis(reduce(xp.add, terms), -1, 1), xp.dtype(x))
+
+    def term(taps: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+        weights = reduce(xp.multiply, [weight for _, weight in taps])[..., None]
+        read = image[(rows, *[source for source, _ in taps])]
+        return xp.where(weights == 0, 0, read * weights)  # or a NaN at the edge would fill the padding
+
+    return xp.astype(xp.moveaxis(reduce(xp.add, map(term, product(*per_axis))), -1, 1), xp.dtype(x))
 
 
 def _bin_weights(start: float, length: float, bins: int, samples: int, size: int) -> Array:
@@ -71,6 +73,14 @@ def _bin_weights(start: float, length: float, bins: int, samples: int, size: int
     weights: Array = filter_weight(np, np.abs(np.arange(size) - at.clip(0, size - 1)[:, None]), None)
     weights[(at < -1) | (at > size)] = 0
     return weights.reshape(bins, samples, size).sum(1) / max(samples, 1)  # type: ignore[no-any-return]
+
+
+def _pooled(xp: Namespace, weights: Array, x: Tensor, is_finite: bool) -> Tensor:
+    """`weights @ x`. Unless all is finite, each bin reads only its own positions, since 0 times NaN is NaN."""
+    if is_finite:
+        return xp.matmul(xp.asarray(weights), x)
+    bins = [xp.matmul(xp.asarray(row[row != 0]), xp.take(x, xp.asarray(np.flatnonzero(row)), 1)) for row in weights]
+    return xp.stack(bins, 1)
 
 
 def _register_roi_align(since: int, default_mode: str) -> None:
@@ -94,8 +104,10 @@ def _register_roi_align(since: int, default_mode: str) -> None:
             (output_height, output_width),
         )
         boxes = xp.host(rois) * np.float32(spatial_scale) - (0.5 if is_centred else 0)
-        pooled = []
+        pooled, is_finite = [], math.isfinite(number(xp.sum(x, (0, 1, 2, 3))))
         for row, (left, top, right, bottom) in zip(ints(batch_indices), boxes, strict=True):
+            if not 0 <= row < x.shape[0]:
+                raise IndexError(f"a box is for image {row} of {x.shape[0]}")
             window, matrices = [], []
             for start, end, count, size in zip((top, left), (bottom, right), bins, x.shape[2:], strict=True):
                 weights = _bin_weights(
@@ -105,7 +117,9 @@ def _register_roi_align(since: int, default_mode: str) -> None:
                 window.append(slice(int(used[0]), int(used[-1]) + 1) if used.size else slice(1))
                 matrices.append(weights[:, window[-1]].astype(dtype))
             patch = x[row, :, window[0], window[1]]
-            pooled.append(xp.matmul(xp.matmul(xp.asarray(matrices[0]), patch), xp.asarray(matrices[1].T)))
+            for matrix in matrices:
+                patch = xp.transpose(_pooled(xp, matrix, patch, is_finite), (0, 2, 1))
+            pooled.append(patch)
         return xp.stack(pooled, 0) if pooled else xp.full((0, x.shape[1], *bins), 0, dtype)
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from attrs import frozen
 
 from hetero_async.device import Cancel
-from hetero_async.errors import HeteroError
+from hetero_async.errors import HeteroError, OperandError
 from hetero_async.graph.types import Array
 
-from .graph import Edge, Graph, Op
+from .graph import USER, Edge, Graph, Op
 
 _OMITTED, _UNREAD = 0, 1
 """The slot that always holds None, and the one that takes what nobody reads."""
@@ -23,9 +23,11 @@ class KernelError(HeteroError):
 
 def blamed(op: Op, error: Exception) -> Exception:
     """The error to raise when `op` has raised `error`."""
-    if isinstance(error, KernelError | InterruptedError):
+    is_built_in = op.domain != USER
+    if isinstance(error, KernelError | InterruptedError) or (is_built_in and isinstance(error, OperandError)):
         return error
-    named = KernelError(f"node {op}: {error or type(error).__name__}")
+    is_refusal = is_built_in and isinstance(error, IndexError | ValueError | ZeroDivisionError)
+    named = (OperandError if is_refusal else KernelError)(f"node {op}: {str(error) or type(error).__name__}")
     named.__cause__ = error
     return named
 

@@ -1,5 +1,6 @@
 """Convolutions, computed with the channel as the fastest axis of inputs, weights and outputs."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -122,8 +123,9 @@ def conv_transpose(
 ) -> Tensor:
     (batch, depth, *sizes), width = x.shape, w.shape[1]
     window = transposed_window(sizes, w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape)
-    rows = contiguous(to_last(x)).reshape(-1, group, depth // group).transpose(1, 0, 2)
-    spread = np.matmul(rows, to_last(w).reshape(group, depth // group, -1)).transpose(1, 0, 2)
+    rows = contiguous(to_last(x)).reshape(batch * math.prod(sizes), group, depth // group).transpose(1, 0, 2)
+    matrices = to_last(w).reshape(group, depth // group, math.prod(w.shape[1:]))
+    spread = np.matmul(rows, matrices).transpose(1, 0, 2)
     spread = spread.reshape(batch, *sizes, group, *window.kernel, width)
     full = [size + sum(pair) for size, pair in zip(window.output, window.pads, strict=True)]
     y = scratch(x, (batch, *full, group, width))

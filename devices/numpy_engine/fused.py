@@ -8,8 +8,8 @@ import numpy as np
 
 from hetero_async.graph.types import Array
 
-from ..kernels import indexing, products
-from ..kernels.graph import FUSED
+from ..kernels import indexing, products, quantised
+from ..kernels.graph import FUSED, Op
 from ..kernels.movement import reshaped
 from ..kernels.namespace import FLOAT32, INT32, Namespace, Tensor, number
 from ..kernels.quantised import centred, per_row
@@ -18,6 +18,7 @@ from .namespace import total
 from .registry import kernel
 
 _SCORE_BYTES = 2 << 20
+_ALWAYS_EXACT_DEPTH = 2**24 // (255 * 255)
 
 
 @kernel("Reorder", domain=FUSED)
@@ -69,6 +70,17 @@ def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
 
 
+def _may_not_be_finite(op: Op) -> bool:
+    slope = op.constant(1)
+    return slope is None or not np.isfinite(slope).all()
+
+
+@kernel("PRelu", unless=_may_not_be_finite)
+def prelu(xp: Namespace, x: Tensor, slope: Tensor) -> Tensor:
+    """Choosing element by element is slower."""
+    return xp.clip(x, None, 0) * slope + xp.clip(x, 0, None)
+
+
 @kernel("TopK")
 def top_k(xp: Namespace, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     """Sorts only the elements that reach each row's k-th value."""
@@ -90,10 +102,25 @@ def exact_depth(weights: Array) -> int:
     parts = 1
     while True:
         depth = max(1, math.ceil(len(weights) / parts))
-        sums = np.add.reduceat(np.abs(weights), np.arange(0, len(weights), depth), dtype=np.float64)
-        if sums.max() * 255 <= 2**24:
+        sums = (np.abs(weights[start : start + depth]).sum(0).max() for start in range(0, len(weights), depth))
+        if all(float(each) * 255 <= 2**24 for each in sums):
             return depth
         parts += 1
+
+
+def centred_weights(weights: Tensor, zero_point: Tensor) -> Tensor:
+    floats = weights.astype(FLOAT32)
+    if zero_point is not None:
+        floats -= zero_point.astype(FLOAT32)
+    return floats
+
+
+@kernel("MatMulInteger")
+def matmul_integer(xp: Namespace, a: Tensor, b: Tensor, a_zero: Tensor = None, b_zero: Tensor = None) -> Tensor:
+    """Converting the weights is most of the work, and float32 is half the bytes."""
+    if b.ndim != 2 or not b.size or (b_zero is not None and b_zero.ndim > 2):
+        return quantised.matmul_integer(xp, a, b, a_zero, b_zero)
+    return packed_matmul_integer(xp, a, centred_weights(b, b_zero), a_zero, depth=_ALWAYS_EXACT_DEPTH)
 
 
 @kernel("PackedMatMulInteger", domain=FUSED)

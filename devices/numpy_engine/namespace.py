@@ -52,6 +52,9 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """NumPy's would first copy the whole of a strided `x`."""
     if indices.ndim == 0:
         return x[along(axis, int(indices))]
+    if not x.size:  # where NumPy has nothing to copy, it does not look at the indices
+        size = x.shape[axis]
+        require((indices >= -size) & (indices < size), f"an index is out of range for an axis of {size}")
     order = memory_order(x) if indices.ndim == 1 else list(range(x.ndim))
     if not (stored := x.transpose(order)).flags.c_contiguous:
         return x[along(axis, indices)]
@@ -72,12 +75,17 @@ def scatter(x: Tensor, index: tuple[Tensor, ...], updates: Tensor, reduction: st
     return y
 
 
+def require(condition: Tensor, complaint: str) -> None:
+    if not np.asarray(condition).all():
+        raise ValueError(complaint)
+
+
 xp = cast(
     Namespace,
     SimpleNamespace(
         **{name: getattr(np, name) for name in Namespace.__annotations__}
         | {function.__name__: function for function in (astype, clip, einsum, erf, gelu, matmul, mean, scatter)}
-        | {function.__name__: function for function in (sigmoid, softmax, take, np.asarray, np.full)}
+        | {function.__name__: function for function in (require, sigmoid, softmax, take, np.asarray, np.full)}
         | {"dtype": lambda x: x.dtype, "host": np.asarray, "pad": padded, "sum": total}
         | {"max": np.maximum.reduce, "min": np.minimum.reduce, "transpose": lambda x, axes: x.transpose(axes)}
         | {"argsort": lambda x, axis: np.argsort(x, axis, kind="stable")}

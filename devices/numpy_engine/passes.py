@@ -6,11 +6,9 @@ from ..kernels.elementwise import FUNCTIONS
 from ..kernels.graph import FUSED, Edge, Graph, Op, fused
 from ..kernels.namespace import FLOAT32
 from ..kernels.patterns import private
-from ..kernels.quantised import centred
 from ..kernels.registry import HALVES
-from .fused import exact_depth
+from .fused import centred_weights, exact_depth
 from .layout import channels_last, contiguous
-from .namespace import xp
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 _KEEP_LAYOUT = frozenset(
@@ -78,7 +76,7 @@ def _packed_integers(op: Op) -> list[Op] | None:
     weights, zero = op.constant(1), op.constant(3)
     if weights is None or weights.ndim != 2 or not weights.size or (op.input(3) and zero is None):
         return None
-    weights = centred(xp, weights, zero, FLOAT32)
+    weights = centred_weights(weights, zero)
     inputs = [op.inputs[0], Edge.of(weights, f"{op.name}/weight"), op.input(2)]
     return [fused("PackedMatMulInteger", inputs, [op], FUSED, depth=exact_depth(weights))]
 

@@ -22,7 +22,7 @@ from ..kernels.observation import Profile, dumping, kernel_reports
 from ..kernels.optimise import optimise
 from ..kernels.steps import Schedule
 from ..python import call_function
-from . import convolution, fused, labels, pooling, spectra  # noqa: F401  (importing them registers their kernels)
+from . import convolution, fused, pooling, spectra  # noqa: F401  (importing them registers their kernels)
 from .chains import Chain, bind_chain, extend_chain
 from .namespace import xp
 from .passes import choose_layouts, pack_weights

@@ -29,8 +29,6 @@ def _evaluator(proto: Any, **options: Any) -> Any:
 def refusal(op: Op) -> str | None:
     if op.is_a("ImageDecoder") and not find_spec("PIL"):
         return "it needs Pillow: pip install pillow"
-    if op.op_type == "SVMClassifier" and len(op.attributes.get("prob_a", ())) > 1:
-        return "onnx.reference gives wrong probabilities for more than two classes"
     return None if _is_implemented(op.op_type, op.domain, op.opset) else "no kernel, here or in onnx.reference"
 
 

@@ -10,7 +10,17 @@ from ..kernels.registry import Kernel, Registry, widened
 from ..kernels.registry import kernel as shared
 from .namespace import xp
 
-kernel = Registry(shared)
+ML = "ai.onnx.ml"
+
+
+class _Kernels(Registry):
+    def find(self, op: Op) -> Kernel | None:
+        if op.domain == ML:  # few models need these, and every model's first call waits for the engine's import
+            from . import features, labels, linear_models, trees  # noqa: F401  (importing them registers kernels)
+        return super().find(op)
+
+
+kernel = _Kernels(shared)
 
 
 def bound(found: Kernel, op: Op) -> Callable[..., Any]:

@@ -26,6 +26,12 @@ from .tensors import TORCH_DTYPES
 
 _FLOATS_ONLY = ("Einsum", "Erf", "Gemm", "MatMul", "Shrink")
 """CUDA has no product of integers, and the others would pass through float32."""
+_TRANSFORMS = ("DFT", "STFT")
+_NEED_ELEMENTS = (
+    *("Attention", "Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "AveragePool", "LpPool", "MaxPool"),
+    *("GroupNormalization", "InstanceNormalization", *_TRANSFORMS),
+)
+"""PyTorch's own kernels for these refuse some empty tensors, or give the wrong shape."""
 
 
 class TorchDevice(Device):
@@ -73,6 +79,18 @@ class TorchDevice(Device):
         if op.is_a(*_FLOATS_ONLY) and (dtype := values[0].dtype) is not None and is_integer(dtype):
             return f"no kernel for {dtype}"
         return None if kernel.find(op) or is_control_flow(op) else "no kernel for it, or for these attributes"
+
+    @property
+    def needs_verifying(self) -> bool:
+        return True
+
+    def takes_empty(self, node: Node) -> bool:
+        return node.op_type not in _NEED_ELEMENTS
+
+    def takes_non_finite(self, node: Node) -> bool:
+        if node.op_type == "Softmax":  # fused into attention, it gives 0 for NaN where all scores are -infinity
+            return not any(reader.op_type == "MatMul" for reader in node.outputs[0].readers)
+        return node.op_type not in _TRANSFORMS
 
     def compile(self, model: Model, settings: Settings) -> TorchProgram:
         return TorchProgram(model, settings, self.device, self.lane_type)

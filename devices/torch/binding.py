@@ -13,7 +13,7 @@ import numpy as np
 
 from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
 from ..kernels.graph import Edge, Graph, Op
-from ..kernels.namespace import Namespace, ints
+from ..kernels.namespace import Namespace
 from ..kernels.registry import Kernel, widened
 from ..kernels.registry import kernel as shared
 from ..kernels.steps import Schedule
@@ -105,7 +105,7 @@ def _dispatching(op: Op, xp: TorchNamespace) -> _Function:
         xp.op = op
         return on_device(*operands)
 
-    return _checking_lengths(run, op.attributes.get("layout", 0)) if op.is_a(*_RECURRENT) and op.input(4) else run
+    return run
 
 
 def _host_function(op: Op) -> _Function | None:
@@ -117,15 +117,3 @@ def _host_function(op: Op) -> _Function | None:
 def _device_function(found: Kernel, op: Op, xp: TorchNamespace) -> _Function:
     function = found.bind(op, cast(Namespace, xp))
     return widened(cast(Namespace, xp), function, op) if found.widens else function
-
-
-def _checking_lengths(function: _Function, time_axis: int) -> _Function:
-    """A recurrent layer that runs backwards turns its lengths into indices."""
-
-    def run(*inputs: Any) -> Any:
-        longest = inputs[0].shape[time_axis]
-        if not all(0 <= length <= longest for length in ints(inputs[4])):
-            raise ValueError(f"a sequence's length is not between 0 and {longest}")
-        return function(*inputs)
-
-    return run

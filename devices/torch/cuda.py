@@ -13,6 +13,7 @@ import torch
 from attrs import frozen
 
 from hetero_async.device import Cancel
+from hetero_async.errors import OperandError
 from hetero_async.graph.types import Array, DType
 
 from ..kernels.namespace import Tensor
@@ -132,7 +133,7 @@ class CudaLane(Lane):
         tape.schedule.run(fixed, Cancel())
         try:
             graph, outputs = self._captured(tape, fixed)
-        except (RuntimeError, KernelError):
+        except (RuntimeError, KernelError, OperandError):
             return super().replay(tape, inputs)
         held = tape.held_bytes + sum(x.nbytes for x in (*fixed, *outputs))
         return Replay(_Captured(graph, fixed, outputs, tape).run, held)

@@ -12,11 +12,12 @@ import torch
 from attrs import define, field
 
 from hetero_async.device import Cancel
+from hetero_async.errors import OperandError
 from hetero_async.graph.node import KNOWN_SIZE_LIMIT
 
 from ..kernels.control_flow import Stream
 from ..kernels.graph import Op
-from ..kernels.steps import KernelError, Schedule
+from ..kernels.steps import Schedule
 from .lane import Fetch, Lane, Replay
 from .namespace import TorchNamespace
 from .tape import Recorder
@@ -76,7 +77,7 @@ class TorchRunner:
         results = [each_tensor(lambda fetch: fetch(), each) for each in fetches]
         for holds, (op, complaint) in zip(results.pop() if complaints else (), complaints, strict=True):
             if not holds:
-                raise KernelError(f"node {op}: {complaint}")
+                raise OperandError(f"node {op}: {complaint}")
         return results
 
     def _is_setting(self, position: int, value: Any) -> bool:

@@ -84,10 +84,6 @@ def test_the_long_tail_runs_on_the_reference_unless_that_is_off():
     [
         ("y = com.example.Blur(x)", "unknown operator"),
         ("y = Multinomial(x)", "no kernel"),
-        (
-            "y, p = ai.onnx.ml.SVMClassifier<classlabels_ints=[0,1,2], prob_a=[1.0,1.0,1.0]>(x)",
-            "wrong probabilities",
-        ),
     ],
 )
 def test_a_declined_node_has_a_reason(call, reason):

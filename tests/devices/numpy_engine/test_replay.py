@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hetero_async.device import Cancel
-from hetero_devices.kernels.steps import KernelError
+from hetero_async.errors import OperandError
 from hetero_devices.numpy_engine.arena import Block, pack, peak
 from hetero_devices.numpy_engine.replay import PLANS
 from tests.devices.numpy_engine.running import calls, compiled, plans, weights
@@ -68,7 +68,7 @@ def test_a_failed_replay_names_the_node_and_spoils_nothing():
     text = "g (int64[1] x) => (float[1] y) { found = Gather(table, x)  y = Neg(found) }"
     runner = compiled(parse(text, table=np.float32([1, 2, 3]))).runner()
     for _ in range(4):
-        with pytest.raises(KernelError, match=r"'found' \(Gather\).*999"):
+        with pytest.raises(OperandError, match=r"'found' \(Gather\).*999"):
             runner([np.array([999])], Cancel())
         assert runner([np.array([1])], Cancel())[0] == -2
 
