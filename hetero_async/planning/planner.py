@@ -15,6 +15,7 @@ from ..graph.types import Array
 from .batching import plan_legs, set_apart
 from .constants import Constants, Evaluator, find_constants, settle
 from .device_list import DeviceList
+from .halves import widened
 from .islands import absorb_islands
 from .legs import form_legs
 from .memory import spread
@@ -39,7 +40,9 @@ class Planner:
     ) -> None:
         model.refresh_types()
         self._given = model
-        self.model, self._states = without_state(_with_functions(model, functions))
+        stateless, self._states = without_state(_with_functions(model, functions))
+        self._widened = widened(stateless, devices)
+        self.model = self._widened.model
         self.devices = devices
         self.options = options
         self.support = Support(self.model, devices)
@@ -59,6 +62,7 @@ class Planner:
         optional = constants.floating | {v.node for v in constants.contents if len(v.node.outputs) == 1}
         manual = self.options.placement == "manual"
         placement = place(self.nodes, self.devices, self.support, optional=optional, manual=manual)
+        self._widened.place_casts(placement, self.support)
         if len(set(placement.devices.values())) > 1:
             absorb_islands(placement, self.staged(), self.devices, self.support)
         if any("memory_limit" in properties for properties in self.options.device_properties.values()):
@@ -119,7 +123,7 @@ class Planner:
         for name in self.options.cuts:
             if name not in known and name not in named:
                 raise ConfigError(f"cuts names {name!r}, which is no tensor of the model{suggest(name, named)}")
-        sources = {result.outputs[0]: result.source for result in self.model.results}
+        sources = {each.outputs[0]: self._widened.read_by_nodes(each.source) for each in self.model.results}
         return [sources.get(named[name], named[name]) for name in self.options.cuts if name in named]
 
     def _reason(
