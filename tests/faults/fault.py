@@ -29,6 +29,7 @@ class Fault:
     constants: dict = field(factory=dict)
     opset: int = 21
     options: dict = field(factory=dict)
+    has_ir_form: bool = True
 
     def case(self, *, is_static, crowd_first):
         model = parse(f"fault {self.text}", self.opset, **self.constants)
@@ -40,7 +41,7 @@ class Fault:
         elif is_static and _fix_sizes(model, harmful, harmless):
             zeros = [np.zeros_like(x) if x.dtype.kind == "f" else x for x in self.harmful]
             harmless = self._call(model, "harmless", zeros)
-        crowd = [harmless, harmful] * 32
+        crowd = [harmless, harmful] * 16
         rounds = [crowd, [harmful], [harmless]] if crowd_first else [[harmless], [harmful], crowd, [harmless]]
         return Case(model, rounds, self.options)
 

@@ -84,6 +84,13 @@ HARMFUL_CALLS = {
     "cast_to_the_same_type": Fault(
         "(float[N,4] x) => (float[] y) { y = Cast<to=1>(x) }", np.copy, [floats(1, 4)], [floats(1, 4, seed=1)]
     ),
+    # Only large inputs are read in place.
+    "cast_of_a_large_input_to_the_same_type": Fault(
+        "(float[N,L] x) => (float[] y) { y = Cast<to=1>(x) }",
+        np.copy,
+        [floats(1, 20_000)],
+        [floats(1, 20_000, seed=1)],
+    ),
     "range_with_a_step_of_zero": Fault(
         "(int32 stride) => (int32[] counted) { counted = Range(zero, six, stride) }",
         lambda stride: np.arange(0, 6, stride, np.int32),

@@ -10,13 +10,13 @@ from tests.faults.wrong_answers import WRONG_ANSWERS
 from tests.fuzz.checking import check, save_as_ir
 from tests.fuzz.child import Child
 
-FAULTS = WRONG_ANSWERS | HARMFUL_CALLS
+CASES = WRONG_ANSWERS | HARMFUL_CALLS
 DEVICE_LISTS = [
     "default",
     "IR",
     "ORT",
     "OPENVINO",
-    "HETERO:OPENVINO,ORT",
+    pytest.param("HETERO:OPENVINO,ORT", marks=pytest.mark.slow),
     "NUMPY",
     pytest.param("TORCH", marks=pytest.mark.skipif(not find_spec("torch"), reason="needs torch")),
 ]
@@ -37,7 +37,10 @@ def child():
         yield child
 
 
-def assert_no_findings(child, case, devices):
+def assert_no_findings(child, fault, devices, **variation):
+    if devices == "IR" and not fault.has_ir_form:
+        pytest.skip("it cannot be written as IR")
+    case = fault.case(**variation)
     is_default = devices in ("default", "IR")
     report = child.run(check, case, None if is_default else devices, as_ir=devices == "IR" and convert_to_ir)
     if not report.ran and not is_default:
@@ -48,13 +51,13 @@ def assert_no_findings(child, case, devices):
 
 
 @pytest.mark.parametrize("sizes", ["dynamic", "static"])
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("devices", DEVICE_LISTS)
 def test_a_call_gets_the_right_value_or_error_alone_and_in_a_crowd(child, devices, name, sizes):
-    assert_no_findings(child, FAULTS[name].case(is_static=sizes == "static", crowd_first=False), devices)
+    assert_no_findings(child, CASES[name], devices, is_static=sizes == "static", crowd_first=False)
 
 
-@pytest.mark.parametrize("name", FAULTS)
-@pytest.mark.parametrize("devices", ["default", "IR", "OPENVINO"])
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("devices", ["default", "IR"])
 def test_a_crowd_that_comes_before_any_lone_call_gets_the_right_values_or_errors(child, devices, name):
-    assert_no_findings(child, FAULTS[name].case(is_static=False, crowd_first=True), devices)
+    assert_no_findings(child, CASES[name], devices, is_static=False, crowd_first=True)

@@ -13,13 +13,14 @@ def conv(x):
     return x[:, :, :-1] * KERNEL[:, :, 0] + x[:, :, 1:] * KERNEL[:, :, 1] + BIAS[:, None]
 
 
-def then_add_row(nodes, right, width=4, **constants):
-    """`nodes` make `t` of shape [N,3,3]. A runtime that fuses the Add takes the row for a column."""
+def mean_plus_a_row(layer, right, channels=3):
     return Fault(
-        f"(float[N,{1 if 'Conv' in nodes else 3},{width}] x) => (float[] y) {{ {nodes} y = Add(t, steps) }}",
-        lambda x: right(x) + STEPS,
-        *([floats(1, 1 if "Conv" in nodes else 3, width, seed=seed)] for seed in (0, 1)),
-        constants={"steps": STEPS, **constants},
+        f"""(float[N,{channels},4] x) => (float[] y) {{
+            t = {layer} mean = ReduceMean<keepdims=0>(t, axes) y = Add(mean, steps) }}""",
+        lambda x: right(x).mean(2) + STEPS,
+        [floats(1, channels, 4)],
+        [floats(1, channels, 4, seed=1)],
+        constants={"axes": [2], "steps": STEPS, "w": KERNEL, "bias": BIAS},
     )
 
 
@@ -65,15 +66,13 @@ WRONG_ANSWERS = {
         f32([[2, 102, 202]]),
         {"axes": [2], "steps": STEPS},
     ),
-    "conv_plus_a_row": then_add_row("t = Conv(x, w, bias)", conv, w=KERNEL, bias=BIAS),
-    "pool_plus_a_row": then_add_row(
-        "t = AveragePool<kernel_shape=[2]>(x)", lambda x: (x[..., 1:] + x[..., :-1]) / 2
+    "mean_of_a_conv_plus_a_row": mean_plus_a_row("Conv(x, w, bias)", conv, channels=1),
+    "mean_of_a_pool_plus_a_row": mean_plus_a_row(
+        "AveragePool<kernel_shape=[2]>(x)", lambda x: (x[..., 1:] + x[..., :-1]) / 2
     ),
-    "batch_norm_plus_a_row": then_add_row(
-        "t = BatchNormalization<epsilon=0.0>(x, bias, bias, bias, bias)",
-        lambda x: (x - BIAS[:, None]) * np.sqrt(BIAS[:, None]) + BIAS[:, None],
-        width=3,
-        bias=BIAS,
+    "mean_of_a_batch_norm_plus_a_row": mean_plus_a_row(
+        "BatchNormalization(x, bias, bias, bias, bias)",
+        lambda x: (x - BIAS[:, None]) / np.sqrt(BIAS[:, None] + 1e-5) * BIAS[:, None] + BIAS[:, None],
     ),
     "transpose_times_a_vector": Fault(
         "(float[N,2,3] x) => (float[] y) { t = Transpose<perm=[0,2,1]>(x) y = MatMul(t, v) }",
@@ -110,10 +109,10 @@ WRONG_ANSWERS = {
         constants={"w": KERNEL[:1], "bias": BIAS[:1]},
     ),
     "tile_twice": Fault(
-        "(float[N,2,3,2] x) => (float[] y) { t = Tile(x, first) y = Tile(t, second) }",
+        "(float[N,1,2,2] x) => (float[] y) { t = Tile(x, first) y = Tile(t, second) }",
         lambda x: np.tile(x, (1, 2, 4, 1)),
-        [np.ones((1, 2, 3, 2), np.float32)],
-        [floats(1, 2, 3, 2)],
+        [np.ones((1, 1, 2, 2), np.float32)],
+        [floats(1, 1, 2, 2)],
         constants={"first": [1, 2, 2, 1], "second": [1, 1, 2, 1]},
     ),
     "remainder_of_a_large_float": Fault(
@@ -140,5 +139,6 @@ WRONG_ANSWERS = {
         f32([[[-1, -5, -4]]]),
         opset=17,
         options={"cuts": ["pooled"]},
+        has_ir_form=False,  # converted, it keeps a fourth window that ONNX drops
     ),
 }

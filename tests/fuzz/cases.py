@@ -1,5 +1,7 @@
 """A random model, calls to make on it, and what each must give."""
 
+import math
+
 import numpy as np
 from attrs import evolve
 
@@ -10,6 +12,9 @@ from tests.fuzz.graphs import to_model
 from tests.fuzz.moves import extend
 from tests.fuzz.operators import Undefined
 from tests.fuzz.oracle import Invalid, answer
+
+LARGE = 10_000
+"""Elements in an input that a device would rather read in place than copy."""
 
 
 def random_case(seed):
@@ -25,6 +30,9 @@ def random_case(seed):
     b.rng.shuffle(crowd)
     rounds = [[judged(b.graph, *each)] for each in alone]
     rounds.insert(b.rng.randint(0, len(rounds)), [judged(b.graph, *each) for each in crowd])
+    if grows_linearly(b) and b.coin(0.7 if hands_back_its_input(b) else 0.03):
+        rows = LARGE // math.prod(b.shapes(b.pool[0])[0][1:]) + 1
+        rounds += [[judged(b.graph, *ordinary(b, N=rows))] for _ in range(2)]
     # "immediate" puts all the calls of a crowd that can share a run into one.
     options = {"executor": "immediate"} if b.coin(0.8) else {}
     return Case(to_model(b.graph, b.opset), rounds, {"threads": 1, "streams": 1, **options})
@@ -47,6 +55,19 @@ def grow(b):
         x = b.pick(b.pool[0], b.pool[-1])
         outputs.append(b.cast(x, b.dtype(x)) if b.coin() else b.op("Identity", x))
     b.graph.outputs = [b.port(name) for name in dict.fromkeys(outputs)]
+
+
+def grows_linearly(b):
+    """Whether thousands of rows are cheap. Bodies are not looked into."""
+    steps = b.graph.steps
+    if b.is_static or any(step.op_type in ("If", "Loop") for step in steps):
+        return False
+    tensors = [port.name for port in b.graph.inputs] + [name for step in steps for name in step.outputs]
+    return all(sum(dim in ("N", None) for dim in b.dims(name)) <= 1 for name in tensors)
+
+
+def hands_back_its_input(b):
+    return b.graph.steps[-1].op_type in ("Cast", "Identity") and b.graph.steps[-1].inputs[0] == b.pool[0]
 
 
 def ordinary(b, **sizes):
