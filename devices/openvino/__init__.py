@@ -22,10 +22,12 @@ from .loops import SHORT_LOOP
 from .probe import Prober
 from .program import OpenVinoProgram, PerRankProgram
 from .rewrites import needs_ir, rewritten
+from .trust import takes_empty, takes_non_finite
 
 
 class OpenVinoDevice(Device):
     isolates_outputs = True
+    checks_operands = False
     restores_in_place = True
     """`restore` takes any buffer, so it is given the one that the stage's weights already lie in."""
     default_properties: ClassVar[Mapping[str, Any]] = {
@@ -45,6 +47,10 @@ class OpenVinoDevice(Device):
             self.kind = "NPU" if target.startswith("NPU") else "GPU"
             self.streams = 2
         self._prober = Prober(target)
+
+    @property
+    def needs_verifying(self) -> bool:
+        return True
 
     @classmethod
     def variants(cls) -> Sequence[str]:
@@ -95,6 +101,12 @@ class OpenVinoDevice(Device):
         count = constant_of(node.inputs[0])
         is_short = count is not None and 0 <= count.item() <= SHORT_LOOP
         return None if is_short else f"a long loop cannot be cancelled on {self.target}"
+
+    def takes_empty(self, node: Node) -> bool:
+        return takes_empty(self.target, node)
+
+    def takes_non_finite(self, node: Node) -> bool:
+        return takes_non_finite(node)
 
     def compile(self, model: Model, settings: Settings) -> Program:
         model = rewritten(model)

@@ -17,10 +17,11 @@ from hetero_async.graph.control_flow import (
     TensorIterator,
 )
 from hetero_async.graph.inference import infer_types
-from hetero_async.graph.lowering import isolated
+from hetero_async.graph.lowering import expansion, isolated
 from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.types import STRING, TensorType
 
+from ..resizing import resize_fault
 from .operands import CASTS, SHAPE_READERS, data_inputs, names
 
 _IGNORED: dict[str, dict[str, Any]] = {
@@ -154,10 +155,18 @@ def _recurrence(node: Node) -> str | None:
     if _has_input(node, 7):
         return "ignores peepholes"
     lengths = node.inputs[2 + (node.op_type == "LSTMSequence")] if node.domain else (*node.inputs, None, None)[4]
-    is_dynamic = not (node.inputs[0] and node.inputs[0].type.is_static)
-    return (
-        "ignores fixed lengths of a dynamic sequence" if is_dynamic and constant_of(lengths) is not None else None
-    )
+    is_fixed = constant_of(lengths) is not None and node.inputs[0] and node.inputs[0].type.is_static
+    if lengths is None or is_fixed or not node.op_type.startswith("LSTM"):
+        return None
+    gates = str(node.attributes.get("activations", "")).strip("(' ").lower() or "sigmoid"
+    is_usual = gates.startswith("sigmoid") and not float(node.attributes.get("clip", 0))
+    return None if is_usual else "ignores lengths, which can be mended only for sigmoid gates without clipping"
+
+
+def _interpolation(node: Node) -> str | None:
+    meaning = expansion(node)
+    resizes = [each for each in meaning.get_ordered_ops() if each.op_type == "Resize"] if meaning else []
+    return next(filter(None, map(resize_fault, resizes)), None)
 
 
 def _split(node: Node) -> str | None:
@@ -221,6 +230,8 @@ _RULES: dict[str, Callable[[Node], str | None]] = {
     "SoftmaxCrossEntropyLoss": lambda node: "rounds small losses to zero",
     "OneHot": lambda node: "ignores negative indices",
     "Split": _split,
+    "openvino::Interpolate": _interpolation,
+    **dict.fromkeys(("Resize", "Upsample"), resize_fault),
     "openvino::FakeQuantize": _fake_quantize,
     **dict.fromkeys(("LRN", "openvino::LRN"), _local_response),
     **dict.fromkeys(("openvino::IRDFT", "openvino::RDFT"), _real_transform),

@@ -78,7 +78,7 @@ class OpenVinoProgram(Program):
 
 def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str]) -> Executable:
     converted = convert(model)
-    mend(converted.model, model, is_onnx=converted.is_onnx)
+    mend(converted.model, is_onnx=converted.is_onnx)
     switch = mend_loops(converted) if has_loops else None
     converted.model.validate_nodes_and_infer_types()
     compiled = _reporting_errors(partial(core().compile_model, converted.model, target), target, config)

@@ -1,22 +1,29 @@
 """Other ways to say the nodes that OpenVINO mishandles."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from hetero_async.formats.ir.spelling import spell_dtype
 from hetero_async.graph.build import constant, make, make_node
 from hetero_async.graph.control_flow import MultiSubGraphOp
-from hetero_async.graph.ir.node import IrNode
-from hetero_async.graph.lowering import Substitute, expansion, substituted
+from hetero_async.graph.ir.node import IR_DOMAIN, IrNode
+from hetero_async.graph.lowering import Substitute, expansion, is_lowered, substituted
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, Value
 
+from ..resizing import resize_substitute
 from .faults import is_mishandled_loop
+from .ties import tie_substitute
 
 
 def rewritten(model: Model) -> Model:
     """The model itself if no node needs it."""
-    return substituted(_with_plain_loops(model), _substitute_for)
+    model = _with_plain_loops(model)
+    for substitute_for in (_lowering_for, tie_substitute, _substitute_for):  # each may leave work for the next
+        model = substituted(model, substitute_for)
+    return model if is_lowered(model) else substituted(model, _layer_for)
 
 
 def needs_ir(model: Model) -> bool:
@@ -26,7 +33,47 @@ def needs_ir(model: Model) -> bool:
 def _substitute_for(node: Node) -> Substitute | None:
     if node.qualified_type == "Concat" and {_adds_nothing(node, part) for part in node.inputs} == {True, False}:
         return _without_empty_parts
-    return _with_nonzero_scale if node.qualified_type == "DynamicQuantizeLinear" else None
+    if node.qualified_type == "RoiAlign" and "sampling_ratio" not in node.attributes:
+        return _with_adaptive_sampling
+    if node.qualified_type == "LpNormalization":
+        return _without_epsilon
+    return _with_nonzero_scale if node.qualified_type == "DynamicQuantizeLinear" else resize_substitute(node)
+
+
+def _lowering_for(node: Node) -> Substitute | None:
+    """An Interpolate layer has the faults of the Resize that it means, and is mended as that."""
+    meaning = expansion(node) if node.qualified_type == "openvino::Interpolate" else None
+    if meaning is None or not any(
+        resize_substitute(each) or tie_substitute(each) for each in meaning.get_ordered_ops()
+    ):
+        return None
+    return lambda node, inputs: node.lower(inputs) or ()
+
+
+def _layer_for(node: Node) -> Substitute | None:
+    """Keeps a model from IR in IR, which the ranges of a mended Resize would otherwise prevent."""
+    return _range_layer if node.qualified_type == "Range" else None
+
+
+def _range_layer(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    layer = IrNode("Range", inputs, {"output_type": spell_dtype(node.outputs[0].dtype)}, domain=IR_DOMAIN, opset=4)
+    layer.outputs[0].type = node.outputs[0].type
+    return layer.outputs
+
+
+def _with_adaptive_sampling(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """The default is 0, and OpenVINO's is 1."""
+    twin = node.copy(inputs)
+    twin.attributes["sampling_ratio"] = 0
+    return twin.outputs
+
+
+def _without_epsilon(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """OpenVINO adds 1e-7 to the sum, which swamps a short vector."""
+    x, axes = next(filter(None, inputs)), [node.attributes.get("axis", -1)]
+    op, reduction = partial(make, opset=max(node.opset, 11)), f"ReduceL{node.attributes.get('p', 2)}"
+    norm = op(reduction, x, axes=axes) if node.opset < 18 else op(reduction, x, constant(axes, np.int64))
+    return [op("Div", x, op("Where", op("Equal", norm, constant(0, x.dtype)), constant(1, x.dtype), norm))]
 
 
 def _adds_nothing(concat: Node, part: Value | None) -> bool:

@@ -17,6 +17,9 @@ from .guards import Guard
 _COPY_BYTES = 32 << 10
 """A smaller input is quicker to copy than to lend."""
 
+_IN_PLACE = ("Reshape", "Split")
+"""Kernels whose output may be their input's memory."""
+
 _ALREADY_SET: dict[int, Any] = {}
 
 
@@ -34,6 +37,20 @@ class Executable:
     switch: Array | None = None
     """While it is false, long loops end."""
     runs: int = 0
+    _passes_through: bool | None = None
+
+    def passes_through(self) -> bool:
+        """Whether an output is an input's memory, once OpenVINO has dropped the nodes that do nothing.
+
+        A request then keeps the array that it was lent, and writes a later call's output into it.
+        """
+        if self._passes_through is None:
+            sources = [result.input_value(0).node for result in self.compiled.get_runtime_model().get_results()]
+            for node in sources:  # grows as it is walked
+                if "layerType" in (info := node.get_rt_info()) and info["layerType"].astype(str) in _IN_PLACE:
+                    sources.append(node.input_value(0).node)
+            self._passes_through = any(node.get_type_name() == "Parameter" for node in sources)
+        return self._passes_through
 
 
 class Copy:
@@ -91,7 +108,7 @@ class OpenVinoRunner:
         return outputs
 
     def _bind(self, index: int, array: Array) -> Any:
-        if array.nbytes > _COPY_BYTES and array.dtype.isbuiltin == 1:
+        if array.nbytes > _COPY_BYTES and array.dtype.isbuiltin == 1 and not self._executable.passes_through():
             tensor = ov.Tensor(writable(np.require(array, requirements=["C", "A"])), shared_memory=True)
             buffer: Any = _Unbound
         else:

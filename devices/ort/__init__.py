@@ -17,6 +17,7 @@ from .binding import CPU, ort
 from .program import OrtProgram
 from .quantisation import quantize
 from .support import refusal
+from .trust import takes_empty, takes_non_finite
 
 __all__ = ["OrtDevice", "quantize"]
 
@@ -33,9 +34,14 @@ class OrtDevice(Device):
 
     def __init__(self, provider: str = CPU) -> None:
         self.provider = provider
+        self.checks_operands = provider == CPU
         if (short := provider.removesuffix(_SUFFIX)) not in _CPU_PROVIDERS:
             self.kind = "NPU" if short in _NPU_PROVIDERS else "GPU"
             self.streams = 1 if short == "Dml" else 2
+
+    @property
+    def needs_verifying(self) -> bool:
+        return True
 
     @classmethod
     def variants(cls) -> Sequence[str]:
@@ -59,6 +65,12 @@ class OrtDevice(Device):
 
     def decline(self, node: Node) -> str | None:
         return refusal(self.provider, node)
+
+    def takes_empty(self, node: Node) -> bool:
+        return takes_empty(self.provider, node)
+
+    def takes_non_finite(self, node: Node) -> bool:
+        return takes_non_finite(node)
 
     def compile(self, model: Model, settings: Settings) -> Program:
         return OrtProgram(self.provider, model, settings)

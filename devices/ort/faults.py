@@ -8,6 +8,7 @@ import numpy as np
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, Value, constant_of
 
+from ..resizing import resize_fault
 from .integers import factor_count, is_whole_power, may_round
 
 _Rule: TypeAlias = Callable[[Node], str | None]
@@ -109,25 +110,9 @@ def _integer_reduction(node: Node) -> str | None:
     return "would compute int64 in float64" if may_round(_input(node, 0)) else None
 
 
-@_rule("ReduceMax", "ReduceMin")
-def _empty_booleans(node: Node) -> str | None:
-    return "cannot reduce no booleans" if node.outputs[0].dtype == np.bool_ and 0 in _sizes(node, 0) else None
-
-
-@_rule("Reshape")
-def _empty_reshape(node: Node) -> str | None:
-    return (
-        "loses allowzero when it fuses reshapes"
-        if node.attributes.get("allowzero") and 0 in _sizes(node, 0)
-        else None
-    )
-
-
-@_rule("Resize")
-def _slight_enlargement(node: Node) -> str | None:
-    scales = constant_of(_input(node, 1 if node.opset < 11 else 2))
-    if scales is None or "axes" in node.attributes:
-        return None
-    pairs = zip(_sizes(node, 0), scales.ravel().tolist(), strict=False)
-    is_skipped = any(size and size > 1 and size < size * scale < size + 1 for size, scale in pairs)
-    return "ignores a scale that leaves a size as it is" if is_skipped else None
+@_rule("Resize", "Upsample")
+def _skipped_resize(node: Node) -> str | None:
+    crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if crops and node.outputs[0].type.is_static and list(node.outputs[0].shape or ()) == _sizes(node, 0):
+        return "does not crop when the shape stays as it is"
+    return resize_fault(node)

@@ -13,8 +13,10 @@ from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.protos import dtype_code
 from hetero_async.graph.types import DType
 
+from ..resizing import resize_substitute
 from .binding import CPU, MAX_OPSET, saturates
 from .integers import factor_count, is_made_of_sizes, is_whole_power, may_round
+from .reshapes import may_become_ambiguous, with_hidden_sizes
 
 _Inputs: TypeAlias = Sequence[Value | None]
 
@@ -37,8 +39,12 @@ def _rewrite_for(node: Node, provider: str) -> Substitute | None:
     match node.op_type:
         case "DequantizeLinear" if _lacks_zero_points(node) and saturates():
             return _with_zero_points
+        case "Resize" | "Upsample":
+            return resize_substitute(node)
         case _ if provider != CPU:
             return None
+        case "Reshape" if may_become_ambiguous(node):
+            return with_hidden_sizes
         case "DFT" | "STFT" if first.dtype == np.float32:  # a transform of 1,000 points keeps only three digits
             return _in_wider_floats
         case "Attention" if first.dtype == np.float16 and len(node.outputs) == 1:
@@ -49,13 +55,6 @@ def _rewrite_for(node: Node, provider: str) -> Substitute | None:
             return partial(_as_product, count=count)
         case "Div" if first.dtype in (np.int32, np.int64) and _may_overflow(node):
             return _without_overflow
-        case "GRU" | "LSTM" if _may_be_empty(first, slice(2)):
-            return partial(_refusing_empty, same_shape=[0, 0, -1])
-        case "ConvTranspose" | "InstanceNormalization" if first.shape and _may_be_empty(first, slice(2, None)):
-            return partial(_refusing_empty, same_shape=[-1] + [0] * (len(first.shape) - 1))
-        case "Unique" if "axis" in node.attributes and first.shape and _may_be_empty(first, slice(None)):
-            axis = node.attributes["axis"] % len(first.shape)
-            return partial(_refusing_empty, same_shape=[-int(each == axis) for each in range(len(first.shape))])
     return None
 
 
@@ -129,14 +128,3 @@ def _without_overflow(node: Node, inputs: _Inputs) -> Sequence[Value]:
     is_minus_one = op("Cast", op("Equal", divisor, constant(-1, dtype)), to=dtype_code(dtype))
     sign = op("Sub", constant(1, dtype), op("Add", is_minus_one, is_minus_one))
     return [op("Mul", op("Div", dividend, op("Mul", divisor, sign)), sign)]
-
-
-def _may_be_empty(value: Value, axes: slice) -> bool:
-    return value.shape is None or not all(isinstance(dim, int) and dim for dim in value.shape[axes])
-
-
-def _refusing_empty(node: Node, inputs: _Inputs, same_shape: list[int]) -> Sequence[Value]:
-    """Where the kernel would crash, a Reshape that copies nothing raises: if an axis marked 0 is empty."""
-    guard = Node("Reshape", [inputs[0], constant(same_shape, np.int64)], opset=node.opset)
-    guard.outputs[0].type = next(filter(None, inputs)).type
-    return node.copy([*guard.outputs, *inputs[1:]]).outputs

@@ -3,7 +3,7 @@ import pytest
 
 from hetero_devices.ort import support
 from tests.devices.ort.running import random, refusal, run
-from tests.models import ort_outputs, parse
+from tests.models import parse
 
 
 def unary(op, dtype="float", opset=22, shape="[2,3]"):
@@ -26,7 +26,7 @@ def test_operators_missing_from_the_runtimes_own_list_are_accepted(op, dtype):
         (unary("Cast <to=17>"), "cannot exchange float8_e4m3fn"),
         (unary('MaxPool <kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">', shape="[1,1,8]"), "dilations"),
         (unary('AveragePool <kernel_shape=[1], strides=[4], auto_pad="SAME_UPPER">', shape="[1,1,8]"), "negative"),
-        (parse("g (float[1,5] x) => (y) { y = Resize (x, , s) }", s=np.float32([1, 1.1])), "ignores a scale"),
+        (parse("g (float[1,5] x) => (y) { y = Resize (x, , s) }", s=np.float32([1, 1.001])), "ignores a scale"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -83,39 +83,6 @@ def test_sums_of_64_bit_integers_are_exact_inside_a_body_too(op):
     )
     for total in run(proto, x, np.array(True)):
         np.testing.assert_array_equal(total, (x if op == "ReduceSum" else abs(x)).sum(1, keepdims=True))
-
-
-@pytest.mark.parametrize(
-    ("op", "gates", "shape"), [("GRU", 3, (0, 2, 3)), ("GRU", 3, (2, 0, 3)), ("LSTM", 4, (2, 0, 3))]
-)
-def test_an_empty_input_to_a_recurrent_node_is_an_error_and_not_the_end_of_the_process(op, gates, shape):
-    text = f"g (float[t,n,3] x) => (y, h) {{ y, h = {op} <hidden_size=4> (x, w, r) }}"
-    proto, x = parse(text, w=random(1, 4 * gates, 3), r=random(1, 4 * gates, 4)), random(2, 2, 3)
-    with pytest.raises(Exception, match="cannot be reshaped"):
-        run(proto, random(*shape))
-    for ours, theirs in zip(run(proto, x), ort_outputs(proto, {"x": x}), strict=True):
-        np.testing.assert_array_equal(ours, theirs)
-
-
-def test_an_empty_volume_is_an_error_and_not_the_end_of_the_process():
-    proto = parse("g (float[1,1,d,4,5] x) => (y) { y = ConvTranspose (x, w) }", w=random(1, 2, 3, 3, 3))
-    with pytest.raises(Exception, match="cannot be reshaped"):
-        run(proto, random(1, 1, 0, 4, 5))
-
-
-def test_normalising_an_empty_signal_is_an_error_and_an_empty_batch_is_not():
-    text = "g (float[n,2,t] x) => (y) { a = Neg (x) y = InstanceNormalization (a, s, s) }"
-    proto = parse(text, s=random(2))
-    with pytest.raises(Exception, match="cannot be reshaped"):
-        run(proto, random(1, 2, 0))
-    assert run(proto, random(0, 2, 3))[0].shape == (0, 2, 3)
-
-
-def test_unique_rows_of_no_width_are_an_error_and_no_rows_are_not():
-    proto = parse("g (float[n,m] x) => (y) { a = Neg (x) y = Unique <axis=0> (a) }")
-    with pytest.raises(Exception, match="cannot be reshaped"):
-        run(proto, random(3, 0))
-    assert run(proto, random(0, 3))[0].shape == (0, 3)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
