@@ -13,7 +13,7 @@ from .model import Model
 from .node import Constant, Node, Parameter
 from .protos import schema_of
 from .schema_inference import infer_from_schema
-from .sizes.in_types import known_contents, types_by_rule
+from .sizes.in_types import is_misjudged, known_contents, types_by_rule
 from .types import UNKNOWN, ValueType, is_unknown, without_shape
 
 _GIVEN = (Parameter, Constant)
@@ -111,8 +111,7 @@ def _infer_plain(node: Node, strict: bool) -> None:
     elif node.is_onnx:
         schema, is_typed = schema_of(node), not any(value and is_unknown(value.type) for value in node.inputs)
         types = _from_schema(node, strict) if schema and is_typed else ()
-        # Before opset 22, ONNX counts a last window that starts in the padding, and no runtime computes one.
-        is_by_rule = is_typed and (not schema or node.attributes.get("ceil_mode"))
+        is_by_rule = is_typed and (not schema or is_misjudged(node))
         _assign(node, types_by_rule(node, types) if is_by_rule else types)
         node.outputs[0].known = known_contents(node)
     else:

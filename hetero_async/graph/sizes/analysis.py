@@ -60,7 +60,8 @@ class Analysis:
             if isinstance(node, Constant):
                 facts[node.outputs[0]] = holding(node.array)
             elif not isinstance(node, Parameter | Result):
-                site = self.follow(node, [value and facts[value] for value in node.inputs], visiting=visiting)
+                inputs = [facts[value] if value else None for value in node.inputs]
+                site = self.follow(node, inputs, visiting=visiting)
                 facts.update(zip(node.outputs, site.outputs, strict=True))
                 yield site
 
@@ -81,12 +82,12 @@ class Analysis:
         except Misfit as misfit:
             site.need(0, str(misfit))
         except (Unknown, ArithmeticError, LookupError, TypeError, ValueError):  # the latter if attributes are amiss
-            site.needs.append(Need(unknown(0, 1), node))
+            site.doubt(unknown(0, 1))
         outcomes = found if isinstance(found, list) else [found]
         outcomes += [None] * (len(node.outputs) - len(outcomes))
         for value, outcome in zip(node.outputs, outcomes, strict=False):
-            is_sizes = isinstance(outcome, tuple)
-            site.outputs.append(Fact(outcome, value.dtype) if is_sizes else outcome or declared(value))  # type: ignore[arg-type]
+            fact = Fact(outcome, value.dtype) if isinstance(outcome, tuple) else outcome
+            site.outputs.append(fact or declared(value))
         if follow and not node.bodies:
             for index, fact in enumerate(site.outputs):
                 self._follow_contents(site, index, fact)
@@ -96,7 +97,10 @@ class Analysis:
             fact.entries = entries_of(site, index, fact)
         if fact.is_integer and fact.known_span is None and not _has_known_entries(fact):
             with suppress(Unknown, Misfit, OverflowError):
-                fact.known_span, fact.columns = wrapped(span_of(site, index), fact), columns_of(site)
+                span = span_of(site, index)
+                fact.known_span = wrapped(span, fact)
+                if fact.known_span is span and fact.dtype != bool:  # else the columns have changed too
+                    fact.columns = columns_of(site)
         if fact.repeated is None and site.node.qualified_type in REPEATING:
             fact.repeated = repeated(site, fact)
 

@@ -60,9 +60,8 @@ def entries_of(site: Site, index: int, result: Fact) -> Array | None:
         if result.is_integer and all(fact.is_integer for fact in facts):
             compute = _ON_INTEGERS.get(name)
             return _fitted(_shaped(compute(site, *operands), result), dtype) if compute else None
-        return (
-            _with_floats(name, operands, result) if all(f.is_integer or f.dtype in _FLOATS for f in facts) else None
-        )
+        are_followed = all(fact.is_integer or fact.dtype in _FLOATS for fact in facts)
+        return _with_floats(name, operands, result) if are_followed else None
     except (Unknown, Misfit, ArithmeticError, LookupError, TypeError, ValueError):
         return None  # an index is itself unknown, or the node is at fault and its needs say so
 
@@ -84,7 +83,7 @@ def repeated(site: Site, result: Fact) -> Array | None:
 
 
 def _shaped(entries: Any, result: Fact) -> Array:
-    return np.asarray(entries, object).reshape(result.dims)  # type: ignore[arg-type]
+    return np.asarray(entries, object).reshape(result.small_shape or ())
 
 
 def _fitted(entries: Array, dtype: DType) -> Array:
@@ -193,7 +192,7 @@ def rounded(function: str, entry: Any) -> Dim:
     return applied(function, (entry,), 0 if lowest(entry) >= 0 else -math.inf)
 
 
-def _ceiling(entry: Any) -> Dim:
+def ceiling(entry: Any) -> Dim:
     return -rounded("floor", real("*", entry, -1))
 
 
@@ -201,7 +200,7 @@ _ON_FLOATS: dict[str, Callable[..., Dim]] = {
     "Add": partial(real, "+"),
     "Cast": lambda entry: entry,
     "CastLike": lambda entry: entry,
-    "Ceil": _ceiling,
+    "Ceil": ceiling,
     "Div": partial(real, "/"),
     "Floor": partial(rounded, "floor"),
     "Mul": partial(real, "*"),
@@ -242,7 +241,7 @@ def _slice(site: Site, result: Fact, x: Array, *_: Array) -> Array:
 
 def _split(site: Site, result: Fact, x: Array, *_: Array) -> list[Array]:
     axis = site.axis(0)
-    return np.split(x, np.cumsum([(fact.dims or ())[axis] for fact in site.outputs])[:-1], axis)  # type: ignore[arg-type]
+    return np.split(x, np.cumsum([(fact.small_shape or ())[axis] for fact in site.outputs])[:-1], axis)
 
 
 def _gather(site: Site, result: Fact, x: Array, indices: Array) -> Any:
@@ -251,7 +250,7 @@ def _gather(site: Site, result: Fact, x: Array, indices: Array) -> Any:
 
 def _filled(site: Site, result: Fact, shape: Array) -> Array:
     value = site.attribute("value", np.zeros(1)).item()
-    return np.full(result.dims, int(value) if result.is_integer else value, object)  # type: ignore[type-var]
+    return np.full(result.small_shape or (), int(value) if result.is_integer else value, object)
 
 
 _MOVES: dict[str, Compute] = {

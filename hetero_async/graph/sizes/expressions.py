@@ -177,13 +177,15 @@ def applied(function: str, operands: tuple[Dim, ...], low: Bound = -math.inf, hi
 
 
 @cache
-def _in_python(function: str) -> Callable[..., Any]:
-    return eval(f"lambda a, b=0, c=0: {FORMULAS[function].format(*'abc')}", dict(FORMULA_NAMES))  # type: ignore[no-any-return]
+def _in_python(function: str) -> Callable[..., int]:
+    source = f"lambda a, b=0, c=0: {FORMULAS[function].format(*'abc')}"
+    compute: Callable[..., int] = eval(source, dict(FORMULA_NAMES))
+    return compute
 
 
 def apply(function: str, numbers: tuple[Any, ...]) -> int:
     compute = _in_python(function)
-    return compute(*numbers) if function == "?" or len(numbers) == 1 else reduce(compute, numbers)  # type: ignore[no-any-return]
+    return compute(*numbers) if function == "?" or len(numbers) == 1 else reduce(compute, numbers)
 
 
 def atom_of(dim: Dim) -> Atom | None:
@@ -221,6 +223,10 @@ def evaluate(dim: Dim, read: Callable[[Any], Any]) -> int:
     return total(dim)
 
 
+def symbols_in(dims: Iterable[Dim]) -> set[Atom]:
+    return {atom for atom in atoms_in(dims) if not atom.function}
+
+
 def is_known(dim: Dim) -> bool:
     """Whether it can be worked out before a run."""
     return not isinstance(dim, Size) or dim.is_known
@@ -235,18 +241,25 @@ def highest(dim: Dim) -> Bound:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """None unless the form of the two shows that nothing is left over."""
     if divisor == 1:
         return dividend
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and not dividend % divisor else None
+    quotient = _long_division(dividend, divisor)
+    return _quotient_of_broadcast(dividend, divisor) if quotient is None else quotient
+
+
+def _long_division(dividend: Dim, divisor: Dim) -> Dim | None:
     by, left, quotient = terms_of(divisor), dict(terms_of(dividend)), dict[Monomial, int]()
     if not by:
         return None
     lead = max(by, key=_rank)
-    while left:  # long division, from the leading term down
+    while left:
         top = max(left, key=_rank)
         rest = list(top)
         for atom in lead:
@@ -264,6 +277,35 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     return _polynomial(quotient)
 
 
+def _quotient_of_broadcast(dividend: Dim, divisor: Dim) -> Dim | None:
+    """What several sizes broadcast to is a multiple of each: it is that size, or the size is 1."""
+    for atom in _common_atoms(dividend):
+        if atom.function == "broadcast":
+            whole = Size({(atom,): 1})
+            for part in (*atom.operands, *(Size({(each,): 1}) for each in _common_atoms(divisor))):
+                is_part = set(members_of(part, "broadcast")) < set(atom.operands)
+                if is_part and (rest := _long_division(divisor, part)) is not None:
+                    quotient = exact_quotient(_without((atom,), dividend), rest)
+                    return None if quotient is None else quotient * applied("//", (whole, part), 1, atom.high)
+    return None
+
+
+def _common_atoms(*dims: Dim) -> Monomial:
+    """The positive atoms that are a factor of every term."""
+    common: Monomial | None = None
+    for dim in dims:
+        for monomial in terms_of(dim):
+            common = tuple([a for a in dict.fromkeys(monomial if common is None else common) if a in monomial])
+            if not common:
+                return ()
+    return tuple([atom for atom in common or () if atom.low > 0])
+
+
+def _without(atoms: Monomial, dim: Dim) -> Dim:
+    """Divided by some of its common atoms."""
+    return _long_division(dim, Size({atoms: 1})) or 0 if atoms else dim
+
+
 def _rank(monomial: Monomial) -> tuple[int, list[int]]:
     return len(monomial), [atom.serial for atom in reversed(monomial)]
 
@@ -274,6 +316,8 @@ def divide(dividend: Dim, divisor: Dim) -> Dim:
         return dividend // divisor if divisor else 0
     if (exact := exact_quotient(dividend, divisor)) is not None:
         return exact
+    if common := _common_atoms(dividend, divisor):
+        return divide(_without(common, dividend), _without(common, divisor))
     low, high = lowest(dividend), highest(dividend)
     if isinstance(divisor, int) and divisor > 0:
         # Whole multiples come out, so that `(2 * n + 1) // 2` is `n`.
@@ -290,6 +334,8 @@ def remainder(dividend: Dim, divisor: Dim) -> Dim:
     """With the sign of the divisor."""
     if exact_quotient(dividend, divisor) is not None:
         return 0
+    if common := _common_atoms(dividend, divisor):
+        return Size({common: 1}) * remainder(_without(common, dividend), _without(common, divisor))
     return applied("%", (dividend, divisor), min(0, lowest(divisor) + 1), max(0, highest(divisor) - 1))
 
 
@@ -342,7 +388,13 @@ def broadcast(first: Dim, second: Dim) -> Dim:
 
 def at_most(first: Dim, second: Dim) -> Dim:
     gap = second - first
-    return 1 if lowest(gap) >= 0 else 0 if highest(gap) < 0 else applied(">= 0", (gap,), 0, 1)
+    if lowest(gap) >= 0 or highest(gap) < 0:
+        return int(lowest(gap) >= 0)
+    # A positive factor has no say in whether a product is at least 0, or at least 1.
+    least = int(terms_of(gap).get(()) == -1)
+    if common := _common_atoms(gap + least):
+        return at_most(least, _without(common, gap + least))
+    return applied(">= 0", (gap,), 0, 1)
 
 
 def less(first: Dim, second: Dim) -> Dim:
@@ -353,15 +405,17 @@ def equal(first: Dim, second: Dim) -> Dim:
     gap = first - second
     if not isinstance(gap, Size) or gap.low > 0 or gap.high < 0:
         return int(gap == 0)
+    if common := _common_atoms(gap):
+        return equal(_without(common, gap), 0)
     return applied("== 0", (gap if gap.terms[max(gap.terms, key=_rank)] > 0 else -gap,), 0, 1)
 
 
 def all_of(truths: Iterable[Dim]) -> Dim:
-    return reduce(minimum, truths, 1)  # type: ignore[arg-type]
+    return reduce(minimum, [1, *truths])
 
 
 def any_of(truths: Iterable[Dim]) -> Dim:
-    return reduce(maximum, truths, 0)  # type: ignore[arg-type]
+    return reduce(maximum, [0, *truths])
 
 
 def implies(condition: Dim, consequence: Dim) -> Dim:
@@ -371,5 +425,7 @@ def implies(condition: Dim, consequence: Dim) -> Dim:
 def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
     if not isinstance(condition, Size) or if_true == if_false:
         return if_true if condition else if_false
+    if common := _common_atoms(if_true, if_false):
+        return Size({common: 1}) * select(condition, _without(common, if_true), _without(common, if_false))
     ends = min(lowest(if_true), lowest(if_false)), max(highest(if_true), highest(if_false))
     return applied("?", (condition, if_true, if_false), *ends)

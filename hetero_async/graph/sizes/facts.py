@@ -51,9 +51,15 @@ class Fact:
         return unknown() if self.dims is None else product(self.dims)
 
     @property
+    def small_shape(self) -> tuple[int, ...] | None:
+        """The sizes, if they are numbers and the elements are few enough to follow one by one."""
+        sizes = [dim for dim in self.dims or () if type(dim) is int]
+        is_static = self.dims is not None and len(sizes) == len(self.dims)
+        return tuple(sizes) if is_static and 0 <= math.prod(sizes) <= KNOWN_SIZE_LIMIT else None
+
+    @property
     def is_small(self) -> bool:
-        dims = self.dims
-        return dims is not None and all(type(dim) is int for dim in dims) and 0 <= product(dims) <= KNOWN_SIZE_LIMIT  # type: ignore[operator]
+        return self.small_shape is not None
 
     @property
     def is_integer(self) -> bool:
@@ -61,10 +67,9 @@ class Fact:
 
     def elements(self) -> Array | None:
         """`entries`, with an unknown for each element of a small integer tensor that has none."""
-        if self.entries is None and self.is_small and self.is_integer:
-            low, high, _ = self.span
-            unknowns = [unknown(lowest(low), highest(high)) for _ in range(self.count)]  # type: ignore[arg-type]
-            self.entries = vector(unknowns).reshape(self.dims)  # type: ignore[arg-type]
+        if self.entries is None and self.is_integer and (shape := self.small_shape) is not None:
+            low, high = lowest(self.span.low), highest(self.span.high)
+            self.entries = vector([unknown(low, high) for _ in range(math.prod(shape))]).reshape(shape)
         return self.entries
 
     @property
@@ -135,6 +140,8 @@ class Need:
     """It is about the elements of a tensor that may be large."""
     is_estimate: bool = False
     """It asks more than the node does, because the elements are known only roughly."""
+    is_limit: bool = False
+    """It is a device's, not the operator's."""
 
 
 class Unknown(Exception):

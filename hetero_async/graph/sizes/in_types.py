@@ -9,7 +9,7 @@ from ..node import KNOWN_SIZE_LIMIT, Node, Value, constant_of
 from ..types import Array, TensorType, ValueType
 from .analysis import Analysis
 from .arithmetic import entries_of, is_arithmetic
-from .expressions import Dim, Size, unknown
+from .expressions import Dim, Size, highest, lowest, unknown
 from .facts import Fact, holding, span_of_type, vector
 from .rules.vendor import element_types
 from .site import Site
@@ -20,7 +20,7 @@ class _Translation:
 
     def __init__(self, node: Node) -> None:
         self._labels: dict[Dim, Any] = {}
-        self.inputs = [value and self._fact(value) for value in node.inputs]
+        self.inputs = [self._fact(value) if value else None for value in node.inputs]
 
     def _symbol(self, label: Any) -> Dim:
         if isinstance(label, int):
@@ -33,8 +33,9 @@ class _Translation:
             return holding(array)
         fact = Fact(None if value.shape is None else tuple(map(self._symbol, value.shape)), value.dtype)
         if value.known is not None:
-            low, high, _ = span_of_type(value.dtype)
-            entries = [unknown(low, high) if each is None else self._symbol(each) for each in value.known.flat]  # type: ignore[arg-type]
+            span = span_of_type(value.dtype)
+            low, high = lowest(span.low), highest(span.high)
+            entries = [unknown(low, high) if each is None else self._symbol(each) for each in value.known.flat]
             fact.entries = vector(entries).reshape(value.known.shape)
         return fact
 
@@ -45,15 +46,15 @@ class _Translation:
 def known_contents(node: Node) -> Array | None:
     """The output's contents, if the node is shape arithmetic on what is already known."""
     output = node.outputs[0]
-    if output.dtype is None or output.dtype.kind not in "ib" or not _is_short(output) or len(node.outputs) > 1:
+    if output.dtype is None or output.dtype.kind not in "ib" or len(node.outputs) > 1:
         return None
-    if node.domain or not is_arithmetic(node.op_type):
+    if node.domain or not is_arithmetic(node.op_type) or (shape := _short_shape(output)) is None:
         return None
     if node.op_type not in ("Shape", "Size") and all(value is None or value.known is None for value in node.inputs):
         return None
     translation = _Translation(node)
     site = Site(Analysis(), node, translation.inputs)
-    site.outputs.append(Fact(output.shape, output.dtype))  # type: ignore[arg-type]
+    site.outputs.append(Fact(shape, output.dtype))
     if (entries := entries_of(site, 0, site.outputs[0])) is None:
         return None
     contents = vector(list(map(translation.label, entries.flat))).reshape(entries.shape)
@@ -64,18 +65,23 @@ def known_contents(node: Node) -> Array | None:
 
 def contents_of(value: Value) -> Array | None:
     """`value.known`, or for a short list of sizes as many unknown dimensions: their number gives a rank."""
-    if value.known is None and value.dtype == np.dtype(np.int64) and _is_short(value):
-        return np.full(value.shape, None)  # type: ignore[arg-type]
+    if value.known is None and value.dtype == np.dtype(np.int64) and (shape := _short_shape(value)) is not None:
+        return np.full(shape, None)
     return value.known
 
 
-def _is_short(value: Value) -> bool:
-    shape = value.shape
-    return shape == () or (shape is not None and len(shape) == 1 and shape[0] in range(KNOWN_SIZE_LIMIT + 1))
+def _short_shape(value: Value) -> tuple[int, ...] | None:
+    """That of a scalar or a short vector."""
+    match value.shape:
+        case ():
+            return ()
+        case (int(length),) if length <= KNOWN_SIZE_LIMIT:
+            return (length,)
+    return None
 
 
 def types_by_rule(node: Node, inferred: Sequence[ValueType]) -> Sequence[ValueType]:
-    """For an operator that ONNX lacks, or whose sizes it infers otherwise than runtimes compute them."""
+    """For an operator that ONNX lacks, or a node for which `is_misjudged` holds."""
     dtypes = element_types(node) if not inferred else [each.dtype for each in inferred]
     if dtypes is None:
         return inferred
@@ -83,7 +89,29 @@ def types_by_rule(node: Node, inferred: Sequence[ValueType]) -> Sequence[ValueTy
         value.type = TensorType(value.dtype)  # an earlier shape must not pass for what the rule leaves open
     translation = _Translation(node)
     facts = Analysis().follow(node, translation.inputs).outputs
+    if inferred and not node.attributes.get("ceil_mode"):
+        return list(map(_undisputed, inferred, facts))
     return [
         TensorType(value.dtype if dtype is None else dtype, fact.dims and list(map(translation.label, fact.dims)))
         for value, dtype, fact in zip(node.outputs, dtypes, facts, strict=True)
     ]
+
+
+def is_misjudged(node: Node) -> bool:
+    """Whether ONNX may infer other sizes than runtimes compute. An inferred size is checked at every cut."""
+    if node.op_type == "Squeeze":  # it takes an empty list of axes to mean none, and runtimes to mean all
+        return any(axes and axes.shape == (0,) for axes in node.inputs[1:])
+    # It rounds scaled sizes in another precision and adds an output's padding to a size that SAME has fixed.
+    # Before opset 22, it also counts a last window that starts in the padding.
+    return node.op_type in ("ConvTranspose", "Range", "Resize", "Upsample") or bool(
+        node.attributes.get("ceil_mode")
+    )
+
+
+def _undisputed(inferred: ValueType, fact: Fact) -> ValueType:
+    if inferred.shape is None or fact.dims is None:
+        return inferred
+    if len(inferred.shape) != len(fact.dims):
+        return TensorType(inferred.dtype)
+    pairs = zip(inferred.shape, fact.dims, strict=True)
+    return TensorType(inferred.dtype, [None if type(a) is type(b) is int and a != b else a for a, b in pairs])

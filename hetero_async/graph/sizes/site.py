@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..node import Node
 from .expressions import Dim, Size, all_of, any_of, at_most, broadcast, equal, implies, is_known, less, members_of
@@ -58,7 +58,7 @@ class Site:
             return list(elements.flat)
         if fact.constant is None:
             raise Unknown
-        return fact.constant.ravel().tolist()  # type: ignore[no-any-return]
+        return list(fact.constant.ravel().tolist())
 
     def entry(self, position: int, attribute: str = "", default: Dim | None = None) -> Dim:
         entries = self.entries(position, attribute)
@@ -84,6 +84,11 @@ class Site:
     def need(self, holds: Dim, complaint: str, *shown: Dim) -> None:
         if holds != 1:
             self.needs.append(Need(holds, self.node, complaint, shown))
+
+    def doubt(self, holds: Dim) -> None:
+        """A call that breaks this may be valid, but runtimes refuse it or disagree on its result."""
+        if holds != 1:
+            self.needs.append(Need(holds, self.node))
 
     def same(self, first: Dim, second: Dim, what: str = "sizes") -> Dim:
         """Two that must be equal, as whichever says more."""
@@ -139,6 +144,10 @@ class Site:
             self.needs.append(Need(holds, self.node, complaint, (span.low, span.high, low, high), True))
 
 
+def rank_from(least: int) -> range:
+    return range(least, 1 << 31)
+
+
 def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise Misfit(f"works along axis {axis} of a tensor of rank {rank}")
@@ -156,8 +165,11 @@ Rule: TypeAlias = Callable[[Site], Outcome | list[Outcome]]
 RULES: dict[str, Rule] = {}
 
 
-def rule(names: str, domain: str = "") -> Callable[[Rule], Rule]:
-    def register(follow: Rule) -> Rule:
+_Rule = TypeVar("_Rule", bound=Rule)
+
+
+def rule(names: str, domain: str = "") -> Callable[[_Rule], _Rule]:
+    def register(follow: _Rule) -> _Rule:
         RULES.update(dict.fromkeys(qualified(names, domain), follow))
         return follow
 

@@ -49,10 +49,10 @@ def branches(site: Site) -> list[Outcome]:
     condition = _truth(site[0])
     with suppress(Unknown):
         return list(_branch(site, 0 if site.number(condition) else 1, 1))
-    return list(map(_either, _branch(site, 0, condition), _branch(site, 1, 1 - condition)))
+    return list(map(either, _branch(site, 0, condition), _branch(site, 1, 1 - condition)))
 
 
-def _either(first: Fact, second: Fact) -> Fact:
+def either(first: Fact, second: Fact) -> Fact:
     """What holds for a value that is the one or the other."""
     if first is second:
         return first
@@ -60,11 +60,11 @@ def _either(first: Fact, second: Fact) -> Fact:
     if first.dims is not None and second.dims is not None and len(first.dims) == len(second.dims):
         pairs = zip(first.dims, second.dims, strict=True)
         dims = tuple([a if a == b else unknown(min(lowest(a), lowest(b), 1)) for a, b in pairs])
-    entries = first.entries if _have_same_entries(first, second) else None
+    entries = first.entries if have_same_entries(first, second) else None
     return Fact(dims, first.dtype, entries, hull([first.span, second.span]) if first.is_integer else None)
 
 
-def _have_same_entries(first: Fact, second: Fact) -> bool:
+def have_same_entries(first: Fact, second: Fact) -> bool:
     return (
         first.entries is not None
         and second.entries is not None
@@ -95,10 +95,10 @@ def iteration(site: Site) -> list[Outcome]:
     runs = all_of([less(0, count), _truth(site.get(1)) if isinstance(node, Loop) else 1])
     site.needs += _only_if(runs, needs)
     if isinstance(node, Loop):
-        goes_on = site.get(1) is None or _truth(results[0]) == 1
+        goes_on = _truth(results[0]) == 1  # some runtimes heed it even if the node is given no condition
         count = select(runs, count, 0) if goes_on else unknown(lowest(runs))
     stacks = [
-        _stacked(results[each.body_value_index], each.axis, count, runs)
+        stacked(results[each.body_value_index], each.axis, count, runs)
         for each in node.output_descriptions[0]
         if isinstance(each, ConcatOutputDescription)
     ]
@@ -115,7 +115,7 @@ def _most_trips(site: Site) -> Dim:
     return maximum(elements.item(), 0) if elements is not None and elements.size == 1 else unknown()
 
 
-def _stacked(part: Fact, axis: int, count: Dim, runs: Dim) -> Fact:
+def stacked(part: Fact, axis: int, count: Dim, runs: Dim) -> Fact:
     if part.dims is None:
         return Fact(None, part.dtype)
     # With no iteration, runtimes take the other sizes from the types, or make them 0.
@@ -151,7 +151,7 @@ def _widened(site: Site, before: Fact, after: Fact, widened: set[Dim], *, gives_
         dims = None
     elif dims is not None and after.dims is not None:
         dims = tuple([_common_size(site, *pair, widened) for pair in zip(dims, after.dims, strict=True)])
-    keeps_entries = before.entries is None or _have_same_entries(before, after)
+    keeps_entries = before.entries is None or have_same_entries(before, after)
     keeps_span = not before.is_integer or (
         after.span.lies_within(before.span) and (before.entries is not None or not before.span.is_tight)
     )

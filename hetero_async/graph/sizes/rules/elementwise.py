@@ -1,18 +1,22 @@
 """Operators that work element by element, or along axes that they name."""
 
 from ...traits import REDUCTIONS
-from ..expressions import all_of, any_of, at_most, divide_up, equal, implies, less
+from ..expressions import all_of, any_of, at_most, divide_up, equal, implies, less, maximum
 from ..facts import Dims, Need
-from ..site import Outcome, Site, axis_in, replaced, rule
+from ..site import Outcome, Site, axis_in, rank_from, replaced, rule
+
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu
+HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal RegexFullMatch Relu Round
+Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu ai.onnx.ml::Binarizer
+ai.onnx.ml::CategoryMapper ai.onnx.ml::LabelEncoder"""
+"""Each element of the result comes from the element at the same place."""
+
+BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Max
+Mean Min Mul Or Pow StringConcat Sub Sum Where Xor"""
 
 
-@rule(
-    """Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Cast CastLike Ceil Celu Cos Cosh Elu Erf Exp
-    EyeLike Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log LRN MeanVarianceNormalization Mish
-    Neg Not RandomNormalLike RandomUniformLike Reciprocal RegexFullMatch Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
-)
-@rule("Binarizer CategoryMapper Imputer LabelEncoder Normalizer Scaler", "ai.onnx.ml")
+@rule(f"{UNARY} Bernoulli CastLike EyeLike LRN MeanVarianceNormalization RandomNormalLike RandomUniformLike")
+@rule("Imputer Normalizer Scaler", "ai.onnx.ml")
 def unary(site: Site) -> Outcome:
     return site[0].dims
 
@@ -29,10 +33,7 @@ def dropout(site: Site) -> list[Outcome]:
     return [site[0].dims] * 2
 
 
-@rule(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
-    Mul Or Pow StringConcat Sub Sum Where Xor"""
-)
+@rule(BROADCASTING)
 def broadcasting(site: Site) -> Dims:
     if site.attribute("broadcast"):  # before opset 7, along an axis that the node names
         return site.dims()
@@ -42,15 +43,13 @@ def broadcasting(site: Site) -> Dims:
 @rule("Div Mod")
 def division(site: Site) -> Outcome:
     dims, divisor = broadcasting(site), site[1]
-    assert isinstance(dims, tuple)
     if divisor.is_integer:
         is_used = all_of(less(0, dim) for dim in dims)
         if divisor.constant is not None:
             site.need(implies(is_used, int(divisor.constant.all())), "divides by zero")
         elif divisor.entries is not None:
-            site.need(
-                implies(is_used, all_of(1 - equal(each, 0) for each in divisor.entries.flat)), "divides by zero"
-            )
+            has_zero = any_of(equal(each, 0) for each in divisor.entries.flat)
+            site.need(implies(is_used, 1 - has_zero), "divides by zero")
         elif (holds := implies(is_used, any_of([less(0, divisor.span.low), less(divisor.span.high, 0)]))) != 1:
             site.needs.append(Need(holds, site.node, is_on_contents=True, is_estimate=not divisor.span.is_tight))
     return dims
@@ -69,7 +68,8 @@ def quantise(site: Site) -> Outcome:
             axis = site.axis(1)
             site.same_dims(site.dims(position), replaced(dims, axis, divide_up(dims[axis], block)))
         elif site[position].count != 1:
-            site.stretch(site.dims(position, 1), [dims[site.axis(1)] if dims else 1])
+            axis = site.attribute("axis", 1)
+            site.stretch([site[position].count], [dims[axis] if -len(dims) <= axis < len(dims) else 1])
     return dims
 
 
@@ -111,16 +111,15 @@ def running_total(site: Site) -> Dims:
 
 @rule("Trilu")
 def triangle(site: Site) -> Dims:
-    return site.dims(0, range(2, 1 << 31))
+    return site.dims(0, rank_from(2))
 
 
 @rule("TopK")
 def top_k(site: Site) -> list[Outcome]:
     dims, axis, count = site.dims(), site.axis(-1), site.entry(1, "k")
-    site.need(
-        all_of([at_most(0, count), at_most(count, dims[axis])]), "cannot take the top {} of {}", count, dims[axis]
-    )
-    return [replaced(dims, axis, count)] * 2
+    fits = all_of([at_most(0, count), at_most(count, dims[axis])])
+    site.need(fits, "cannot take the top {} of {}", count, dims[axis])
+    return [replaced(dims, axis, maximum(count, 0))] * 2
 
 
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")

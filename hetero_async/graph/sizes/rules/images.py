@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..arithmetic import real, rounded
+from ..arithmetic import ceiling, real, rounded
 from ..expressions import Dim, Size, all_of, at_most, divide_up, equal, implies, less, maximum, product, unknown
 from ..facts import Dims, Misfit
-from ..site import Outcome, Site, axis_in, rule
+from ..site import Outcome, Site, axis_in, rank_from, rule
 from .reshaping import sizes_at
 
-_SPATIAL = range(3, 1 << 31)
+_SPATIAL = rank_from(3)
 
 
 def _geometry(site: Site, count: int) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
@@ -36,12 +36,8 @@ def windows(site: Site, spatial: Dims, kernel: Sequence[Dim]) -> Dims:
             count -= at_most(length + before, (count - 1) * stride)  # no window starts in the padding at the end
         else:
             count = (padded - reach) // stride + 1
-        site.need(
-            less(0, count),
-            f"has a window of {{}} that does not fit a size of {{}} on axis {axis + 2}",
-            reach,
-            padded,
-        )
+        complaint = f"has a window of {{}} that does not fit a size of {{}} on axis {axis + 2}"
+        site.need(less(0, count), complaint, reach, padded)
         places.append(maximum(count, 1))
     return tuple(places)
 
@@ -57,6 +53,10 @@ def convolution(site: Site) -> Dims:
     _channels(site, dims[1], weight[1] * site.attribute("group", 1))
     if bias := site.get({"QLinearConv": 8, "DeformConv": 3}.get(name, 2)) if name != "ConvInteger" else None:
         site.same(bias.count, weight[0], "numbers of biases and filters")
+    site.same_dims(weight[2:], site.attribute("kernel_shape") or weight[2:])
+    if name == "QLinearConv":
+        for position in (4, 5):
+            site.stretch([site[position].count], weight[:1])
     spatial = windows(site, dims[2:], weight[2:])
     if name == "DeformConv":
         taps = site.attribute("offset_group", 1) * product(weight[2:])
@@ -74,17 +74,19 @@ def transposed_convolution(site: Site) -> Dims:
     strides, dilations, pads = _geometry(site, count)
     extra, spatial = site.attribute("output_padding") or (0,) * count, []
     for axis, (length, size) in enumerate(zip(dims[2:], weight[2:], strict=True)):
+        unpadded = (length - 1) * strides[axis] + (size - 1) * dilations[axis] + 1 + extra[axis]
         if wanted := site.attribute("output_shape"):
             size = wanted[axis - count]
+            site.doubt(less(size, unpadded + strides[axis]))
         elif site.attribute("auto_pad", "").startswith("SAME"):
             size = length * strides[axis]
+            site.doubt(at_most(size, unpadded))  # ONNX Runtime stops where the windows do
         else:
-            size = (length - 1) * strides[axis] + (size - 1) * dilations[axis] + 1 + extra[axis]
-            size -= pads[axis] + pads[axis + count]
-        site.need(
-            all_of([less(0, length), less(0, size)]), f"has no result for a size of {{}} on axis {axis + 2}", length
-        )
+            size = unpadded - pads[axis] - pads[axis + count]
+        has_result = all_of([less(0, length), less(0, size)])
+        site.need(has_result, f"has no result for a size of {{}} on axis {axis + 2}", length)
         spatial.append(maximum(size, 1))
+    site.same_dims(weight[2:], site.attribute("kernel_shape") or weight[2:])
     return (dims[0], weight[1] * site.attribute("group", 1), *spatial)
 
 
@@ -98,7 +100,7 @@ def pool(site: Site) -> list[Outcome]:
 
 @rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def global_pool(site: Site) -> Dims:
-    dims = site.dims(0, range(2, 1 << 31))
+    dims = site.dims(0, rank_from(2))
     return dims[:2] + (1,) * (len(dims) - 2)
 
 
@@ -126,7 +128,7 @@ def blocks(site: Site) -> Dims:
 
 @rule("BatchNormalization GroupNormalization InstanceNormalization")
 def by_channel(site: Site) -> list[Outcome]:
-    dims = site.dims(0, range(1, 1 << 31))
+    dims = site.dims(0, rank_from(1))
     channels, groups = dims[1] if len(dims) > 1 else 1, site.attribute("num_groups")
     if groups:
         site.need(equal(channels % groups, 0), f"cannot put {{}} channels into {groups} groups", channels)
@@ -166,7 +168,7 @@ def resize(site: Site) -> Outcome:
 
 
 def _scaled(site: Site, length: Dim, scale: Dim) -> Dim:
-    site.need(less(0, -rounded("floor", real("*", scale, -1))), "is given the scale {}", scale)
+    site.need(less(0, ceiling(scale)), "is given the scale {}", scale)
     if not isinstance(scale, Size) and scale == int(scale):
         return length * int(scale)
     return maximum(rounded("floor", rounded("float32", real("*", length, scale))), 0)
@@ -208,9 +210,6 @@ def crop_or_pad(site: Site) -> Dims:
 def columns(site: Site) -> Dims:
     (rows, depth, count), image, block = site.dims(0, 3), sizes_at(site, 1), sizes_at(site, 2)
     site.same(count, product(windows(site, image, block)), "numbers of blocks")
-    site.need(
-        all_of([less(0, product(block)), equal(depth % maximum(product(block), 1), 0)]),
-        "cannot cut {} into blocks",
-        depth,
-    )
-    return (rows, depth // maximum(product(block), 1), *image)
+    area = maximum(product(block), 1)
+    site.need(all_of([less(0, product(block)), equal(depth % area, 0)]), "cannot cut {} into blocks", depth)
+    return (rows, depth // area, *image)

@@ -4,6 +4,7 @@ from attrs import evolve
 
 from ..arithmetic import rounded
 from ..expressions import (
+    LARGEST_SIZE,
     Dim,
     at_most,
     divide_up,
@@ -18,11 +19,11 @@ from ..expressions import (
     select,
     unknown,
 )
-from ..facts import Dims, Fact, Misfit, Need, Span, holding
-from ..site import Outcome, Site, replaced, rule
+from ..facts import Dims, Fact, Misfit, Span, holding
+from ..site import Outcome, Site, rank_from, replaced, rule
 from .reshaping import sizes_at
 
-_RANKED = range(1, 1 << 31)
+_RANKED = rank_from(1)
 
 
 @rule("Concat")
@@ -35,9 +36,10 @@ def concat(site: Site) -> Dims:
         if len(dims) != len(joined):
             raise Misfit(f"cannot join tensors of ranks {len(joined)} and {len(dims)}")
         for index, dim in enumerate(dims):
-            joined[index] = (
-                joined[index] + dim if index == axis else site.same(joined[index], dim, f"sizes on axis {index}")
-            )
+            if index == axis:
+                joined[index] += dim
+            elif dim != joined[index]:
+                joined[index] = site.same(joined[index], dim, f"sizes on axis {index}")
     return tuple(joined)
 
 
@@ -74,13 +76,16 @@ def slice_(site: Site) -> Dims:
 
 def _sliced(length: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     def place(index: Dim, low: Dim, high: Dim) -> Dim:
+        if lowest(index) >= LARGEST_SIZE:  # how exporters say "to the end"
+            return high
         return minimum(maximum(select(less(index, 0), index + length, index), low), high)
 
-    forward = backward = 0
+    forward: Dim = 0
+    backward: Dim = 0
     if highest(step) > 0:
-        forward = divide_up(place(end, 0, length) - place(start, 0, length), maximum(step, 1))  # type: ignore[assignment]
+        forward = divide_up(place(end, 0, length) - place(start, 0, length), maximum(step, 1))
     if lowest(step) < 0:
-        backward = divide_up(place(start, 0, length - 1) - place(end, -1, length - 1), maximum(-step, 1))  # type: ignore[assignment]
+        backward = divide_up(place(start, 0, length - 1) - place(end, -1, length - 1), maximum(-step, 1))
     return maximum(select(less(0, step), forward, backward), 0)
 
 
@@ -97,9 +102,8 @@ def by_element(site: Site) -> Dims:
     indices = site.dims(1, len(dims))
     for other, (size, most) in enumerate(zip(indices, dims, strict=True)):
         if other != axis:
-            site.need(
-                at_most(size, most), f"has {{}} indices along axis {other}, where its data has {{}}", size, most
-            )
+            complaint = f"has {{}} indices along axis {other}, where its data has {{}}"
+            site.need(at_most(size, most), complaint, size, most)
     site.indexes(site[1], dims[axis])
     if site.node.op_type == "GatherElements":
         return indices
@@ -148,6 +152,10 @@ def scatter_along(site: Site) -> Dims:
     update = site.dims(1, len(dims))
     site.same_dims(replaced(dims, axis), replaced(update, axis))
     site.need(at_most(update[axis], dims[axis]), "cannot write {} positions into {}", update[axis], dims[axis])
+    if site.get(2):
+        site.same_dims(site.dims(2), dims[:1])
+        if site.attribute("mode", "linear") == "linear":
+            site.lies_between(site[2], 0, dims[axis] - update[axis], "an index")
     return dims
 
 
@@ -172,16 +180,15 @@ def pad(site: Site) -> Dims:
         site.need(at_most(0, padded), f"would crop axis {axis} from {{}} to {{}}", dims[axis], padded)
         if site.attribute("mode", "constant") != "constant":
             kept = dims[axis] + minimum(before, 0) + minimum(after, 0)
-            site.need(
-                implies(less(0, maximum(before, after)), less(0, kept)), f"has nothing to pad axis {axis} with"
-            )
+            grows = less(0, maximum(before, after))
+            site.need(implies(grows, less(0, kept)), f"has nothing to pad axis {axis} with")
         dims[axis] = maximum(padded, 0)
     return tuple(dims)
 
 
 @rule("ReverseSequence")
 def reverse_sequence(site: Site) -> Dims:
-    dims = site.dims(0, range(2, 1 << 31))
+    dims = site.dims(0, rank_from(2))
     site.same(site.dims(1, 1)[0], dims[site.attribute("batch_axis", 1)], "numbers of rows and lengths")
     site.lies_between(site[1], 0, dims[site.attribute("time_axis", 0)], "a length")
     return dims
@@ -202,8 +209,7 @@ def non_zero(site: Site) -> Outcome:
 def compress(site: Site) -> Dims:
     dims, (flags,) = site.dims(), site.dims(1, 1)
     dims, axis = ((product(dims),), 0) if site.attribute("axis") is None else (dims, site.axis(0))
-    if (holds := at_most(flags, dims[axis])) != 1:  # it is valid if the flags past the end are false
-        site.needs.append(Need(holds, site.node))
+    site.doubt(at_most(flags, dims[axis]))  # it is valid if the flags past the end are false
     return replaced(dims, axis, _up_to(minimum(flags, dims[axis])))
 
 

@@ -1,7 +1,21 @@
 """Operators that read a shape, make a tensor from one, or change one."""
 
-from ..arithmetic import real, rounded
-from ..expressions import Dim, at_most, divide, divide_up, equal, highest, less, lowest, maximum, product, select
+from ..arithmetic import ceiling, real
+from ..expressions import (
+    Dim,
+    absolute,
+    at_most,
+    divide,
+    divide_up,
+    equal,
+    exact_quotient,
+    highest,
+    less,
+    lowest,
+    maximum,
+    product,
+    select,
+)
 from ..facts import Dims, Misfit
 from ..site import Site, axis_in, rule
 
@@ -33,15 +47,11 @@ def filled(site: Site) -> Dims:
 @rule("Range")
 def counting(site: Site) -> Dims:
     start, limit, step = map(site.entry, range(3))
-    site.need(
-        1 - equal(step, 0)
-        if site[0].is_integer
-        else less(0, -rounded("floor", real("*", step, real("*", step, -1)))),
-        "is given a step of 0",
-    )
-    if site[0].is_integer:
+    is_integer = site[0].is_integer
+    site.need(less(0, absolute(step) if is_integer else ceiling(real("*", step, step))), "is given a step of 0")
+    if is_integer:
         return (maximum(divide_up(limit - start, step), 0),)
-    return (maximum(-rounded("floor", real("/", real("+", start, real("*", limit, -1)), step)), 0),)
+    return (maximum(ceiling(real("/", real("+", limit, real("*", start, -1)), step)), 0),)
 
 
 @rule("Expand")
@@ -100,17 +110,9 @@ def reshape(site: Site) -> Dims:
     for size in target:
         site.need(at_most(-1, size), "is given the negative size {}", size)
     is_free = [less(size, 0) for size in target]
-    site.need(at_most(sum(is_free), 1), "is given -1 for more than one size")
-    count, fixed = (
-        product(dims),
-        product(
-            [
-                maximum(size, 1) if free == 1 else select(free, 1, size)
-                for size, free in zip(target, is_free, strict=True)
-            ]
-        ),
-    )
-    has_free = sum(is_free)
+    count, has_free = product(dims), sum(is_free)
+    fixed = product([select(free, 1, size) for size, free in zip(target, is_free, strict=True)])
+    site.need(at_most(has_free, 1), "is given -1 for more than one size")
     site.need(select(less(0, has_free), less(0, fixed), 1), "cannot work out the size -1 beside a size of 0")
     left_over = select(less(0, has_free), count % fixed if fixed != 0 else 0, count - fixed)
     complaint = f"cannot reshape {{}} elements to [{', '.join(['{}'] * len(target))}]"
@@ -124,6 +126,7 @@ def _copied(site: Site, dims: Dims, axis: int, size: Dim) -> Dim:
     if lowest(size) > 0 or highest(size) < 0:
         return size
     if axis < len(dims):
-        return select(equal(size, 0), dims[axis], size)
+        is_zero_only_with_it = lowest(exact_quotient(size, dims[axis]) or 0) > 0
+        return size if is_zero_only_with_it else select(equal(size, 0), dims[axis], size)
     site.need(1 - equal(size, 0), f"is given 0 for axis {axis}, which its input lacks")
     return size

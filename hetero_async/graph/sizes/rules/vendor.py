@@ -34,7 +34,7 @@ def element_types(node: Node) -> list[DType | None] | None:
             return np.dtype(source)
         position, otherwise = source if isinstance(source, tuple) else (source, None)
         value = node.inputs[position] if position < len(node.inputs) else None
-        return value.dtype if value else otherwise and np.dtype(otherwise)
+        return value.dtype if value else np.dtype(otherwise) if otherwise else None
 
     return [resolved(sources[min(index, len(sources) - 1)]) for index in range(len(node.outputs))]
 
@@ -114,10 +114,7 @@ def packed_matmul(site: Site) -> Dims:
 
 @_vendor("QGemm", (8, np.float32))
 def quantised_gemm(site: Site) -> Dims:
-    first, second = (
-        site.dims(i, 2)[:: -1 if site.attribute(name) else 1] for i, name in ((0, "transA"), (3, "transB"))
-    )
-    return layers.matrix_product(site, first, second)
+    return layers.matrix_product(site, layers.matrix(site, 0, "transA"), layers.matrix(site, 3, "transB"))
 
 
 @_vendor("GatherBlockQuantized", 2)
