@@ -1,6 +1,6 @@
 """Other ways to say the kinds of Resize that ONNX Runtime and OpenVINO both get wrong."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -10,6 +10,11 @@ from hetero_async.graph.build import constant, make
 from hetero_async.graph.lowering import Substitute
 from hetero_async.graph.node import Node, Value, constant_of
 from hetero_async.graph.protos import dtype_code
+from hetero_async.graph.sizes.arithmetic import real, rounded
+from hetero_async.graph.sizes.expressions import Dim, any_of, at_most, less, maximum, unknown
+from hetero_async.graph.sizes.facts import Unknown
+from hetero_async.graph.sizes.rules.images import resized_axes, scales_of
+from hetero_async.graph.sizes.site import Site
 
 _Inputs: TypeAlias = Sequence[Value | None]
 _Op: TypeAlias = Callable[..., Value]
@@ -42,6 +47,31 @@ def resize_fault(node: Node) -> str | None:
             if not is_mended:
                 return "ignores a scale that leaves a size as it is"
     return None
+
+
+def resize_limits(site: Site, *, is_rewritten: bool) -> Iterator[Dim]:
+    """The same, where only a call shows the sizes or the scales."""
+    node, before, after = site.node, site[0].dims, site.outputs[0].dims
+    if _sizes(node) is not None or _coordinates(node) == "align_corners" or not (before and after):
+        return
+    try:
+        scales = scales_of(site)
+    except Unknown:
+        yield unknown(0, 1)
+        return
+    mended = [axis for _, axis in _slight_axes(node)] if is_rewritten and _can_lengthen(node) else []
+    for axis, scale in zip(resized_axes(site), scales, strict=False):
+        excess = real("+", scale, -1)
+        ways = [
+            at_most(before[axis], 1),
+            less(before[axis], after[axis]),
+            at_most(0, rounded("floor", real("*", excess, -1))),
+        ]
+        if axis in mended:
+            ways.append(
+                less(rounded("floor", real("/", 1, excess)) + 2, maximum(_SHORT, _MOST_GROWTH * before[axis]))
+            )
+        yield any_of(ways)
 
 
 def _data(node: Node) -> Value:

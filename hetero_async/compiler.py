@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from .compiling.programs import compile_on
 from .config import Options
 from .device import Cancel, Settings, runner_of
 from .errors import ConfigError, DeviceError, HeteroError, PlacementError, StageError
@@ -20,7 +21,6 @@ from .runtime.assemble import assemble
 from .runtime.compiled import CompiledModel
 from .runtime.fleet import Fleet
 from .runtime.measuring import measure
-from .runtime.programs import compile_on
 
 _log = logging.getLogger("hetero_async")
 

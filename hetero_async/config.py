@@ -57,6 +57,7 @@ def _names(value: Any) -> Any:
 
 
 _COUNT = _must_be("a positive integer", _is_count)
+_SECONDS = _must_be("a positive number", lambda value: isinstance(value, Real) and float(value) > 0)
 _FLAG = _must_be("True or False", lambda value: isinstance(value, bool))
 _PATH = _must_be("a path", lambda value: isinstance(value, str))
 _NAMES = _must_be("a list of names", lambda v: isinstance(v, tuple) and all(isinstance(n, str) for n in v))
@@ -86,9 +87,9 @@ class Options:
         default=None, converter=_lower, validator=_one_of("priority", "manual", "measured")
     )
     example_inputs: Any = None
-    measure_seconds: float = field(
-        default=10.0, validator=_must_be("a positive number", lambda v: isinstance(v, Real) and float(v) > 0)
-    )
+    measure_seconds: float = field(default=10.0, validator=_SECONDS)
+    verify: bool = field(default=True, validator=_FLAG)
+    verify_seconds: float = field(default=30.0, validator=_SECONDS)
     device_priorities: tuple[str, ...] = field(default=(), converter=_names, validator=_NAMES)
     cuts: tuple[str, ...] = field(default=(), converter=_names, validator=_NAMES)
     max_batch_size: int | None = field(default=None, validator=_COUNT)

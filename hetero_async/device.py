@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from attrs import field, frozen
@@ -11,6 +11,8 @@ from attrs import field, frozen
 from .errors import DeviceError
 from .graph.model import Model
 from .graph.node import Node
+from .graph.sizes.expressions import Dim
+from .graph.sizes.site import Site
 
 
 class Cancel:
@@ -158,6 +160,10 @@ class Device(ABC):
     def takes_non_finite(self, node: Node) -> bool:
         """Whether the node is right on NaN and infinity. If not, NUMPY runs the calls whose inputs hold any."""
         return True
+
+    def limits(self, site: Site) -> Iterable[Dim]:
+        """Further conditions under which the node is right, on what the size analysis knows of its operands."""
+        return ()
 
     @abstractmethod
     def compile(self, model: Model, settings: Settings) -> Program | Runner:

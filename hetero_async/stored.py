@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from attrs import evolve
 
 from .compiler import Compiler
+from .compiling.hosts import Host
 from .config import Options
 from .errors import ConfigError, StageError
 from .formats import ModelSource, read_model
@@ -25,7 +27,7 @@ from .planning.plan import Plan
 from .planning.planner import with_legs
 from .runtime.assemble import assemble
 from .runtime.compiled import CompiledModel
-from .runtime.exporting import blob_of, form_fingerprint
+from .runtime.exporting import blob_of
 from .runtime.fleet import Fleet
 
 _log = logging.getLogger("hetero_async")
@@ -72,11 +74,11 @@ def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
     for index, form in blob.forms.items():
         name = plan.stages[index].device
         device = fleet.host(name, index)[1]
-        if form.fingerprint == form_fingerprint(device, effective_properties(name, device, options)):
+        if form.fingerprint == Host(name, device, effective_properties(name, device, options)).fingerprint():
             forms[index] = form.data if device.restores_in_place else bytes(form.data)
     while True:
         try:
-            return assemble(plan, fleet, options, forms)
+            return assemble(plan, fleet, options, forms, blob.findings)
         except StageError as error:
             if forms.pop(error.stage, None) is None:
                 raise
@@ -115,7 +117,8 @@ def compile_cached(
     if key:
         with tolerating("the cache cannot be written"):
             conditions = {"devices": _versions(fleet, [*fleet._started, *fleet.failures])}
-            cache.store(key, evolve(blob_of(compiled.plan, compiled._pipeline), conditions=conditions), named)
+            cache.store(key, evolve(blob_of(compiled._plan, compiled._pipeline), conditions=conditions), named)
+            compiled._pipeline.findings.on_change = partial(cache.store_findings, key)
     return compiled
 
 
@@ -137,7 +140,7 @@ def _outline(inputs: Any) -> Any:
 def _versions(fleet: Fleet, names: Iterable[str]) -> dict[str, str | None]:
     """They are checked on loading and are no part of the key, so that no runtime is imported only to be asked."""
     devices = {name: fleet.get(name) for name in names}
-    return {name: form_fingerprint(device, {}) if device else None for name, device in devices.items()}
+    return {name: Host(name, device, {}).fingerprint() if device else None for name, device in devices.items()}
 
 
 @collector_paused()
@@ -149,5 +152,6 @@ def _from_cache(
         if blob and blob.conditions["devices"] == _versions(fleet, blob.conditions["devices"]):
             compiled = _restored(blob, fleet, options)
             compiled.loaded_from_cache = True
+            compiled._pipeline.findings.on_change = partial(cache.store_findings, key)
             return compiled
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
@@ -13,11 +13,15 @@ from hetero_async.graph.ir.node import IrNode
 from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, constant_of
+from hetero_async.graph.sizes.expressions import Dim
+from hetero_async.graph.sizes.local import parts_of
+from hetero_async.graph.sizes.site import Site
 
+from ..resizing import resize_limits
 from .binding import core, ov
 from .convert import fits_ir
+from .exactness import inexact_nodes, integer_limits
 from .faults import fault, loop_fault
-from .integers import IntegerProof
 from .loops import SHORT_LOOP
 from .probe import Prober
 from .program import OpenVinoProgram, PerRankProgram
@@ -79,7 +83,7 @@ class OpenVinoDevice(Device):
         return self.survey(alone)(alone.results[0].source.node)
 
     def survey(self, model: Model) -> Callable[[Node], str | None]:
-        nodes, inexact = set(model.all_nodes()), IntegerProof(model).refusals
+        nodes, inexact = set(model.all_nodes()), inexact_nodes(model)
         only_in_ir = cache(partial(needs_ir, model))
 
         def decline(node: Node) -> str | None:
@@ -107,6 +111,13 @@ class OpenVinoDevice(Device):
 
     def takes_non_finite(self, node: Node) -> bool:
         return takes_non_finite(node)
+
+    def limits(self, site: Site) -> Iterator[Dim]:
+        yield from integer_limits(site)
+        if site.node.op_type in ("Interpolate", "Resize", "Upsample"):
+            for part in parts_of(site):
+                if part.node.op_type in ("Resize", "Upsample"):
+                    yield from resize_limits(part, is_rewritten=part is site)
 
     def compile(self, model: Model, settings: Settings) -> Program:
         model = rewritten(model)

@@ -19,10 +19,10 @@ from hetero_async.graph.control_flow import (
 from hetero_async.graph.inference import infer_types
 from hetero_async.graph.lowering import expansion, isolated
 from hetero_async.graph.node import Constant, Node, Value, constant_of
+from hetero_async.graph.sizes.local import data_positions
 from hetero_async.graph.types import STRING, TensorType
 
 from ..resizing import resize_fault
-from .operands import CASTS, SHAPE_READERS, data_inputs, names
 
 _IGNORED: dict[str, dict[str, Any]] = {
     "Attention": {"left_window_size": -1, "right_window_size": -1},
@@ -33,22 +33,23 @@ _IGNORED: dict[str, dict[str, Any]] = {
     "RoiAlign": {"mode": "avg"},
     "SpaceToDepth": {"mode": "DCR"},
     "Unique": {"sorted": 1},
-    **{name: {"noop_with_empty_axes": 0} for name in names("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare")},
-    **{name: {"seed": None} for name in names("Bernoulli Multinomial RandomNormal RandomNormalLike")},
-    **{name: {"seed": None} for name in names("RandomUniform RandomUniformLike")},
+    **{name: {"noop_with_empty_axes": 0} for name in ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")},
+    **{name: {"seed": None} for name in ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike")},
+    **{name: {"seed": None} for name in ("RandomUniform", "RandomUniformLike")},
 }
 """ONNX attributes that come out right at one value only."""
 
 _MOST_AXES = 5
-_PASS_EMPTY_TENSORS = CASTS | names("Concat Identity If Loop")
+_CASTS = ("Cast", "CastLike", "Convert", "ConvertLike")
+_PASS_EMPTY_TENSORS = (*_CASTS, "Concat", "Identity", "If", "Loop", "Shape", "ShapeOf", "Size")
+"""For tensors that are empty in every call, which the compiler sees. `trust.py` is about those of one call."""
 
 
 def fault(node: Node) -> str | None:
     for value in filter(None, (*node.inputs, *node.outputs)):
         if why := _type_fault(node, value):
             return why
-    is_empty = any(0 in (value.shape or ()) for value in (*data_inputs(node), *node.outputs))
-    if is_empty and node.op_type not in (*_PASS_EMPTY_TENSORS, *SHAPE_READERS):
+    if _is_empty(node) and node.op_type not in _PASS_EMPTY_TENSORS:
         return "may crash on an empty tensor"
     if isinstance(node, MultiSubGraphOp):
         return _body_fault(node)
@@ -57,6 +58,12 @@ def fault(node: Node) -> str | None:
             return f"computes {name}={node.attributes[name]!r} wrongly"
     rule = _RULES.get(node.qualified_type)
     return rule(node) if rule else None
+
+
+def _is_empty(node: Node) -> bool:
+    empty = [position for position, value in enumerate(node.inputs) if value and 0 in (value.shape or ())]
+    is_data = bool(empty) and not set(empty).isdisjoint(data_positions(node))
+    return is_data or any(0 in (value.shape or ()) for value in node.outputs)
 
 
 def _type_fault(node: Node, value: Value) -> str | None:
@@ -69,7 +76,7 @@ def _type_fault(node: Node, value: Value) -> str | None:
         return f"cannot exchange {'string' if dtype == STRING else dtype} tensors"
     is_weight = isinstance(value.node, Constant)
     if dtype == np.dtype(np.float64):
-        is_narrowed = is_weight and node.op_type in CASTS and node.outputs[0].dtype == np.dtype(np.float32)
+        is_narrowed = is_weight and node.op_type in _CASTS and node.outputs[0].dtype == np.dtype(np.float32)
         return None if is_narrowed else "would compute float64 in float32"
     if dtype.isbuiltin == 2 and dtype != ml_dtypes.bfloat16 and not is_weight:
         return f"cannot exchange {dtype} tensors"
@@ -178,7 +185,7 @@ def _split(node: Node) -> str | None:
 
 def _squeeze(node: Node) -> str | None:
     has_axes = _has_input(node, 1) or "axes" in node.attributes
-    is_unranked = not has_axes and not all(value.type.is_static for value in data_inputs(node))
+    is_unranked = not has_axes and not node.input_value(0).type.is_static
     return "the rank of its output is not known beforehand" if is_unranked else None
 
 

@@ -9,10 +9,10 @@ from hetero_async.graph.protos import attributes_key
 
 from .binding import core, last_line
 from .convert import convert
-from .operands import is_integer, names
+from .exactness import is_integer
 
 _MAX_ANSWERS = 8192
-_RANK_FROM_A_LENGTH = names("Broadcast ConstantOfShape Expand Reshape Tile")
+_RANK_FROM_A_LENGTH = ("Broadcast", "ConstantOfShape", "Expand", "Reshape", "Tile")
 """Their rank is the length of an input, which OpenVINO may know in the whole graph where we do not."""
 
 

@@ -14,7 +14,7 @@ from hetero_async.graph.types import Array, TensorType
 
 from .binding import bytes_tensor, core
 from .convert import convert
-from .guards import guards_of
+from .exactness import bound_inputs
 from .kernels import kernels_of
 from .loops import mend_loops
 from .mending import mend
@@ -35,7 +35,7 @@ class OpenVinoProgram(Program):
 
     def __init__(self, target: str, model: Model, settings: Settings, compiled_form: bytes | None = None) -> None:
         self._model, self._profiling = model, settings.profiling
-        self._guards = guards_of(model)
+        self._bounds = bound_inputs(model)
         nodes = list(model.all_nodes())
         has_loops = any(isinstance(node, Loop) for node in nodes)
         is_static = all(value.type.is_static for node in nodes for value in node.outputs)
@@ -66,7 +66,7 @@ class OpenVinoProgram(Program):
         else:
             copy = self._copies[turn % len(self._copies)]
         kind = LoopRunner if has_switch else DynamicRunner if self._is_dynamic else OpenVinoRunner
-        return kind(copy, self._model, self._guards).run
+        return kind(copy, self._model, self._bounds).run
 
     def export(self) -> bytes | None:
         first = self._copies[0].executable

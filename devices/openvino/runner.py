@@ -12,7 +12,7 @@ from hetero_async.graph.model import Model
 from hetero_async.graph.types import Array
 
 from .binding import ov, writable
-from .guards import Guard
+from .exactness import INT32
 
 _COPY_BYTES = 32 << 10
 """A smaller input is quicker to copy than to lend."""
@@ -63,8 +63,8 @@ class Copy:
 
 
 class OpenVinoRunner:
-    def __init__(self, copy: Copy, model: Model, guards: list[tuple[int, Guard]]) -> None:
-        self._copy, self._guards = copy, guards
+    def __init__(self, copy: Copy, model: Model, bounds: list[int]) -> None:
+        self._copy, self._bounds = copy, bounds
         compiled = copy.executable.compiled
         self._element_types = [port.element_type for port in compiled.inputs]
         # NumPy has no bfloat16, so OpenVINO labels those bits float16.
@@ -82,10 +82,10 @@ class OpenVinoRunner:
         self._buffers: list[Any] = [_Unbound] * len(self._element_types)
 
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
-        if self._guards:
+        if self._bounds:
             inputs = list(inputs)
-            for index, guard in self._guards:
-                inputs[index] = guard(inputs[index])
+            for index in self._bounds:
+                inputs[index] = np.asarray(inputs[index].clip(INT32.low, INT32.high))
         lent = []  # must outlive the call
         for index, buffer in enumerate(self._buffers):
             array = inputs[index]
@@ -143,8 +143,8 @@ class DynamicRunner(OpenVinoRunner):
 class LoopRunner(DynamicRunner):
     """Cancelling a request does not reach into a loop, so this turns the switch that the loops read."""
 
-    def __init__(self, copy: Copy, model: Model, guards: list[tuple[int, Guard]]) -> None:
-        super().__init__(copy, model, guards)
+    def __init__(self, copy: Copy, model: Model, bounds: list[int]) -> None:
+        super().__init__(copy, model, bounds)
         self._cancel, self._turning = Cancel(), threading.Lock()
 
     def _renew_request(self) -> None:

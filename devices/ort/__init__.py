@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,8 +12,11 @@ from hetero_async.device import Device, Program, Settings
 from hetero_async.errors import DeviceError
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
+from hetero_async.graph.sizes.expressions import Dim
+from hetero_async.graph.sizes.site import Site
 
 from .binding import CPU, ort
+from .limits import limits
 from .program import OrtProgram
 from .quantisation import quantize
 from .support import refusal
@@ -71,6 +74,9 @@ class OrtDevice(Device):
 
     def takes_non_finite(self, node: Node) -> bool:
         return takes_non_finite(node)
+
+    def limits(self, site: Site) -> Iterable[Dim]:
+        return limits(site)
 
     def compile(self, model: Model, settings: Settings) -> Program:
         return OrtProgram(self.provider, model, settings)

@@ -9,7 +9,7 @@ from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, Value, constant_of
 
 from ..resizing import resize_fault
-from .integers import factor_count, is_whole_power, may_round
+from .wide_integers import factor_count, is_whole_power, may_be_large
 
 _Rule: TypeAlias = Callable[[Node], str | None]
 _RULES: dict[str, list[_Rule]] = {}
@@ -107,7 +107,8 @@ def _integer_power(node: Node) -> str | None:
 
 @_rule("ReduceMean", "ReduceProd", "ReduceSumSquare")
 def _integer_reduction(node: Node) -> str | None:
-    return "would compute int64 in float64" if may_round(_input(node, 0)) else None
+    data = _input(node, 0)
+    return "would compute int64 in float64" if data and data.dtype == np.int64 and may_be_large(data) else None
 
 
 @_rule("Resize", "Upsample")

@@ -15,8 +15,8 @@ from hetero_async.graph.types import DType
 
 from ..resizing import resize_substitute
 from .binding import CPU, MAX_OPSET, saturates
-from .integers import factor_count, is_made_of_sizes, is_whole_power, may_round
 from .reshapes import may_become_ambiguous, with_hidden_sizes
+from .wide_integers import factor_count, is_whole_power, may_be_large
 
 _Inputs: TypeAlias = Sequence[Value | None]
 
@@ -49,7 +49,7 @@ def _rewrite_for(node: Node, provider: str) -> Substitute | None:
             return _in_wider_floats
         case "Attention" if first.dtype == np.float16 and len(node.outputs) == 1:
             return _in_wider_floats  # it rounds along the way
-        case "ReduceSum" | "ReduceL1" if may_round(first):
+        case "ReduceSum" | "ReduceL1" if first.dtype == np.int64 and may_be_large(first):
             return _in_halves
         case "Pow" if is_whole_power(node) and (count := factor_count(node)):
             return partial(_as_product, count=count)
@@ -118,7 +118,7 @@ def _as_product(node: Node, inputs: _Inputs, count: int) -> Sequence[Value]:
 def _may_overflow(division: Node) -> bool:
     dividend, divisor = filter(None, division.inputs)
     contents = constant_of(divisor)
-    return (contents is None or bool((contents == -1).any())) and not is_made_of_sizes(dividend)
+    return (contents is None or bool((contents == -1).any())) and may_be_large(dividend)
 
 
 def _without_overflow(node: Node, inputs: _Inputs) -> Sequence[Value]:

@@ -8,9 +8,9 @@ from typing import Any
 import ray
 from attrs import evolve, frozen
 
+from hetero_async.compiling.programs import Build
 from hetero_async.device import Cancel, Device, DeviceSource, KernelReport, Program, Settings
-from hetero_async.runtime.programs import Build
-from hetero_async.runtime.values import size_of
+from hetero_async.graph.arrays import size_of
 
 from .shipping import Shipment
 

@@ -14,9 +14,9 @@ from ray.exceptions import ObjectLostError, RayTaskError
 
 from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
 from hetero_async.errors import DeviceError, HeteroError
+from hetero_async.graph.arrays import owned
 from hetero_async.graph.model import Model
 from hetero_async.graph.python_op import PythonOp
-from hetero_async.runtime.values import owned
 
 from .actor import NotLoaded, Order
 from .cluster import own_error

@@ -13,12 +13,12 @@ import ray
 from attrs import frozen
 
 from hetero_async.device import Device, DeviceSource, Program, Runner, Settings
+from hetero_async.graph.arrays import owned
 from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, is_computing
 from hetero_async.planning.device_list import PYTHON
 from hetero_async.planning.support import Verdict, verdict_of
-from hetero_async.runtime.values import owned
 
 from .actor import Order
 from .cluster import Needs, Session
@@ -33,6 +33,7 @@ class RemoteDevice(Device):
     isolates_outputs = True
     needs_types = False
     memory = "ray"
+    needs_verifying = False
 
     def __init__(self, source: DeviceSource, needs: Needs) -> None:
         self._source, self._needs, self._session = source, needs, Session()

@@ -66,7 +66,21 @@ class Cache:
     def load(self, key: str, functions: Mapping[str, Function]) -> Blob | None:
         path = self._folder / f"{key}.blob"
         blob = read_blob(path, functions) if path.exists() else None
-        return blob if blob and blob.conditions.get("key") == key else None
+        if not blob or blob.conditions.get("key") != key:
+            return None
+        with tolerating("what the cache knows of a model's checks is unusable"):
+            if (later := self._findings(key)).exists():
+                seal, findings = json.loads(later.read_bytes())
+                return evolve(blob, findings=findings) if seal == digest_of([key, findings]) else blob
+        return blob
+
+    def store_findings(self, key: str, findings: Mapping[str, Any]) -> None:
+        """They come after the entry was written, and are too small a reason to write it again."""
+        with tolerating("the cache cannot be written"), replacing(self._findings(key)) as file:
+            file.write(json.dumps([digest_of([key, findings]), findings]).encode())
+
+    def _findings(self, key: str) -> Path:
+        return self._folder / f"{key}.findings"
 
     def store(self, key: str, blob: Blob, functions: Mapping[str, Function]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

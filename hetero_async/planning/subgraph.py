@@ -1,6 +1,6 @@
 """Copying some of a model's nodes into a model of their own."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from ..graph.model import Model
 from ..graph.node import Constant, Node, Parameter, Result, Value
@@ -19,8 +19,12 @@ class Subgraph:
         nodes: Iterable[Node],
         constants: Constants,
         name_parameter: Callable[[Value, Node, int], str] = parameter_name,
+        fed: Container[Value] = (),
     ) -> None:
+        """A value in `fed` enters even if it is made here too."""
         self.entering: list[Value] = []
+        self.originals: dict[Node, Node] = {}
+        self._fed, self._unread = fed, dict[Value, Value]()
         self._constants = constants
         self._twins: dict[Value, Value] = {}
         twins = self._twins
@@ -35,15 +39,18 @@ class Subgraph:
             self._copy(node)
 
     def model(self, outputs: Mapping[Value, str], name: str) -> Model:
-        results = [Result(self._twins[value], output_name) for value, output_name in outputs.items()]
+        results = [Result(self._unread.get(value) or self._twins[value], name) for value, name in outputs.items()]
         parameters = [self._twins[value].node for value in self.entering]
         return Model(results, parameters, name=name)
 
     def _copy(self, node: Node) -> None:
         twins = self._twins
         twin = node.copy([value and twins[value] for value in node.inputs])
+        self.originals[twin] = node
         for old, new in zip(node.outputs, twin.outputs, strict=True):
-            if old not in self._constants.contents:
+            if old in self._fed:
+                self._unread[old] = new
+            elif old not in self._constants.contents:
                 twins[old] = new
 
     def _bring_parameter(self, value: Value, name: str) -> None:

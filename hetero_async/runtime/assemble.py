@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import islice
+from typing import Any
 
+from ..compiling.context import Context
+from ..compiling.findings import Findings
+from ..compiling.hosts import Host, Hosts
 from ..config import Options, for_device
 from ..device import Settings
 from ..executor import Demand, Workers
 from ..planning.device_list import effective_properties
 from ..planning.legs import runs_user_code
 from ..planning.plan import Plan
+from ..planning.replicas import members_of
 from ..report.dot import dump_plan
 from .compiled import CompiledModel
 from .fleet import Fleet
@@ -16,9 +22,15 @@ from .lifetime import Lease
 from .pipeline import Pipeline
 from .station import Station
 
+_NAMED_ORIGINS = 32
+
 
 def assemble(
-    plan: Plan, devices: Fleet, options: Options, forms: Mapping[int, bytes] | None = None
+    plan: Plan,
+    devices: Fleet,
+    options: Options,
+    forms: Mapping[int, bytes] | None = None,
+    stored_findings: Any = None,
 ) -> CompiledModel:
     """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
     devices.check_stage_keys(len(plan.stages))
@@ -26,7 +38,7 @@ def assemble(
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
     resident = _resident_outputs(plan, [device.memory for _, device in hosts])
     workers: dict[tuple[int, str | int, bool], Workers] = {}
-    stations = []
+    stations, findings, input_names = [], Findings(stored_findings), _input_names(plan)
     with ExitStack() as undo:
         for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
             may_block = runs_user_code(stage)
@@ -56,12 +68,35 @@ def assemble(
                 options.dump_dir,
                 resident[stage.index],
             )
-            stations.append(Station(stage, workers[key].device or device, executor, workers[key], settings))
+            own = Host(stage.device, workers[key].device or device, settings.properties)
+            first = members_of(stage.device)[0]
+            later = plan.devices[plan.devices.index(first) + 1 :] if first in plan.devices else ()
+            context = Context(
+                f"stage {stage.index} on {stage.device}",
+                Hosts(own, later, devices.local),
+                [input_names[blob] for blob in stage.reads],
+                findings.section(f"stage {stage.index}", own.fingerprint),
+                options.verify_seconds if options.verify and not may_block else 0.0,
+            )
+            stations.append(Station(stage, context, executor, workers[key], settings))
             stations[-1].compile((forms or {}).get(stage.index))
         _prepare_lifting(plan, stations, options)
-        pipeline = Pipeline(plan, stations, options)
+        pipeline = Pipeline(plan, stations, options, findings)
         undo.pop_all()
     return CompiledModel(Lease(pipeline, list(workers.values())), plan, devices)
+
+
+def _input_names(plan: Plan) -> dict[str, str]:
+    """Each blob as an error names it. A caller knows only the model's inputs."""
+    origins = {port.name: {port.name: None} for port in plan.inputs}
+    names = {port.name: repr(port.name) for port in plan.inputs}
+    for stage in plan.stages:
+        sources = dict.fromkeys(islice((name for blob in stage.reads for name in origins[blob]), _NAMED_ORIGINS))
+        origins |= dict.fromkeys(stage.writes, sources)
+        names |= {
+            blob: f"{blob!r}, made from {', '.join(map(repr, sources)) or 'constants'}" for blob in stage.writes
+        }
+    return names
 
 
 def _prepare_lifting(plan: Plan, stations: Sequence[Station], options: Options) -> None:

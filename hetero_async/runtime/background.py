@@ -18,10 +18,10 @@ class BackgroundCall:
         pipeline: Pipeline,
         call: Call,
         keep: Callable[[list[Any]], Any],
-        fail: Callable[[BaseException], BaseException],
+        fail: Action,
         callback: Action | None,
     ) -> None:
-        """One of `keep` and `fail` is called, once. It gives what `wait` is to return or raise."""
+        """One of `keep` and `fail` is called, once. `keep` gives what `wait` is to return."""
         self.settled = False
         self._pipeline = pipeline
         self._call = call
@@ -54,7 +54,8 @@ class BackgroundCall:
         if cancelled:
             self._pipeline.end(call)
         if error := cancelled or call.error:
-            self._error = fail(error)
+            self._error = error
+            fail()
         else:
             self._result = keep(self._pipeline.deliver(call))
         callback, self._callback = self._callback, None

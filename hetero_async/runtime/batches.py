@@ -1,14 +1,14 @@
 """Which calls may share a run, joining their inputs, and parting its outputs."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..graph.arrays import owned
 from ..graph.types import Array
 from ..planning.plan import Batching
 from .costs import MOST_ROWS, Costs
-from .values import owned
 from .waiting import Entry
 
 Shapes: TypeAlias = tuple[Any, ...]
@@ -22,14 +22,21 @@ class Batcher:
     """With no proof, every call runs alone, and shapes serve only to keep their costs apart."""
 
     def __init__(
-        self, proof: Batching | None, reads: Sequence[str], writes: Sequence[str], fixed_rows: int | None
+        self,
+        proof: Batching | None,
+        reads: Sequence[str],
+        writes: Sequence[str],
+        fixed_rows: int | None,
+        admits: Callable[[Shapes], bool],
     ) -> None:
+        self._admits = admits
         self.proven = proof is not None
         proof = proof or Batching(dict.fromkeys([*reads, *writes]))
         self._fixed_rows = fixed_rows
         self._in_axes = [proof.axes[blob] for blob in reads]
         self._out_axes = [proof.axes[blob] for blob in writes]
         self._common = [i for i, axis in enumerate(self._in_axes) if axis is None and self.proven]
+        self.own_inputs = [i for i, axis in enumerate(self._in_axes) if axis is not None]
         self._fills = [proof.fills.get(blob) for blob in reads]
         self._in_lengths = [proof.length_axes.get(blob, ()) if blob in proof.fills else () for blob in reads]
         self._out_lengths = [proof.length_axes.get(blob, ()) for blob in writes]
@@ -59,7 +66,7 @@ class Batcher:
         if len(self._seen) >= _REMEMBERED_SHAPES:
             self._seen.clear()
             self._costs.clear()
-        common, rows = self._without_rows(shapes) if self.proven and shapes else (None, 1)
+        common, rows = self._without_rows(shapes) if self.proven and shapes and self._admits(shapes) else (None, 1)
         if common is None:
             costs = Costs(1, learns=False)
         elif (costs := self._costs.get(common)) is None:  # type: ignore[assignment]

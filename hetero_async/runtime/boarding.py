@@ -10,7 +10,10 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from ..compiling.gate import Shapes
+from ..compiling.sharing import SharingCheck
 from ..executor import Pool
+from ..graph.arrays import size_of
 from ..graph.sizes.dependence import is_steady
 from ..planning.legs import runs_user_code
 from ..planning.plan import Leg
@@ -19,7 +22,6 @@ from .call import Call
 from .costs import Costs
 from .flight import Flight
 from .station import Station, streams_of
-from .values import size_of
 from .waiting import Entry, Group, Waiting
 
 if TYPE_CHECKING:
@@ -57,7 +59,9 @@ class Boarding:
         self.runs_user_code = any(runs_user_code(station.plan) for station in stations)
         self._delay = options.max_batch_delay if leg.batching else 0.0
         fixed_rows = options.max_batch_size or (_DELAYED_ROWS if self._delay else None)
-        self.batcher = Batcher(leg.batching, leg.reads, leg.writes, fixed_rows)
+        self.batcher = Batcher(leg.batching, leg.reads, leg.writes, fixed_rows, self._admits)
+        self.reads = leg.reads
+        self.sharing = SharingCheck([each.context for each in stations], [each.plan.model for each in stations])
         self.needs_lifting = bool(leg.batching and leg.batching.lifted)
         self._alarm: threading.Timer | None = None
 
@@ -76,6 +80,10 @@ class Boarding:
     @cached_property
     def _is_steady(self) -> bool:
         return all(is_steady(station.plan.model) for station in self.stations)
+
+    def _admits(self, shapes: Shapes) -> bool:
+        first, by_blob = self.stations[0], dict(zip(self.reads, shapes, strict=True))
+        return first.lone.admits(tuple([by_blob[blob] for blob in first.plan.reads]))
 
     def _is_cheap(self, group: Group) -> bool:
         """Whether running the whole group here takes less than handing it over would."""
@@ -179,6 +187,8 @@ class Boarding:
         if self.is_door:
             most_calls = min(most_calls, pipeline.max_in_flight - pipeline.flying)
         if self.needs_lifting and most_calls > 1 and costs.limit > 1 and not self._has_lifted():
+            most_calls = 1
+        if self.sharing.refusal:
             most_calls = 1
         entries, rows = self.waiting.take(group, most_calls, costs.limit)
         flight = self.launch(entries, rows, costs)

@@ -10,8 +10,9 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio.lowlevel
+from attrs import evolve
 
-from ..errors import RequestError, StageError
+from ..errors import RequestError
 from ..graph.model import Model
 from ..graph.python_op import Function
 from ..graph.types import Port
@@ -39,7 +40,7 @@ class CompiledModel:
     """It belongs to no event loop or thread."""
 
     def __init__(self, lease: Lease, plan: Plan, devices: DeviceList) -> None:
-        self.plan = plan
+        self._plan = plan
         self.options = lease.pipeline.options
         state_inputs, state_outputs = state_ports(plan.states)
         self.inputs = plan.inputs[: len(plan.inputs) - state_inputs]
@@ -62,10 +63,7 @@ class CompiledModel:
         pipeline = self._pipeline
         call = pipeline.new_call(pipeline.route, priority)
         pipeline.submit(call, self._reader.read(inputs))
-        try:
-            return Outputs(self._output_index, await outcome(pipeline, call))
-        except StageError as error:
-            raise self._reader.blame(self._reader.read(inputs), error)  # noqa: B904  (it has its cause)
+        return Outputs(self._output_index, await outcome(pipeline, call))
 
     def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         if self._is_stateful:
@@ -94,7 +92,7 @@ class CompiledModel:
         """Run every stream of every stage once, on random inputs if none are given."""
         values = self._reader.read(random_inputs(self.inputs) if inputs is None else inputs)
         blobs = {port.name: value for port, value in zip(self.inputs, values, strict=True)}
-        blobs |= {self.plan.inputs[slot.input_index].name: slot.initial_for(values) for slot in self.plan.states}
+        blobs |= {self._plan.inputs[slot.input_index].name: slot.initial_for(values) for slot in self._plan.states}
         await anyio.lowlevel.checkpoint()
         for stage, station in zip(self.stages, self._pipeline.stations, strict=True):
             stage_inputs = stage.arrange(blobs)
@@ -108,8 +106,21 @@ class CompiledModel:
     # Describing
 
     @property
+    def plan(self) -> Plan:
+        """Its notes say what the self-check has repaired, or left unchecked, so far."""
+        plan, notes = self._plan, self._pipeline.findings.notes
+        if not notes:
+            return plan
+        refusals = (lane.sharing.refusal for lane in self._pipeline.route.lanes)
+        legs = [
+            evolve(leg, batching=None, refusal=why) if why else leg
+            for leg, why in zip(plan.legs, refusals, strict=True)
+        ]
+        return evolve(plan, legs=tuple(legs), notes=tuple(dict.fromkeys((*plan.notes, *notes))))
+
+    @property
     def blob_name_map(self) -> dict[str, str]:
-        return self.plan.blob_name_map
+        return self._plan.blob_name_map
 
     @property
     def optimal_number_of_infer_requests(self) -> int:
@@ -118,17 +129,17 @@ class CompiledModel:
 
     def get_property(self, key: str) -> Any:
         """`"SUPPORTED_PROPERTIES"` lists the keys."""
-        return get_property(key, self.plan, self._pipeline, self.loaded_from_cache)
+        return get_property(key, self._plan, self._pipeline, self.loaded_from_cache)
 
     def set_property(self, properties: Mapping[str, Any] | tuple[str, Any]) -> None:
         """Only `PERF_COUNT` can be changed. That compiles each stage again, while calls go on."""
-        self.options = set_properties(as_mapping(properties), self.plan, self._pipeline)
+        self.options = set_properties(as_mapping(properties), self._plan, self._pipeline)
 
     def export_model(self, target: BlobTarget | None = None) -> io.BytesIO | None:
         """Write what `import_model` reads to a path or a binary stream. With neither, a new stream is returned."""
         from .exporting import export
 
-        return export(self.plan, self._pipeline, self._functions, target)
+        return export(self._plan, self._pipeline, self._functions, target)
 
     def get_runtime_model(self) -> Model:
         """The kernels that really run, as ExecutionNodes joined across stages."""
@@ -167,7 +178,7 @@ class CompiledModel:
         """Records each run of each stage within the block. It keeps the last `limit` passages of a request."""
         from .tracing import tracing
 
-        return tracing(self._pipeline, self.plan.name, limit)
+        return tracing(self._pipeline, self._plan.name, limit)
 
     def _repr_html_(self) -> str:
         return self.plan._repr_html_()
@@ -178,7 +189,7 @@ class CompiledModel:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         devices = ", ".join(dict.fromkeys(stage.device for stage in self.stages)) or "no device"
-        return f"<CompiledModel {self.plan.name!r} ({inputs}) -> ({outputs}) on {devices}>"
+        return f"<CompiledModel {self._plan.name!r} ({inputs}) -> ({outputs}) on {devices}>"
 
     # Closing
 

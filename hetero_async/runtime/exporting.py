@@ -1,13 +1,9 @@
 """A compiled model as a blob."""
 
 import io
-import json
 from collections.abc import Mapping
-from typing import Any
 
-from ..device import Device
 from ..formats.blob import Blob, BlobTarget, CompiledForm, write_blob
-from ..formats.blob.options import plain, without_files
 from ..graph.python_op import Function
 from ..planning.plan import Plan
 from .pipeline import Pipeline
@@ -31,10 +27,5 @@ def blob_of(plan: Plan, pipeline: Pipeline) -> Blob:
         except Exception as error:
             raise station.error("failed to export", error) from error
         if data is not None:
-            forms[index] = CompiledForm(data, form_fingerprint(station.device, station.settings.properties))
-    return Blob(plan, pipeline.options, forms)
-
-
-def form_fingerprint(device: Device, properties: Mapping[str, Any]) -> str:
-    """A form compiled under other properties may, for one, compute at another precision."""
-    return f"{type(device).__name__} {device.fingerprint()} {json.dumps(without_files(plain(properties)))}"
+            forms[index] = CompiledForm(data, station.context.hosts.own.fingerprint())
+    return Blob(plan, pipeline.options, forms, findings=pipeline.findings.to_json())

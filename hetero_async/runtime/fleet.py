@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from ..compiling.hosts import Host
 from ..config import ExecutorChoice, Options, for_device
 from ..device import Device, DeviceSource
-from ..errors import ConfigError
+from ..errors import ConfigError, DeviceError
 from ..executor import Executor
-from ..planning.device_list import KINDS, PYTHON, DeviceList
+from ..planning.device_list import KINDS, PYTHON, DeviceList, effective_properties
 from ..planning.replicas import Replicas, members_of
 
 
@@ -44,6 +45,14 @@ class Fleet(DeviceList):
             else:
                 self._hosted[key] = executor.device(self._source(name))
         return executor, self._hosted[key]
+
+    def local(self, name: str) -> Host | None:
+        """The device in this process, whatever its executor. None if it cannot start here."""
+        try:
+            device = self._source(name).open()
+        except DeviceError:
+            return None
+        return Host(name, device, effective_properties(name, device, self._options))
 
     def _for_kind(self, name: str) -> Executor | None:
         if name == PYTHON or not any(for_device(self._executors, kind) for kind in KINDS):

@@ -6,10 +6,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..errors import HeteroError, InputError, StageError, suggest
+from ..errors import InputError, suggest
+from ..graph.arrays import owned
 from ..graph.types import STRING, Array, DType, MapType, OptionalType, Port, SequenceType, ValueType, as_dtype
 from .outputs import PortIndex
-from .values import owned
 
 _REMEMBERED_SHAPES = 1024
 
@@ -43,19 +43,6 @@ class InputReader:
 
     def copy(self, inputs: Any) -> list[Any]:
         return [owned(value) for value in self.read(inputs)]
-
-    def blame(self, values: Sequence[Any], error: StageError) -> HeteroError:
-        """An InputError if inputs disagree on a named size. Some models allow that, so only a failure asks."""
-        sizes: dict[str, tuple[int, Port]] = {}
-        for port, value in zip(self._ports, values, strict=True):
-            for dim, size in zip(port.shape or (), getattr(value, "shape", ()), strict=False):
-                if isinstance(dim, str) and sizes.setdefault(dim, (size, port))[0] != size:
-                    first_size, first = sizes[dim]
-                    given = f"{first_size} in {first.name!r} and {size} in {port.name!r}"
-                    blamed = InputError(f"expected {_listing([first, port])}, given {dim} = {given}")
-                    blamed.__cause__ = error
-                    return blamed
-        return error
 
     def conform(self, position: int, given: Any) -> Any:
         port, (_, dtype, shapes) = self._ports[position], self._known[position]

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
 
+from ..compiling.sharing import Calls
+from ..compiling.variant import RunsAlone
+from ..device import Cancel
 from ..errors import DeviceError, RequestError
+from ..graph.arrays import size_of
 from ..planning.plan import Leg
 from .boarding import Boarding
 from .call import Call
 from .flight import Flight, Step, lay_out
 from .nesting import HELD
 from .station import Station
-from .values import size_of
 
 if TYPE_CHECKING:
     from .pipeline import Pipeline
@@ -59,11 +62,19 @@ class Lane(Boarding):
         try:
             if not flight.step:
                 flight.values = entries[0][1] if len(entries) == 1 else self.batcher.join(entries)
+            is_trial = len(entries) > 1 and (self.sharing.is_due or self.sharing.refusal)
             while not flight.cancel.requested:
-                self._run(step, flight)
+                if (is_trial and self._is_borrowed(flight)) or not self._run(step, flight):
+                    flight.stays = False
+                    return self._hand_over(flight, step, todo)
                 if flight.step == len(steps):
                     outputs = [flight.values[position] for position in self._leaving]
                     results = [outputs] if len(entries) == 1 else self.batcher.part(outputs, entries, flight.rows)
+                    calls = [entry[1] for entry in entries] if is_trial else ()
+                    if is_trial and not self.sharing.passes(
+                        self._run_apart, calls, results, self.batcher.own_inputs
+                    ):
+                        raise RunsAlone
                     break
                 step = steps[flight.step]
                 workers = step.station.workers
@@ -78,7 +89,20 @@ class Lane(Boarding):
             self.pipeline.land(self, flight, results, todo)
         return None
 
-    def _run(self, step: Step, flight: Flight) -> None:
+    def _is_borrowed(self, flight: Flight) -> bool:
+        return flight.stays and not flight.entries[0][0].aside
+
+    def _run_apart(self, calls: Calls) -> Calls:
+        entries: Any = [(None, list(values), self.batcher.classify(list(values))[2], 0.0) for values in calls]
+        values = list(calls[0]) if len(calls) == 1 else self.batcher.join(entries)
+        for step in self._steps:
+            station = step.station
+            variant = station.lone if len(calls) == 1 else station.lifted or station.crowd or station.lone
+            values += variant.call([values[position] for position in step.reads], Cancel(len(calls)))
+        outputs = [values[position] for position in self._leaving]
+        return [outputs] if len(calls) == 1 else self.batcher.part(outputs, entries, sum(e[2] for e in entries))
+
+    def _run(self, step: Step, flight: Flight) -> bool:
         station = step.station
         if len(flight.entries) > 1 and station.lifted:
             build = station.lifted
@@ -93,10 +117,16 @@ class Lane(Boarding):
         inputs = [values[position] for position in step.reads]
         start = perf_counter()
         if self.runs_user_code:
-            outputs = self._context_of(flight.entries[0][0]).run(build.run, inputs, flight.cancel)
+            outputs = self._context_of(flight.entries[0][0]).run(build.call, inputs, flight.cancel)
         else:
-            outputs = build.run(inputs, flight.cancel)
+            try:
+                outputs = build.run(inputs, flight.cancel)
+            except Exception as error:
+                if self._is_borrowed(flight):
+                    return False
+                outputs = build.run_carefully(inputs, flight.cancel, error)
         self._finish_step(step, flight, inputs, outputs, start)
+        return True
 
     def _finish_step(self, step: Step, flight: Flight, inputs: list[Any], outputs: Any, start: float) -> None:
         end, values, meter = perf_counter(), flight.values, step.station.meter
@@ -190,7 +220,7 @@ class LoopLane(Lane):
         step, start = self._steps[0], perf_counter()
         inputs = [flight.values[position] for position in step.reads]
         try:
-            self._finish_step(step, flight, inputs, await step.station.lone.run(inputs, flight.cancel), start)
+            self._finish_step(step, flight, inputs, await step.station.lone.call(inputs, flight.cancel), start)
         except (anyio.get_cancelled_exc_class(), GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as error:

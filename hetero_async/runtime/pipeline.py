@@ -15,6 +15,7 @@ from numbers import Real
 from time import perf_counter
 from typing import Any, TypeAlias
 
+from ..compiling.findings import Findings
 from ..config import Options
 from ..device import Cancel
 from ..errors import ClosedError, HeteroError, InputError, Overloaded
@@ -39,8 +40,9 @@ _CALLS_PER_BATCHING_STREAM = 32
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, stations: Sequence[Station], options: Options) -> None:
+    def __init__(self, plan: Plan, stations: Sequence[Station], options: Options, findings: Findings) -> None:
         self.options = options
+        self.findings = findings
         self.stations = stations
         self.lock = threading.Lock()
         self.observers: tuple[Observer, ...] = ()

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Ma
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, RequestError, StageError
+from ..errors import InputError, RequestError
+from ..graph.arrays import owned
 from ..graph.types import TensorType, filler
 from .awaiting import blocking_outcome, on_private_loop, outcome
 from .background import BackgroundCall
@@ -15,7 +16,6 @@ from .call import Call
 from .mailbox import running_mailbox
 from .outputs import Outputs
 from .state import Stream, VariableState
-from .values import owned
 
 if TYPE_CHECKING:
     from ..report.profiling import ProfilingInfo
@@ -44,8 +44,9 @@ class HeteroAsyncInferRequest:
         try:
             self._submit(call, values)
             return self._keep(call, await outcome(self._pipeline, call))
-        except BaseException as error:
-            raise self._failure(call, values, error)  # noqa: B904  (it has its cause)
+        except BaseException:
+            self._give_up(call)
+            raise
 
     def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         if self._pipeline.route.needs_loop:
@@ -57,8 +58,9 @@ class HeteroAsyncInferRequest:
         try:
             self._submit(call, values)
             return self._keep(call, blocking_outcome(self._pipeline, call))
-        except BaseException as error:
-            raise self._failure(call, values, error)  # noqa: B904  (it has its cause)
+        except BaseException:
+            self._give_up(call)
+            raise
 
     async def map(self, frames: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Outputs]:
         """One step after another. Each frame is taken only when the step before has returned."""
@@ -86,10 +88,9 @@ class HeteroAsyncInferRequest:
         results = self.results = self.compiled_model._wrap(outputs)
         return results
 
-    def _failure(self, call: Call, values: list[Any], error: BaseException) -> BaseException:
+    def _give_up(self, call: Call) -> None:
         if self._stream:
             self._stream.leave(call, None)
-        return self._reader.blame(values, error) if isinstance(error, StageError) else error
 
     # State
 
@@ -112,7 +113,7 @@ class HeteroAsyncInferRequest:
         if userdata is not None:
             self.userdata = userdata
         callback = self._callback and partial(self._callback, self, self.userdata)
-        keep, fail = partial(self._keep, call), partial(self._failure, call, values)
+        keep, fail = partial(self._keep, call), partial(self._give_up, call)
         earlier, self.results = (self._background, self.results), None
         self._background = background = BackgroundCall(self._pipeline, call, keep, fail, callback)
         try:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import evolve
 
+from ..graph.arrays import owned
 from ..graph.types import Array
 from ..planning.plan import Leg
 from .call import Call
 from .lane import Lane, LoopLane
-from .values import owned
 
 if TYPE_CHECKING:
     from .pipeline import Pipeline

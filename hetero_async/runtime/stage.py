@@ -6,13 +6,13 @@ from typing import Any
 
 from ..device import KernelReport
 from ..errors import InputError
+from ..graph.arrays import owned
 from ..graph.types import Port
 from ..planning.plan import Leg, Plan
 from .awaiting import outcome
 from .inputs import InputReader
 from .lifetime import Lease
 from .route import Route
-from .values import owned
 
 
 class Stage:

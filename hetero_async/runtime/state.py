@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..graph.arrays import owned
 from ..graph.stateless import StateSlot
 from .call import Call
 from .inputs import conformed
 from .pipeline import Pipeline
-from .values import owned
 
 _FRESH, _ASSIGNED = np.array(True), np.array(False)
 _FRESH.flags.writeable = _ASSIGNED.flags.writeable = False

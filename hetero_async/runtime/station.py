@@ -7,13 +7,14 @@ from functools import partial
 
 from attrs import evolve
 
-from ..device import Device, KernelReport, Program, Settings
-from ..errors import ClosedError, StageError
+from ..compiling.context import Context
+from ..compiling.variant import BadCall, Variant, compile_variant
+from ..device import KernelReport, Settings
+from ..errors import ClosedError, HeteroError, InputError, StageError
 from ..executor import Executor, Workers
 from ..graph.model import Model
 from ..planning.plan import StagePlan
 from ..threads import after_fork, start_thread
-from .programs import Build
 from .statistics import Meter
 
 _log = logging.getLogger("hetero_async")
@@ -32,18 +33,19 @@ class Station:
     """Compiles first for a lone call. What a crowd or a batch needs is built when one comes, off its path."""
 
     def __init__(
-        self, plan: StagePlan, device: Device, executor: Executor, workers: Workers, settings: Settings
+        self, plan: StagePlan, context: Context, executor: Executor, workers: Workers, settings: Settings
     ) -> None:
         self.plan = plan
-        self.device = device
+        self.device = context.hosts.own.device
+        self.context = evolve(context, is_closed=lambda: self._closed)
         self.executor = executor
         self.workers = workers
         self.settings = settings
         self.meter = Meter()
         self.lifted_model: Model | None = None
-        self.lone: Build
-        self.crowd: Build | None = None
-        self.lifted: Build | None = None
+        self.lone: Variant
+        self.crowd: Variant | None = None
+        self.lifted: Variant | None = None
         """Takes any number of rows, where the stage's own model does not."""
         self._ordered: dict[str, threading.Thread] = {}
         self._ordering = threading.Lock()
@@ -54,9 +56,10 @@ class Station:
         lone_threads = self.workers.lone_threads
         settings = evolve(self.settings, threads=lone_threads, streams=1) if lone_threads else self.settings
         try:
-            build = Build(self.device, self.plan.model, settings, form)
-            if not self.workers.pool.initialise(build.initialise_worker):
-                build.stock(settings.streams)
+            build = compile_variant(self.context, "own", self.plan.model, settings, form)
+            for each in build.builds:
+                if not self.workers.pool.initialise(each.initialise_worker):
+                    each.stock(settings.streams)
         except Exception as error:
             raise self.error("failed to compile", error) from error
         self.await_orders()
@@ -82,8 +85,9 @@ class Station:
             with _building:
                 if self._closed:
                     return
-                build = Build(self.device, model, self.settings)
-                build.stock(self.settings.streams)
+                build = compile_variant(self.context, "own" if name == "crowd" else name, model, self.settings)
+                for each in build.builds:
+                    each.stock(self.settings.streams)
         except Exception:
             if self._closed:  # which ends a remote build
                 return
@@ -94,18 +98,17 @@ class Station:
             if not self._closed:
                 setattr(self, name, build)
 
-    def programs(self) -> list[Program]:
+    def variants(self) -> list[Variant]:
         if self._closed:
             raise ClosedError("the compiled model is closed")
-        builds = dict.fromkeys(filter(None, (self.lone, self.crowd, self.lifted)))
-        return [build.program for build in builds if isinstance(build.program, Program)]
+        return list(dict.fromkeys(filter(None, (self.lone, self.crowd, self.lifted))))
 
     def export(self) -> bytes | None:
-        return next((program.export() for program in self.programs()), None)
+        return self.variants()[0].export()
 
     def kernels(self) -> Sequence[KernelReport] | None:
-        """Of the build that has run most."""
-        reports = [kernels for program in self.programs() if (kernels := program.kernels()) is not None]
+        """Of the variant that has run most."""
+        reports = [kernels for variant in self.variants() if (kernels := variant.kernels()) is not None]
         return max(reports, key=lambda kernels: max((kernel.runs for kernel in kernels), default=0), default=None)
 
     def close(self) -> None:
@@ -113,7 +116,9 @@ class Station:
         self.crowd = self.lifted = None
         vars(self).pop("lone", None)
 
-    def error(self, what: str, cause: BaseException) -> StageError:
+    def error(self, what: str, cause: BaseException) -> HeteroError:
+        if isinstance(cause, BadCall):
+            return InputError(str(cause))
         error = StageError(f"{self} {what}: {type(cause).__name__}: {cause}", self.plan.index, self.plan.device)
         error.__cause__ = cause
         return error

@@ -10,13 +10,13 @@ from typing import Any
 import anyio
 
 from ..errors import RequestError
+from ..graph.arrays import size_of
 from .awaiting import outcome
 from .call import Call
 from .inputs import InputReader
 from .mailbox import Action, own_mailbox
 from .outputs import Outputs
 from .pipeline import Pipeline
-from .values import size_of
 
 _WINDOW_BYTES = 32 << 20
 _WIDEST_WINDOW = 64

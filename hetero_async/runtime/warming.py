@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..device import Cancel
 from ..errors import InputError
 from ..graph.types import STRING, OptionalType, Port, TensorType, smallest_shape
 from ..planning.legs import runs_user_code
@@ -17,8 +18,10 @@ def prime(station: Station, inputs: Sequence[Any]) -> None:
         return
     station.order("crowd")
     station.await_orders()
-    for build in dict.fromkeys(filter(None, (station.lone, station.crowd))):
-        build.prime(inputs, station.workers.pool)
+    for variant in dict.fromkeys(filter(None, (station.lone, station.crowd))):
+        if station.device.needs_verifying:
+            variant.call(inputs, Cancel())
+        variant.prime(inputs, station.workers.pool)
 
 
 def random_inputs(ports: Sequence[Port], seed: int = 0, like: Mapping[str, int] | None = None) -> dict[str, Any]:

@@ -82,7 +82,7 @@ async def test_only_the_guilty_callers_of_a_batch_fail(executor):
     model = ha.Model(ops.gather(np.arange(10.0, dtype=np.float32), ops.parameter(["batch"], np.int64)))
     with ha.compile_model(model, "ORT", max_batch_size=8, executor=executor) as compiled:
         one, bad, two, wrong = await gather(compiled.infer, [[1], [999], [2], np.array([1.5])])
-    assert (one[0], two[0], type(bad), type(wrong)) == (1, 2, ha.StageError, ha.InputError)
+    assert (one[0], two[0], type(bad), type(wrong)) == (1, 2, ha.InputError, ha.InputError)
 
 
 async def test_a_delay_waits_for_a_full_batch_and_no_longer():

@@ -134,12 +134,12 @@ def test_outputs_are_a_mapping_by_name_index_and_port():
             outputs["w"]
 
 
-async def test_a_failure_is_blamed_on_inputs_that_disagree_on_a_named_size():
+async def test_sizes_of_one_name_may_differ_as_far_as_the_operators_allow():
     model = ha.Model(ops.parameter(["n"], name="a") + ops.parameter(["n"], name="b"))
     with ha.compile_model(model) as compiled:
         assert compiled.infer_sync([[1], [1, 2]])[0].tolist() == [2, 3]
         for infer in (compiled.infer, compiled.create_infer_request().infer):
-            with pytest.raises(ha.InputError, match="n = 2 in 'a' and 3 in 'b'"):
+            with pytest.raises(ha.InputError, match=r"sizes 2 and 3; given 'a' .*\[2\].* 'b' .*\[3\]"):
                 await infer([[1, 2], [1, 2, 3]])
 
 

@@ -40,7 +40,7 @@ async def caller(compiled, rng, calls, seen):
         except (TimeoutError, asyncio.CancelledError):
             assert fate > 0.9
             seen["cancelled"] += 1
-        except ha.StageError:
+        except ha.InputError:
             assert fate < 0.005
             seen["failed"] += 1
 

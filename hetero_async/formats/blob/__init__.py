@@ -48,6 +48,8 @@ class Blob:
     """By stage index."""
     conditions: Mapping[str, Any] = field(factory=dict)
     """In a cache's entry, JSON data that must be unchanged for it to be used."""
+    findings: Mapping[str, Any] = field(factory=dict)
+    """JSON data on what the gate and the self-check have found out so far."""
 
 
 def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]) -> None:
@@ -111,7 +113,7 @@ def _encoded(blob: Blob, functions: Mapping[str, Function]) -> tuple[bytes, list
     payloads |= {number: [data] for number, data in forms.items()}
     options = portable(option_values(blob.options))
     properties = options.pop("device_properties")
-    header = Header(last + 1, tuple(subnetworks), options, properties, blob.conditions)
+    header = Header(last + 1, tuple(subnetworks), options, properties, blob.conditions, blob.findings)
     return spell_header(header, plan), [store.weights.chunks, *(payloads[number] for number in sorted(payloads))]
 
 
@@ -156,4 +158,4 @@ def _decoded(header: Header, payloads: list[memoryview], functions: Mapping[str,
         if each.compiled is not None
     }
     options = Options(**portable({**header.options, "device_properties": header.device_properties}))
-    return Blob(plan, options, forms, header.conditions)
+    return Blob(plan, options, forms, header.conditions, header.findings)

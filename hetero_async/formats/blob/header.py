@@ -33,9 +33,10 @@ class Header:
     payloads: int
     subnetworks: tuple[Subnetwork, ...]
     options: Mapping[str, Any]
-    """As JSON data, like the values of the two below."""
+    """As JSON data, like the values of those below."""
     device_properties: Mapping[str, Mapping[str, Any]]
     conditions: Mapping[str, Any] = field(factory=dict)
+    findings: Mapping[str, Any] = field(factory=dict)
 
 
 def spell_header(header: Header, plan: Plan) -> bytes:
@@ -56,6 +57,8 @@ def spell_header(header: Header, plan: Plan) -> bytes:
         _add(names, "blob_name_map", key=parameter, value=result)
     if header.conditions:
         _add_entries(_add(root, "conditions"), header.conditions)
+    if header.findings:
+        _add_entries(_add(root, "findings"), header.findings)
     return etree.tostring(root)
 
 
@@ -105,6 +108,7 @@ def parse_header(line: bytes) -> Header:
         _entries(child(root, "hetero_config")),
         {text(each, "name"): _entries(each) for each in grandchildren(root, "device_config", "device")},
         next(map(_entries, root.iterchildren("conditions")), {}),
+        next(map(_entries, root.iterchildren("findings")), {}),
     )
 
 

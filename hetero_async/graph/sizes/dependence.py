@@ -60,6 +60,27 @@ def _deciding_in_bodies(node: MultiSubGraphOp) -> set[int]:
     return found
 
 
+def masks_among(model: Model) -> set[Value]:
+    """The values that are only added to the scores of a softmax, where minus infinity is usual."""
+    others: set[Value | None] = {result.source for result in model.results}
+    for node in filter(is_computing, reversed(model.get_ordered_ops())):
+        if node.op_type in ("Attention", "ScaledDotProductAttention"):
+            others.update(value for position, value in enumerate(node.inputs) if position != 3)
+        elif not _keeps_a_mask(node, is_output_a_mask=others.isdisjoint(node.outputs)):
+            others.update(node.inputs)
+    return set(model.inputs) - others
+
+
+def _keeps_a_mask(node: Node, *, is_output_a_mask: bool) -> bool:
+    if not node.is_onnx:
+        meaning = None if node.bodies else meaning_of(node)
+        inner = list(filter(is_computing, meaning[0].get_ordered_ops())) if meaning else []
+        return bool(meaning) and all(_keeps_a_mask(each, is_output_a_mask=is_output_a_mask) for each in inner)
+    if node.op_type == "Softmax" or traits_of(node).reads_shape:
+        return True
+    return is_output_a_mask and (traits_of(node).keeps_all or node.op_type in ("Add", "Cast", "Slice"))
+
+
 def is_steady(model: Model) -> bool:
     """Whether a run's time follows from the shapes of the inputs, whatever they hold."""
     for node in filter(is_computing, model.get_ordered_ops()):

@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from ...compiling.programs import Build
 from ...config import Options, for_device
 from ...device import Cancel, Settings
 from ...graph.model import Model
 from ...planning.device_list import DeviceList
 from ...threads import thread_budget
-from ..programs import Build
 
 _MOST_STREAMS = 256
 _WARM_UPS = 2

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import anyio
 import numpy as np
 
+from ...compiling.programs import Build
 from ...device import Cancel
 from ...graph.model import Model
 from ...graph.traits import is_random
 from ...planning.plan import StagePlan
 from ...report.check import mismatch
-from ..programs import Build
 from .bench import Bench
 
 _MOST_SPENT = 0.3

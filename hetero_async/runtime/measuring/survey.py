@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.arrays import size_of
 from ...graph.model import Model
 from ...graph.node import Parameter, Value
 from ...graph.python_op import calls_function
@@ -19,7 +20,6 @@ from ...planning.memory import memory_limit
 from ...planning.planner import Planner
 from ...planning.segments import Segment, owners
 from ...planning.subgraph import Subgraph
-from ..values import size_of
 from .bench import Bench, Job
 from .reference import Reference
 

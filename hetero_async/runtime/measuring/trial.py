@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ...compiling.programs import Build
 from ...planning.costs import CORES, StageCost, latency, loads, resource_of
 from ...planning.legs import runs_user_code
 from ...planning.memory import memory_limit
 from ...planning.placement import Placement
 from ...planning.plan import Forecast, Leg, Plan, StagePlan
-from ..programs import Build
 from .bench import Arrangement, Bench, Job
 from .reference import Reference
 

@@ -2,16 +2,18 @@
 
 import inspect
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ..device import Cancel, Device, Program, Runner, Settings, runner_of
 from ..executor import Pool
+from ..graph.arrays import owned, read_only
 from ..graph.lowering import lowered
 from ..graph.model import Model
 from ..graph.types import ValueType, is_unknown, type_of, without_shape
-from .values import owned, read_only
+
+_Compiled = TypeVar("_Compiled")
 
 
 class Build:
@@ -63,9 +65,14 @@ class Build:
         return inspect.iscoroutinefunction(self.program)
 
 
+def waits_for_types(device: Device, model: Model) -> bool:
+    return device.needs_types and any(is_unknown(value.type) for value in model.inputs)
+
+
 def compile_on(device: Device, model: Model, settings: Settings, form: bytes | None = None) -> Program | Runner:
-    if device.needs_types and any(is_unknown(value.type) for value in model.inputs):
-        return _CompiledOnCall(device, model, settings)
+    if waits_for_types(device, model):
+        builds = PerTypes(model, lambda typed: Build(device, typed, settings))
+        return lambda inputs, cancel: builds.get(inputs).run(inputs, cancel)
     model = lowered(model, device.reads_natively)
     return device.compile(model, settings) if form is None else device.restore(form, model, settings)
 
@@ -77,23 +84,23 @@ def _guarded(runner: Runner) -> Runner:
     return run
 
 
-class _CompiledOnCall(Program):
-    """For a stage after a function whose output types nobody declared."""
+class PerTypes(Generic[_Compiled]):
+    """For a stage after a function whose output types nobody declared: it is compiled for each call's types."""
 
-    def __init__(self, device: Device, model: Model, settings: Settings) -> None:
-        self._device, self._model, self._settings = device, model, settings
-        self._builds: dict[tuple[ValueType, ...], Build] = {}
+    def __init__(self, model: Model, compile_typed: Callable[[Model], _Compiled]) -> None:
+        self._model, self._compile = model, compile_typed
+        self.compiled: dict[tuple[ValueType, ...], _Compiled] = {}
         self._lock = threading.Lock()
 
-    def runner(self) -> Runner:
-        return self._run
+    def at_hand(self, inputs: Sequence[Any]) -> _Compiled | None:
+        return self.compiled.get(_types_of(inputs))
 
-    def _run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
-        types = tuple([without_shape(type_of(value)) for value in inputs])
+    def get(self, inputs: Sequence[Any]) -> _Compiled:
+        types = _types_of(inputs)
         with self._lock:
-            if types not in self._builds:
-                self._builds[types] = Build(self._device, self._typed(types), self._settings)
-        return self._builds[types].run(inputs, cancel)
+            if types not in self.compiled:
+                self.compiled = {**self.compiled, types: self._compile(self._typed(types))}
+        return self.compiled[types]
 
     def _typed(self, types: Sequence[ValueType]) -> Model:
         model = self._model.clone()
@@ -104,3 +111,7 @@ class _CompiledOnCall(Program):
                 value.type = seen
         model.refresh_types()
         return model
+
+
+def _types_of(inputs: Sequence[Any]) -> tuple[ValueType, ...]:
+    return tuple([without_shape(type_of(value)) for value in inputs])

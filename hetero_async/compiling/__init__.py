@@ -1,0 +1,1 @@
+"""From a plan's stages to programs whose answers can be trusted."""

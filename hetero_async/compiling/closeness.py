@@ -1,0 +1,90 @@
+"""Whether two results are the same, up to float rounding."""
+
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from ..graph.types import Array
+
+_LAST_PLACES = 8
+"""The least tolerance for a narrow float, in units of its last place."""
+_SAMPLED = 4096
+_MOST_FLIPPED = 0.25
+"""Of a quantiser's codes. One that truncates where it should round gets half of them wrong."""
+
+
+@frozen
+class Tolerance:
+    relative: float = 1e-3
+    """How far an element may be off, as a share of its own size plus the usual size in its tensor."""
+    by_norm: float = 0.0
+    """How far a whole tensor may be off instead. Only for arithmetic in less than float32."""
+    rounding: float = 1e-5
+    """The most that rounding can have moved an operand, as a share of its size."""
+
+
+EXACT = Tolerance()
+REDUCED = Tolerance(by_norm=0.05, rounding=2**-6)
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and ("float" in value.dtype.name or value.dtype.kind == "c")
+
+
+def mismatch(found: Any, expected: Any, tolerance: Tolerance = EXACT, step: float = 0) -> str | None:
+    """How two values differ, or None. A few elements may be off by `step`, which is that of a quantiser."""
+    if isinstance(found, dict) and isinstance(expected, dict) and found.keys() == expected.keys():
+        found, expected = np.array([found[key] for key in expected]), np.array(list(expected.values()))
+    if isinstance(found, list) and isinstance(expected, list):
+        if len(found) != len(expected):
+            return f"{len(found)} items, expected {len(expected)}"
+        details = (mismatch(*pair, tolerance) for pair in zip(found, expected, strict=True))
+        return next((f"item {index}: {detail}" for index, detail in enumerate(details) if detail), None)
+    if not (isinstance(found, np.ndarray) and isinstance(expected, np.ndarray)):
+        return None if found is expected else f"{found!r:.60}, expected {expected!r:.60}"
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return f"{found.dtype}{list(found.shape)}, expected {expected.dtype}{list(expected.shape)}"
+    with np.errstate(all="ignore"):
+        wrong = _beyond_rounding(found, expected, tolerance.relative) if is_float(expected) else found != expected
+        if not (count := np.count_nonzero(wrong)):
+            return None
+        if step and count <= 1 + _MOST_FLIPPED * expected.size:
+            if np.abs(_wide(found)[wrong] - _wide(expected)[wrong]).max() <= 1.01 * step:
+                return None
+        elif is_float(expected) and distance(found, expected) <= tolerance.by_norm * _norm(expected):
+            return None
+    at = tuple(np.argwhere(wrong)[0].tolist())
+    return f"{count} of {expected.size} elements; at {list(at)} it is {found[at]!s}, expected {expected[at]!s}"
+
+
+def distance(first: Any, second: Any) -> float:
+    """The norm of the difference. Infinite if the two cannot be subtracted, or differ where one is not finite."""
+    arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    if not arrays or first.shape != second.shape or first.dtype.hasobject:
+        return np.inf if mismatch(first, second) else 0.0
+    first, second = _wide(first, np.float64), _wide(second, np.float64)
+    with np.errstate(all="ignore"):
+        differs = (first != second) & ~(np.isnan(first) & np.isnan(second))
+        return float(np.nan_to_num(np.linalg.norm(first[differs] - second[differs]), nan=np.inf, posinf=np.inf))
+
+
+def _norm(array: Array) -> float:
+    wide = _wide(array, np.float64)
+    return float(np.linalg.norm(wide[np.isfinite(wide)]))
+
+
+def _wide(array: Array, least: type = np.float32) -> Array:
+    return array.astype(least if array.dtype.isbuiltin == 2 else np.result_type(array, least), copy=False)
+
+
+def _beyond_rounding(found: Array, expected: Array, relative: float) -> Array:
+    if expected.dtype.itemsize <= 2:
+        relative = max(relative, _LAST_PLACES * float(np.spacing(np.ones((), expected.dtype))))
+    found, expected = _wide(found), _wide(expected)
+    sample = np.abs(expected.ravel()[:: expected.size // _SAMPLED | 1]).astype(np.float64)
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    # A few huge elements, as in a mask, must not excuse all the others.
+    usual = min(sample.mean(), 30 * np.median(sample)) if sample.size else 0.0
+    floor = max(relative * usual, np.finfo(np.float32).tiny)  # runtimes may flush smaller numbers to zero
+    return ~np.isclose(found, expected, rtol=relative, atol=floor, equal_nan=True)

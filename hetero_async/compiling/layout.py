@@ -1,0 +1,196 @@
+"""How a variant's nodes are divided into segments, and the two ways to change that: a cut, and a move."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ..device import Program, Settings
+from ..graph.model import Model
+from ..graph.node import Node
+from .context import Context
+from .gate import Gate, Undecided
+from .hosts import Host
+from .pieces import Cutter, Piece
+from .segment import Segment
+
+_log = logging.getLogger("hetero_async")
+
+_JOINED_FORMS = b"hetero-async segments\n"
+_EVERYTHING = range(1 << 62)
+"""The span of a whole model, so that its nodes need not be counted."""
+
+
+class Layout:
+    """Segments are only ever divided, so a call that is under way finds one wherever the last one stopped."""
+
+    def __init__(self, model: Model, context: Context, name: str, settings: Settings, form: bytes | None) -> None:
+        """As the record of this name has it, or else with the cuts that the gate needs."""
+        self._model, self._context, self._name, self._settings = model, context, name, settings
+        self._hosts = context.hosts
+        self.segments: dict[int, Segment] = {}
+        """By the position of their first node."""
+        self._notes: list[str] = []
+        self._last_resorts: set[int] = set()
+        restored = self._restored(context.records.get(name) if context.records else {})
+        segments = restored or self._gated(None, self._hosts.own)
+        for segment, own_form in zip(segments, self._forms(form, segments), strict=True):
+            self._compile(segment, own_form)
+        self.segments = {segment.span.start: segment for segment in segments}
+        if not restored:
+            self.save()
+
+    @cached_property
+    def cutter(self) -> Cutter:
+        return Cutter(self._model)
+
+    # Keeping
+
+    def note(self, text: str) -> None:
+        if (note := f"{self._context.label}: {text}") not in self._notes and self._context.records:
+            self._notes.append(note)
+            _log.warning("%s", note)
+            self.save()
+
+    def save(self) -> None:
+        if self._context.records and self.segments:
+            segments = [
+                [*self._place(each), start in self._last_resorts, sorted(each.verified), each.gate.to_json()]
+                for start, each in self.segments.items()
+            ]
+            self._context.records.put(self._name, segments=segments, notes=self._notes.copy())
+
+    def _place(self, segment: Segment) -> list[Any]:
+        return [None if segment.is_whole else [segment.span.start, segment.span.stop], segment.host.name]
+
+    def _restored(self, record: Mapping[str, Any]) -> list[Segment]:
+        """Empty if there is no record, or if it cannot be used here."""
+        segments: list[Segment] = []
+        try:
+            for span, host, is_last_resort, verified, checklists in record["segments"]:
+                start = span[0] if span else 0
+                if start != (segments[-1].span.stop if segments else 0):
+                    raise ValueError("the segments do not follow one another")
+                self._last_resorts.update([start] if is_last_resort else [])
+                segments.append(self._segment(span and range(*span), self._hosts.named(host)))
+                segments[-1].verified = set(verified)
+                segments[-1].gate.restore(checklists)
+            if not segments[-1].is_whole and segments[-1].span.stop != len(self.cutter.nodes):
+                raise ValueError("the segments leave nodes out")
+            self._notes = list(record["notes"])
+        except (LookupError, TypeError, ValueError):
+            self._last_resorts.clear()
+            return []
+        return segments
+
+    # Changing
+
+    def cut(self, segment: Segment, after: Node) -> None:
+        span, position = self.span_of(segment), self.cutter.nodes.index(after) + 1
+        parts = range(span.start, position), range(position, span.stop)
+        self._replace([new for part in parts for new in self._gated(part, segment.host)])
+
+    def move(self, segment: Segment, nodes: Sequence[Node]) -> Host | None:
+        """Give these consecutive nodes to the next device that takes them, if there is one."""
+        span, positions = self.span_of(segment), self.cutter.nodes.index
+        moved = range(positions(nodes[0]), positions(nodes[-1]) + 1)
+        if host := self._next_host(moved, segment.host):
+            before, after = range(span.start, moved.start), range(moved.stop, span.stop)
+            parts = (before, segment.host), (moved, host), (after, segment.host)
+            self._replace([new for part, where in parts if part for new in self._gated(part, where)])
+        return host
+
+    def decide(self, segment: Segment, undecided: Node) -> None:
+        """Arrange for the gate to see what a node needs, now that a call has shown that it cannot."""
+        parts = self._divided(segment, undecided)
+        self._replace([new for part in parts for new in self._gated(part.span, part.host)])
+
+    def nodes_of(self, segment: Segment) -> list[Node]:
+        return self.cutter.nodes[segment.span.start : segment.span.stop]
+
+    def has(self, segment: Segment) -> bool:
+        return self.segments[segment.span.start] is segment
+
+    def span_of(self, segment: Segment) -> range:
+        return range(len(self.cutter.nodes))[segment.span.start : segment.span.stop]
+
+    def _replace(self, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            self._compile(segment)
+        self.segments = dict(sorted((self.segments | {each.span.start: each for each in segments}).items()))
+        self.save()
+
+    def _gated(self, span: range | None, host: Host) -> list[Segment]:
+        """Segments for these nodes, or for the whole model, cut wherever sizes or indices depend on the data."""
+        segments, pending = [], [self._segment(span, host)]
+        while pending:
+            try:
+                (segment := pending.pop()).gate.prepare()
+                segments.append(segment)
+            except Undecided as error:
+                pending += reversed(self._divided(segment, error.node))
+        return segments
+
+    def _divided(self, segment: Segment, undecided: Node) -> list[Segment]:
+        """Cut before the node. If it is the first already, the trouble is inside it, so it moves on."""
+        span, host = self.span_of(segment), segment.host
+        undecided = segment.piece.copies[undecided] if segment.piece.copies else undecided
+        if undecided not in self.cutter.nodes:  # it works on constants alone, so no cut or move would help
+            self._last_resorts.add(span.start)
+            return [self._segment(span, host)]
+        position = self.cutter.nodes.index(undecided)
+        if position > span.start:
+            return [
+                self._segment(range(span.start, position), host),
+                self._segment(range(position, span.stop), host),
+            ]
+        first, rest = span[:1], [self._segment(span[1:], host)] if len(span) > 1 else []
+        if other := self._next_host(first, host):
+            self.note(
+                f"{undecided} runs on {other.name}: what it needs cannot be checked before {host.name} runs it"
+            )
+        else:
+            self._last_resorts.add(position)
+        return [self._segment(first, other or host), *rest]
+
+    def _next_host(self, span: range, host: Host) -> Host | None:
+        model = self.cutter.piece(self.cutter.nodes[span.start : span.stop]).model
+        return next((other for other in self._hosts.after(host) if other.takes(model)), None)
+
+    def _segment(self, span: range | None, host: Host) -> Segment:
+        if span is None:
+            span, piece = _EVERYTHING, Piece.whole(self._model)
+        else:
+            piece = self.cutter.piece(self.cutter.nodes[span.start : span.stop])
+        gate = Gate(host.device, piece.model, self.save, is_last_resort=span.start in self._last_resorts)
+        return Segment(span, piece, host, gate, verifies=self._context.verify_seconds > 0)
+
+    # Compiling
+
+    def _compile(self, segment: Segment, form: bytes | None = None) -> None:
+        segment.compile(self._settings if segment.is_whole else segment.host.settings_like(self._settings), form)
+
+    def export(self) -> bytes | None:
+        """The device's own form for one segment. For several, theirs in a row after a line that says where."""
+        segments = list(self.segments.values())
+        forms = [p.export() if isinstance(p := each.build.program, Program) else None for each in segments]
+        if segments[0].is_whole or not any(forms):
+            return forms[0]
+        index = [[self._place(each), form and len(form)] for each, form in zip(segments, forms, strict=True)]
+        return b"".join([_JOINED_FORMS, json.dumps(index).encode(), b"\n", *filter(None, forms)])
+
+    def _forms(self, form: bytes | None, segments: Sequence[Segment]) -> list[bytes | None]:
+        """A form serves only the segment that it was made for."""
+        forms: dict[str, bytes] = {}
+        if form is not None and bytes(form[: len(_JOINED_FORMS)]) == _JOINED_FORMS:
+            line = bytes(form[len(_JOINED_FORMS) : 1 << 20]).partition(b"\n")[0]
+            start = len(_JOINED_FORMS) + len(line) + 1
+            for place, size in json.loads(line):
+                if size:
+                    forms[json.dumps(place)], start = bytes(form[start : start + size]), start + size
+        elif form is not None:
+            forms[json.dumps([None, self._hosts.own.name])] = form
+        return [forms.get(json.dumps(self._place(segment))) for segment in segments]

@@ -1,0 +1,103 @@
+"""What a model needs of its inputs on one device: its operators' needs, and the limits of trust in the device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..device import Device
+from ..graph.model import Model
+from ..graph.node import Node, Value, is_computing
+from ..graph.sizes.analysis import Analysis
+from ..graph.sizes.dependence import deciding_values, masks_among
+from ..graph.sizes.expressions import Dim, all_of, is_known, less, symbol, unknown
+from ..graph.sizes.facts import Fact, Need
+from ..graph.sizes.inputs import Outline, entering
+from ..graph.sizes.site import RULES, Site
+from ..graph.types import TensorType
+from .checklist import Checklist, ChecklistWriter
+
+
+class Survey(NamedTuple):
+    checklist: Checklist
+    undecided: Node | None
+    """The first node with a need that only a run of the nodes before it can decide. The list stops there."""
+    wants_example: bool
+    """The list is incomplete, because ranks depend on the inputs' sizes."""
+
+
+def survey(
+    device: Device,
+    model: Model,
+    outlines: Sequence[Outline | None],
+    example: Callable[[Any], Any] | None = None,
+    *,
+    is_last_resort: bool = False,
+) -> Survey:
+    """On a device of last resort, what cannot be decided beforehand is left to the run."""
+    analysis = Analysis(example, lambda site: site.needs.extend(_doubts(device, site)))
+    deciding = deciding_values(model)
+    facts = {
+        value: entering(value, position, outline, decides=value in deciding)
+        for position, (value, outline) in enumerate(zip(model.inputs, outlines, strict=True))
+    }
+    needs: list[Need] = []
+    undecided = None
+    for site in analysis.walk(model.get_ordered_ops(), facts):
+        if not is_last_resort and any(_is_undecided(device, need, site) for need in site.needs):
+            undecided = site.node
+            break
+        needs += site.needs
+        if any(need.holds == 0 and need.complaint for need in site.needs):
+            break  # every call ends here, and later sizes mean nothing
+
+    writer = ChecklistWriter()
+    for holds in analysis.assumed:
+        writer.add("assumption", holds)
+    for need in needs:
+        is_left = device.checks_operands and not need.is_limit
+        if not is_known(need.holds):
+            continue
+        if need.complaint:
+            writer.add("error", need.holds, is_left, str(need.node), need.complaint, shown=need.shown)
+        elif not is_left:
+            writer.add("doubt", need.holds)
+    for holds in _finite_inputs(device, model):
+        writer.add("doubt", holds)
+    return Survey(writer.checklist(), undecided, analysis.wants_example)
+
+
+def _is_undecided(device: Device, need: Need, site: Site) -> bool:
+    if device.checks_operands and not need.is_limit:
+        return False
+    # An estimate would send valid calls to the reference. A cut avoids that, but no cut reaches into a body.
+    return not is_known(need.holds) or (need.is_estimate and not site.node.bodies)
+
+
+def _doubts(device: Device, site: Site) -> Iterator[Need]:
+    node, conditions = site.node, list(device.limits(site))
+    operands = [fact for value, fact in zip(node.inputs, site.inputs, strict=True) if _varies(value, fact)]
+    is_understood = not node.is_onnx or node.qualified_type in RULES
+    results = [f for v, f in zip(node.outputs, site.outputs, strict=True) if is_understood and _varies(v, f)]
+    # A result whose rank or size only this node can tell cannot be checked before it.
+    is_filled = all_of([*map(_is_filled, operands), *filter(is_known, map(_is_filled, results))])
+    if is_filled != 1 and not device.takes_empty(node):
+        conditions.append(is_filled)
+    return (Need(holds, node, is_limit=True) for holds in conditions if holds != 1)
+
+
+def _varies(value: Value | None, fact: Fact | None) -> bool:
+    """An empty constant is how exporters leave an input out. The device has had its say on those."""
+    return value is not None and fact is not None and isinstance(value.type, TensorType) and fact.constant is None
+
+
+def _is_filled(fact: Fact | None) -> Dim:
+    if fact is None or fact.dims is None:
+        return unknown(0, 1)
+    return all_of(less(0, dim) for dim in fact.dims)
+
+
+def _finite_inputs(device: Device, model: Model) -> Iterator[Dim]:
+    floats = {v: i for i, v in enumerate(model.inputs) if v.dtype is not None and "float" in v.dtype.name}
+    if floats and not all(map(device.takes_non_finite, filter(is_computing, model.all_nodes()))):
+        masks = masks_among(model)
+        for value, position in floats.items():
+            yield symbol(("is_below_infinity" if value in masks else "is_finite", position, 0), 0, 1)

@@ -1,0 +1,88 @@
+"""Checking the first shared run of a leg: each call must get what it would get alone, whoever else is in it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from ..graph.model import Model
+from ..graph.sizes.dependence import is_steady
+from ..graph.traits import traits_of
+from .closeness import Tolerance, is_float, mismatch
+from .comparison import jumps
+from .context import Context
+
+Calls: TypeAlias = Sequence[list[Any]]
+"""The values of each of some calls."""
+
+
+class SharingCheck:
+    """One leg's. While it `is_due`, a shared run must be given to `passes` before its results are delivered."""
+
+    def __init__(self, contexts: Sequence[Context], models: Sequence[Model]) -> None:
+        self._contexts, self._models = contexts, models
+        self._records, self._name = contexts[0].records, f"sharing by {len(models)} stages"
+        self._lock = threading.Lock()
+        record = self._records.get(self._name) if self._records else {}
+        self.refusal = str(record.get("refusal", ""))
+        """Why calls may no longer share a run."""
+        is_wanted = any(each.verify_seconds and each.hosts.own.device.needs_verifying for each in contexts)
+        self.is_due = is_wanted and not record
+
+    def passes(
+        self, run: Callable[[Calls], Calls], calls: Calls, results: Calls, own_inputs: Sequence[int]
+    ) -> bool:
+        """`run` runs some calls together, or one alone. `own_inputs` are the positions of those that have rows."""
+        with self._lock:
+            if self.is_due:
+                pairs = zip(self._contexts, self._models, strict=True)
+                tolerances = [context.hosts.own.tolerance(model.get_ordered_ops()) for context, model in pairs]
+                tolerance = max(tolerances, key=lambda each: each.by_norm)
+                self.refusal = _fault(run, calls, results, own_inputs, self._models, tolerance) or ""
+                notes = (
+                    [f"{self._contexts[0].label}: {self.refusal}; repaired by batching no more"]
+                    if self.refusal
+                    else []
+                )
+                if self._records:
+                    self._records.put(self._name, refusal=self.refusal, notes=notes)
+                self.is_due = False
+        return not self.refusal
+
+
+def _fault(
+    run: Callable[[Calls], Calls],
+    calls: Calls,
+    results: Calls,
+    own_inputs: Sequence[int],
+    models: Sequence[Model],
+    tolerance: Tolerance,
+) -> str | None:
+    # Two kernels may round differently, and a quantiser or an ArgMax turns that into any difference at all.
+    amplifies = any(traits_of(node).quantises or jumps(node) for model in models for node in model.all_nodes())
+    for index in () if amplifies else (0, -1):
+        with suppress(Exception):  # a call that fails alone is the gate's business
+            if detail := mismatch(results[index], run([calls[index]])[0], tolerance):
+                return f"a call's result differed from its result alone in {detail}"
+    # Among other neighbours the kernels are the same, so nothing excuses a difference. Huge numbers pass the gate,
+    # and become infinite inside, which shows a kernel that weighs the next row by zero.
+    if not any(is_float(calls[0][position]) for position in own_inputs) or not all(map(is_steady, models)):
+        return None
+    kept = (len(calls) - 1) // 2  # it has a neighbour on each side, or else after it
+    others = [call if index == kept else _huge(call, own_inputs) for index, call in enumerate(calls)]
+    with suppress(Exception):  # such neighbours are no valid calls
+        if detail := mismatch(run(others)[kept], results[kept], tolerance):
+            return f"a call's result changed with its neighbours in {detail}"
+    return None
+
+
+def _huge(call: list[Any], positions: Sequence[int]) -> list[Any]:
+    return [
+        np.full_like(value, ml_dtypes.finfo(value.dtype).max)
+        if position in positions and is_float(value)
+        else value
+        for position, value in enumerate(call)
+    ]
