@@ -88,6 +88,7 @@ class Analysis:
         for value, outcome in zip(node.outputs, outcomes, strict=False):
             fact = Fact(outcome, value.dtype) if isinstance(outcome, tuple) else outcome
             site.outputs.append(fact or declared(value))
+            site.is_lost |= fact is None
         if follow and not node.bodies:
             for index, fact in enumerate(site.outputs):
                 self._follow_contents(site, index, fact)

@@ -366,6 +366,8 @@ def maximum(first: Dim, second: Dim) -> Dim:
 def _extreme(
     name: str, pick: Callable[[Bound, Bound], Bound], first: Dim, second: Dim, if_first_is_less: Dim, otherwise: Dim
 ) -> Dim:
+    if highest(first) <= lowest(second) or highest(second) <= lowest(first):
+        return if_first_is_less if highest(first) <= lowest(second) else otherwise
     gap = second - first
     if lowest(gap) >= 0 or highest(gap) <= 0:
         return if_first_is_less if lowest(gap) >= 0 else otherwise
@@ -387,6 +389,8 @@ def broadcast(first: Dim, second: Dim) -> Dim:
 
 
 def at_most(first: Dim, second: Dim) -> Dim:
+    if highest(first) <= lowest(second) or lowest(first) > highest(second):
+        return int(highest(first) <= lowest(second))
     gap = second - first
     if lowest(gap) >= 0 or highest(gap) < 0:
         return int(lowest(gap) >= 0)
@@ -398,10 +402,12 @@ def at_most(first: Dim, second: Dim) -> Dim:
 
 
 def less(first: Dim, second: Dim) -> Dim:
-    return at_most(first + 1, second)
+    return at_most(first, second - 1) if isinstance(first, Size) else at_most(first + 1, second)
 
 
 def equal(first: Dim, second: Dim) -> Dim:
+    if highest(first) < lowest(second) or highest(second) < lowest(first):
+        return 0
     gap = first - second
     if not isinstance(gap, Size) or gap.low > 0 or gap.high < 0:
         return int(gap == 0)

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 class Site:
     """A node, the facts about its inputs and, once its rule has run, its needs and the facts about its outputs."""
 
-    __slots__ = ("analysis", "inputs", "needs", "node", "outputs")
+    __slots__ = ("analysis", "inputs", "is_lost", "needs", "node", "outputs")
 
     def __init__(self, analysis: Analysis, node: Node, inputs: Sequence[Fact | None]) -> None:
         self.analysis, self.node, self.inputs = analysis, node, inputs
         self.needs: list[Need] = []
         self.outputs: list[Fact] = []
+        self.is_lost = False
+        """No rule could say what some output is, so the fact about it comes from its type."""
 
     # Reading
 

@@ -1,47 +1,56 @@
 """What the proof knows of a value: how it stands, in a batch, to what each call would have computed alone."""
 
-import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from functools import lru_cache
 
-import numpy as np
-from attrs import define, frozen
+from attrs import define, evolve, field, frozen
 
-from ...graph.node import KNOWN_SIZE_LIMIT, Node, Value, constant_of
-from ...graph.types import Array
-from .sizes import Dim, Size, has_rows, unknown
+from ...graph.node import Node
+from ...graph.sizes import facts as sized
+from ...graph.sizes.expressions import LARGEST_SIZE, Dim, Size, atom_of, exact_quotient, symbol, symbols_in
 
-Entry: TypeAlias = Dim | None
-"""An element of a small integer tensor. None is unknown, but does not depend on the rows."""
+ROWS = symbol("rows", 1, LARGEST_SIZE)
+"""The number of rows. What the size analysis says in terms of it holds for a batch and for each call alone."""
+
+
+def has_rows(dim: Dim) -> bool:
+    return isinstance(dim, Size) and _has_rows(dim)
+
+
+@lru_cache(maxsize=1024)
+def _has_rows(size: Size) -> bool:
+    return atom_of(ROWS) in symbols_in([size])
+
+
+@lru_cache(maxsize=1024)
+def per_row(dim: Dim) -> Dim:
+    """The size for one row. It still has rows if the size is not in proportion to them."""
+    quotient = exact_quotient(dim, ROWS)
+    return dim if quotient is None else quotient
 
 
 @frozen
-class Index:
-    """Each element is `stride` times the number of its row in the batch, plus from 0 up to, not with, `limit`."""
+class Numbering:
+    """Each element of an integer tensor is `stride` times the number of its row in the batch, plus an offset."""
 
-    limit: Dim
     stride: Dim = 0
     is_uniform: bool = True
-    """What is added is the same in every row."""
+    """The offsets are the same in every row."""
     is_leading: bool = False
     """This holds only for the first element along the last axis. The others have no stride."""
 
 
 @define
-class Fact:
+class Fact(sized.Fact):
     """A value has rows, or counts them, or else is shared: the same for a batch as for each of its calls."""
 
-    dims: tuple[Dim, ...]
     axis: int | None = None
     """The one axis that has the rows. Its size is `outer`, times the rows, times the size of a row's block."""
     outer: Dim = 1
-    contents: Array | None = None
-    """A constant, or an object array of entries."""
     counts_rows: bool = False
     """Some entries grow with the number of rows, as in the shape of a value that has rows."""
-    ranked: bool = True
-    """False for a shared value whose rank is unknown, and whose `dims` then mean nothing."""
-    index: Index | None = None
+    numbering: Numbering | None = None
+    kind: object = field(default=None, init=False)
+    """One object for all facts that no rule can tell apart. See `Memo`."""
 
     @property
     def is_shared(self) -> bool:
@@ -49,7 +58,7 @@ class Fact:
 
     @property
     def numbers_rows(self) -> bool:
-        return self.index is not None and self.index.stride != 0
+        return self.numbering is not None and self.numbering.stride != 0
 
     @property
     def is_partable(self) -> bool:
@@ -57,36 +66,22 @@ class Fact:
         return self.outer == 1 and not self.counts_rows and not self.numbers_rows
 
     @property
-    def entries(self) -> Array | None:
-        """An object array, if the value is small and has no rows. Elements that are no integers are unknown."""
-        contents = self.contents
-        if contents is not None and contents.size <= KNOWN_SIZE_LIMIT and contents.dtype.kind in "Oiub":
-            return contents if contents.dtype.kind == "O" else contents.astype(object)
-        sizes = [dim for dim in self.dims if isinstance(dim, int)]
-        is_small = self.ranked and len(sizes) == len(self.dims) and math.prod(sizes) <= KNOWN_SIZE_LIMIT
-        return np.full(sizes, None, object) if is_small else None
+    def rows_size(self) -> Dim:
+        """The size of the axis that has the rows."""
+        assert self.dims is not None and self.axis is not None
+        return self.dims[self.axis]
+
+    def with_rows(self, axis: int, size: Dim) -> "Fact":
+        """A value of this kind, with rows of this size in place of what `axis` has."""
+        assert self.dims is not None
+        dims = (*self.dims[:axis], size, *self.dims[axis + 1 :])
+        return evolve(self, dims=dims, axis=axis, entries=None, constant=None, repeated=None)
 
 
-def is_size(entry: Entry) -> bool:
-    """Whether the entry is known not to be negative."""
-    return isinstance(entry, Size) or (entry is not None and entry >= 0)
-
-
-def holding(entries: Array) -> Fact:
-    return Fact(entries.shape, contents=entries, counts_rows=any(map(has_rows, entries.flat)))
-
-
-def vector(entries: Sequence[Entry]) -> Array:
-    return np.fromiter(entries, object, len(entries))
-
-
-def shared(value: Value) -> Fact:
-    """All that type inference says of a shared value."""
-    if (contents := constant_of(value)) is not None and contents.dtype.kind != "O":
-        return Fact(contents.shape, contents=contents)
-    if (shape := value.shape) is None:
-        return Fact((), ranked=False)
-    return Fact(tuple([dim if isinstance(dim, int) else unknown() for dim in shape]))
+def placed(fact: sized.Fact, axis: int | None = None, outer: Dim = 1) -> Fact:
+    """The size analysis's fact, with the place of the rows. Without one it is shared."""
+    contents = fact.entries, fact.known_span, fact.constant, fact.repeated, fact.columns
+    return Fact(fact.dims, fact.dtype, *contents, axis, outer)
 
 
 class Refusal(Exception):
@@ -105,7 +100,7 @@ class Refusal(Exception):
 
 
 class Impossible(Refusal):
-    """A call that gets here fails, alone or in a batch."""
+    """A need of the node is false for any sizes, so the gate lets no run get here, lone or joined."""
 
 
 class Fork(Exception):
@@ -116,3 +111,8 @@ class Fork(Exception):
 
 
 MIXES = "mixes the rows of a batch"
+COUNTS = "computes with the number of rows"
+NUMBERS = "uses the place of a row in the batch as a value"
+PICKS = "picks rows by their place in the batch"
+MISMATCHES = "combines the rows with a value whose size does not follow theirs"
+UNKNOWN = "works with a rank, an axis or a list of sizes that is not known beforehand"

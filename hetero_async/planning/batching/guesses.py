@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from ...graph.node import Value
+from ...graph.sizes.expressions import LARGEST_SIZE, symbol
 from ...graph.types import Bounds, Dim
-from .facts import Fact
-from .sizes import ROWS, unknown
+from .facts import ROWS, Fact
 
 Label = str | int | None
 """How the batch axis is declared: by a name, as unknown, or as 1."""
@@ -65,7 +65,11 @@ def axes_of(value: Value, label: Label, hint: int | None) -> list[int | None]:
 
 
 def entering(value: Value, axis: int | None) -> Fact:
+    """An open size is at least 1, since a call with an empty input joins no batch."""
     if value.shape is None:
-        return Fact((), ranked=False)
-    sizes = [ROWS if i == axis else dim if isinstance(dim, int) else unknown() for i, dim in enumerate(value.shape)]
-    return Fact(tuple(sizes), axis)
+        return Fact(None, value.dtype)
+    sizes = [
+        ROWS if i == axis else dim if isinstance(dim, int) else symbol((value.name, i), 1, LARGEST_SIZE)
+        for i, dim in enumerate(value.shape)
+    ]
+    return Fact(tuple(sizes), value.dtype, axis=axis)

@@ -3,88 +3,81 @@
 That reads each row's own data only if the stride is the length of a row and `i` stays inside the row.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from attrs import evolve
 
 from ...graph.node import Node
-from .facts import Fact, Index
+from ...graph.sizes.expressions import Dim, at_most, exact_quotient, lowest
+from ...graph.traits import traits_of
+from .facts import NUMBERS, ROWS, Fact, Numbering, Refusal, has_rows
 from .site import Site
-from .sizes import ROWS, Dim, has_rows, quotient, times, unknown
-
-NUMBERS = "uses the place of a row in the batch as a value"
 
 INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64")))
-_KEEPING = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-MAKING = frozenset([*_KEEPING, "Add", "Concat", "Mul", "Range"])
-_READING = {"Gather": 1, "GatherND": 1, "Shape": 0, "Size": 0}
-"""The input at which each of these operators may be given row numbers."""
 
 
-def takes_row_numbers(node: Node, position: int) -> bool:
+def follow_row_numbers(site: Site, outputs: Sequence[Fact]) -> None:
+    """Notes those that a node makes, and refuses one that takes them for anything but indices."""
+    if outputs and outputs[0].axis is not None and outputs[0].dtype in INDEX_TYPES and not site.node.bodies:
+        outputs[0].numbering = _made_numbering(site)
+        if outputs[0].numbers_rows:
+            return
+    for position, fact in enumerate(site.inputs):
+        if fact and fact.numbers_rows and not _takes_row_numbers(site.node, position):
+            raise Refusal(NUMBERS)
+
+
+def _takes_row_numbers(node: Node, position: int) -> bool:
     if node.op_type == "Max":  # serves exporters to find the shape that indices broadcast to
         return all(reader.op_type == "Shape" for reader in node.outputs[0].readers)
-    return _READING.get(node.op_type) == position
+    return traits_of(node).reads_shape or (node.op_type in ("Gather", "GatherND") and position == 1)
 
 
-def index_of(fact: Fact) -> Index | None:
-    """None unless the elements are known not to be negative."""
-    if fact.index is not None or (contents := fact.contents) is None or contents.dtype.kind not in "iO":
-        return fact.index
-    if contents.dtype.kind == "O" and (fact.counts_rows or None in contents.flat):
-        return None
-    numbers = contents if contents.dtype.kind == "i" else [each for each in contents.flat if isinstance(each, int)]
-    if np.min(numbers, initial=0) < 0:
-        return None
-    return Index(int(np.max(numbers, initial=0)) + 1 if np.size(numbers) == contents.size else unknown())
+def numbering_of(fact: Fact) -> Numbering:
+    return fact.numbering or Numbering(is_uniform=fact.is_shared)
 
 
-def made_index(site: Site) -> Index | None:
-    """What is known of the output's elements as indices. The operator is one of `MAKING`."""
-    op_type, first = site.node.op_type, site[0]
-    if op_type == "Range":
-        if site.entries(0) != [0] or site.entries(2) != [1]:
-            return None
-        return Index(1, stride=1) if site.entries(1) == [ROWS] else Index(unknown())
-    if op_type == "Concat":
+def _made_numbering(site: Site) -> Numbering | None:
+    name = site.node.qualified_type
+    if name == "Range":
+        return Numbering(stride=1)
+    if name == "Concat":
         return _coordinates(site)
-    if op_type in _KEEPING:
-        return None if first.index is None or first.index.is_leading else first.index
-    if first.index is None and site[1].index is None and not (first.is_shared and site[1].is_shared):
+    first = numbering_of(site[0])
+    if name == "Cast" or traits_of(site.node).keeps_all:
+        return None if first.is_leading else first
+    if name not in ("Add", "Mul"):
         return None
-    a, b = index_of(first), index_of(site[1])
-    if a is None or b is None or a.is_leading or b.is_leading or (a.stride and b.stride):
+    rows, other = (site[1], site[0]) if site[1].numbers_rows else (site[0], site[1])
+    a, b = numbering_of(rows), numbering_of(other)
+    if a.is_leading or b.stride != 0 or (a.stride != 0 and lowest(other.span.low) < 0):
         return None
-    if b.stride:
-        a, b = b, a
-    if op_type == "Add":
-        limit = b.limit if a.limit == 1 else a.limit if b.limit == 1 else unknown()
-        return Index(limit, a.stride, a.is_uniform and b.is_uniform)
-    if not a.stride:
-        return Index(unknown(), is_uniform=a.is_uniform and b.is_uniform)
-    factor = _one_size(site[1] if first.index is a else first)
-    return Index(1, times(a.stride, factor)) if factor and a.limit == 1 else None
+    is_uniform = a.is_uniform and b.is_uniform
+    if name == "Add" or a.stride == 0:
+        return Numbering(a.stride, is_uniform)
+    factor = other.elements()
+    return Numbering(a.stride * factor.item(), is_uniform) if factor is not None and factor.size == 1 else None
 
 
-def _one_size(fact: Fact) -> Dim | None:
-    entries = fact.entries
-    return entries.item() if entries is not None and entries.size == 1 and not has_rows(entries.item()) else None
-
-
-def _coordinates(site: Site) -> Index | None:
+def _coordinates(site: Site) -> Numbering | None:
     """Indices for a GatherND, of which the first is the row's number."""
-    first, *others = site.given
-    if first.index != Index(1, stride=1) or first.dims[-1:] != (1,) or site.axis(0) != len(first.dims) - 1:
+    first, *others = (site[position] for position in site.given)
+    is_row_number = first.numbering == Numbering(stride=1) and first.span[:2] == (0, ROWS - 1)
+    if not is_row_number or site.dims()[-1] != 1 or site.axis(0) != len(site.dims()) - 1:
         return None
-    return None if any(fact.numbers_rows for fact in others) else evolve(first.index, is_leading=True)
+    return None if any(fact.numbers_rows for fact in others) else evolve(numbering_of(first), is_leading=True)
 
 
-def stays_in_row(index: Index | None, length: Dim) -> bool:
-    """Whether no index can reach into another call's rows unnoticed.
+def stays_in_row(indices: Fact, length: Dim) -> bool:
+    """Whether no offset can reach into another call's rows unnoticed.
 
-    One that is the same in every row and too large runs off the end of the last row, so the batch fails.
+    One that is the same in every row and too large runs off the end of the last row. The gate sees to it that an
+    index out of range fails the run on every device.
     """
-    if index is None:
+    numbering, span = numbering_of(indices), indices.span
+    if numbering.is_leading or lowest(span.low) < 0:
         return False
-    if isinstance(index.limit, int) and isinstance(length, int):
-        return index.limit <= length or index.is_uniform
-    return index.is_uniform or quotient(length, index.limit) is not None
+    places = span.high - (ROWS - 1) * numbering.stride + 1
+    is_inside = at_most(places, length) == 1 or exact_quotient(length, places) is not None
+    return numbering.is_uniform or (is_inside and not has_rows(places))

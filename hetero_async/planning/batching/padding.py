@@ -7,11 +7,11 @@ from attrs import evolve
 
 from ...errors import ConfigError, suggest
 from ...graph.node import Value
+from ...graph.sizes.expressions import Atom, Dim, atom_of, members_of, symbols_in
 from ...graph.types import STRING, Port
 from ..plan import Batching, Leg, Plan
 from .facts import Fact
 from .search import Attempt
-from .sizes import Dim, Size, symbol_of
 
 
 def fills_by_blob(plan: Plan, pad: Mapping[str, object]) -> dict[str, object]:
@@ -39,8 +39,8 @@ def _fits(fill: object, port: Port) -> bool:
 def with_padding(batching: Batching, plan: Plan, leg: Leg, proof: Attempt, fills: Mapping[str, object]) -> Batching:
     """Unchanged, unless everything that leaves the leg can be trimmed back to what the call alone would give."""
     axes = {b: found for b in leg.reads if b in fills and (found := _length_axes(proof.entered[b], proof.blobs[b]))}
-    lengths = _members([proof.blobs[blob].dims[axis] for blob in axes for axis in axes[blob]])
-    others = _members([dim for blob in leg.reads for dim in proof.blobs[blob].dims]) - lengths
+    lengths = symbols_in(_dims(proof, blob)[axis] for blob in axes for axis in axes[blob])
+    others = symbols_in(dim for blob in leg.reads for dim in _dims(proof, blob)) - lengths
     if not axes or _names(proof, leg, others) & _names(proof, leg, lengths):
         return batching
     leaving = {blob: _trimmed_axes(proof.blobs[blob], lengths, others) for blob in leg.writes}
@@ -66,23 +66,23 @@ def _length_axes(value: Value, fact: Fact) -> tuple[int, ...]:
     return tuple(i for i, dim in varying.items() if i == first or (isinstance(dim, str) and dim == varying[first]))
 
 
-def _members(dims: list[Dim]) -> set[int]:
-    return {member for dim in dims if isinstance(dim, Size) for symbol in dim.symbols for member in symbol}
+def _dims(proof: Attempt, blob: str) -> tuple[Dim, ...]:
+    return proof.blobs[blob].dims or ()
 
 
-def _names(proof: Attempt, leg: Leg, members: set[int]) -> set[str]:
-    """The names under which these unknowns enter."""
-    pairs = (p for b in leg.reads for p in zip(proof.entered[b].shape or (), proof.blobs[b].dims, strict=True))
-    return {name for name, dim in pairs if isinstance(name, str) and _members([dim]) & members}
+def _names(proof: Attempt, leg: Leg, symbols: set[Atom]) -> set[str]:
+    """The names under which these symbols enter."""
+    pairs = (p for b in leg.reads for p in zip(proof.entered[b].shape or (), _dims(proof, b), strict=True))
+    return {name for name, dim in pairs if isinstance(name, str) and atom_of(dim) in symbols}
 
 
-def _trimmed_axes(fact: Fact, lengths: set[int], others: set[int]) -> tuple[int, ...] | None:
+def _trimmed_axes(fact: Fact, lengths: set[Atom], others: set[Atom]) -> tuple[int, ...] | None:
     """None if a size may depend on the length without being it."""
     axes = []
-    for axis, dim in enumerate(fact.dims):
-        members = _members([dim])
-        if symbol_of(dim) and members & lengths and not members & others:
+    for axis, dim in enumerate(fact.dims or ()):
+        symbols = symbols_in([dim])
+        if lengths.intersection(map(atom_of, members_of(dim, "broadcast"))) and not symbols & others:
             axes.append(axis)
-        elif not members <= others:
+        elif not symbols <= others:
             return None
-    return tuple(axes) if fact.ranked else None
+    return None if fact.dims is None else tuple(axes)

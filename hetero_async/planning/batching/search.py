@@ -1,7 +1,6 @@
 """Looking for batch axes under which the proof holds for a chain of stages."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 from attrs import define, field, frozen
 
@@ -11,11 +10,11 @@ from ...graph.model import Model
 from ...graph.node import Node, Parameter, Value
 from ...graph.python_op import PythonOp
 from ...graph.types import TensorType
+from ...lazy import cached_property
 from . import guesses
 from .edits import Edit
-from .facts import Fact, Fork, Impossible, Refusal
+from .facts import NUMBERS, Fact, Fork, Impossible, Refusal
 from .guesses import Label
-from .indices import NUMBERS
 from .walk import Walk
 
 _SPARE_PASSES = 3
@@ -217,5 +216,5 @@ def _absorb(proof: Attempt, other: Attempt) -> bool:
         if (proof.blobs[blob].axis, proof.blobs[blob].counts_rows) != (fact.axis, fact.counts_rows):
             return False
         if blob not in proof.entered:
-            proof.blobs[blob] = Fact((), fact.axis, counts_rows=fact.counts_rows, ranked=False)
+            proof.blobs[blob] = Fact(None, axis=fact.axis, counts_rows=fact.counts_rows)
     return all(proof.edits.setdefault(node, edits) == edits for node, edits in other.edits.items())

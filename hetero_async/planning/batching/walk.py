@@ -7,21 +7,21 @@ from attrs import evolve
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Parameter, Result, Value
 from ...graph.protos import schema_of
-from ...graph.traits import is_random
+from ...graph.sizes.analysis import Analysis
+from ...graph.sizes.expressions import is_known
+from ...graph.sizes.facts import Misfit, Unknown
+from ...graph.traits import is_random, traits_of
 from . import rules as _rules  # noqa: F401
-from .arithmetic import COUNTS, computed
 from .edits import Edit
-from .facts import Fact, Fork, Refusal, shared
-from .indices import INDEX_TYPES, MAKING, NUMBERS, made_index, takes_row_numbers
-from .site import RULES, Site
+from .facts import COUNTS, NUMBERS, UNKNOWN, Fact, Fork, Refusal, placed
+from .indices import follow_row_numbers
+from .memo import Memo
+from .reading import check_needs, check_possible, counted, results
+from .site import RULES, Rule, Site
 
-_DATA_DEPENDENT = "has an output whose size depends on the data"
-_WHY_NOT = {
-    **dict.fromkeys(("Compress", "NonMaxSuppression", "NonZero", "StringSplit", "Unique"), _DATA_DEPENDENT),
-    "DynamicQuantizeLinear": "takes its scale from the whole batch",
-}
 _MOST_BODY_RUNS = 64
 """Each level of nested loops multiplies the work, so the proof gives up on a body that it meets this often."""
+_NO_EDITS: tuple[Edit, ...] = ()
 
 Recover = Callable[[Node, Refusal], Sequence[Fact]]
 
@@ -30,7 +30,7 @@ class Walk:
     """One pass, under one set of guesses."""
 
     def __init__(self, lifting: bool, choices: Mapping[Hashable, int], branches: Mapping[Node, int]) -> None:
-        self.lifting = lifting
+        self.analysis, self.lifting = Analysis(), lifting
         self.steps = 0
         self.edits: dict[Node, tuple[Edit, ...]] = {}
         self.options: dict[Hashable, int] = {}
@@ -38,6 +38,7 @@ class Walk:
         self._choices, self._branches = choices, branches
         self._body_runs: dict[Model, int] = {}
         self._loops = 0
+        self._memo = Memo()
 
     def again(self) -> "Walk":
         return Walk(self.lifting, self._choices, self._branches)
@@ -47,68 +48,34 @@ class Walk:
         facts: dict[Value, Fact] = dict(zip(model.inputs, inputs, strict=True))
         for node in model.get_ordered_ops():
             if isinstance(node, Constant):
-                facts[node.outputs[0]] = shared(node.outputs[0])
+                facts[node.outputs[0]] = self._memo.holding(node.array)
             elif not isinstance(node, (Parameter, Result)):
                 self.steps += 1
                 try:
-                    found = self._visit(Site(self, node, [facts[v] if v else None for v in node.inputs]))
+                    found = self._visit(node, [facts[value] if value else None for value in node.inputs])
                 except Refusal as refusal:
                     refusal.node, refusal.owner = refusal.node or node, node
                     if recover is None:
                         raise
                     found = recover(node, refusal)
-                if isinstance(found, Fact):
-                    facts[node.outputs[0]] = found
-                else:
-                    facts.update(zip(node.outputs, found, strict=False))
+                facts.update(zip(node.outputs, found, strict=False))
         return facts
 
-    def _visit(self, site: Site) -> Fact | Sequence[Fact]:
-        node, found = site.node, self._step(site)
-        if self.lifting and self.edits.setdefault(node, site.edits) != site.edits:
+    def _visit(self, node: Node, inputs: list[Fact | None]) -> Sequence[Fact]:
+        key, edits = self._memo.key(node, inputs), _NO_EDITS
+        if (found := self._memo.found.get(key)) is None:
+            site = Site(self, node, inputs)
+            try:
+                found = _step(site)
+                follow_row_numbers(site, found)
+            except (Unknown, Misfit) as error:
+                raise Refusal(str(error) or UNKNOWN) from None
+            edits = site.edits
+            if key and not (site.is_lost or edits or node in self.options):
+                self._memo.keep(key, found)
+        if self.lifting and self.edits.setdefault(node, edits) != edits:
             raise Refusal("is written for one row, in a way that differs from run to run")
-        if node.op_type in MAKING and not node.domain and node.outputs and node.outputs[0].dtype in INDEX_TYPES:
-            found = found if isinstance(found, Fact) else found[0]
-            if (index := made_index(site)) is not None:
-                found = evolve(found, index=index)
-                if index.stride:
-                    return found
-        for position, fact in enumerate(site.inputs):
-            if fact is not None and fact.index and fact.index.stride and not takes_row_numbers(node, position):
-                raise Refusal(NUMBERS)
         return found
-
-    def _step(self, site: Site) -> Fact | Sequence[Fact]:
-        node = site.node
-        rule = RULES.get(node.qualified_type) if node.is_onnx else None
-        if rule is None or node.op_type == "Dropout":
-            _check_repeatable(site, has_rule=rule is not None)
-        has_rows = counts_rows = is_unranked = False
-        for fact in site.inputs:
-            if fact is not None:
-                has_rows |= fact.axis is not None
-                counts_rows |= fact.counts_rows
-                is_unranked |= not fact.ranked
-        if not (has_rows or node.bodies):
-            if not node.outputs:
-                return ()
-            if (entries := computed(site)) is not None and (counts_rows or not _is_constant(node.outputs[0])):
-                return entries
-            if not counts_rows:
-                return _of_shared(site, is_unranked)
-        if rule is None:
-            raise Refusal(_WHY_NOT.get(node.op_type, "is not known to keep rows apart") if has_rows else COUNTS)
-        if is_unranked and not node.bodies:
-            raise Refusal("reads a value whose rank is not known")
-        for position, fact in enumerate(site.inputs):
-            if fact is not None and fact.axis is not None and position not in rule.rows_at:
-                raise Refusal(f"needs one value for the whole batch as input {position}")
-            if counts_rows and fact is not None and fact.counts_rows and position not in rule.counts_at:
-                raise Refusal(COUNTS)
-        found = rule.follow(site)
-        if len(node.outputs) > (1 if isinstance(found, Fact) else len(found)):
-            raise Refusal("has more outputs than are known")
-        return found if node.outputs else ()
 
     def through(self, body: Model, inputs: Sequence[Fact], *, repeated: bool = False) -> list[Fact]:
         runs = self._body_runs[body] = self._body_runs.get(body, 0) + 1
@@ -116,10 +83,10 @@ class Walk:
             raise Refusal("is nested too deeply to be followed")
         self._loops += repeated
         try:
-            facts = self.run(body, list(map(_without_index, inputs)))
+            facts = self.run(body, list(map(_unnumbered, inputs)))
         finally:
             self._loops -= repeated
-        return [_without_index(facts[result.source]) for result in body.results]
+        return [_unnumbered(facts[result.source]) for result in body.results]
 
     def branch_taken(self, node: Node) -> int | None:
         return self._branches.get(node)
@@ -133,37 +100,63 @@ class Walk:
         return self._choices.get(key, 0) % options
 
 
-def _without_index(fact: Fact) -> Fact:
+def _unnumbered(fact: Fact) -> Fact:
+    """A copy, so that what a body makes up about its elements stays in the body."""
     if fact.numbers_rows:
         raise Refusal(NUMBERS)
-    return fact if fact.index is None else evolve(fact, index=None)
+    return evolve(fact, numbering=None)
 
 
-def _is_constant(value: Value) -> bool:
-    return value.known is not None and value.known.dtype.kind != "O"
-
-
-def _check_repeatable(site: Site, has_rule: bool) -> None:
-    """Even on shared inputs, a node may run once for many calls only if it gives the same each time."""
+def _step(site: Site) -> Sequence[Fact]:
     node = site.node
+    rule = RULES.get(node.qualified_type) if node.is_onnx else None
+    if rule is None or node.op_type == "Dropout":
+        _check_repeatable(node, has_rule=rule is not None)
+    if rule and rule.check and node.bodies:
+        return rule.check(site) or ()
+    site.follow_sizes()
+    check_possible(site)
+    if all(fact is None or fact.is_shared for fact in site.inputs):
+        return list(map(placed, site.outputs))
+    if all(output.entries is not None for output in site.outputs) and not site.is_lost:
+        check_needs(site)
+        return [counted(site, output) for output in site.outputs]
+    if rule is None:
+        raise Refusal(_why_not(site))
+    _check_inputs(site, rule)
+    found = rule.check(site) if rule.check else None
+    if site.is_lost:  # the types may be those of a call of one row
+        raise Refusal(UNKNOWN)
+    found = found or results(site)
+    check_needs(site)
+    return found
+
+
+def _check_repeatable(node: Node, has_rule: bool) -> None:
+    """Even on shared inputs, a node may run once for many calls only if it gives the same each time."""
     if is_random(node):
         raise Refusal("draws random numbers")
     if not has_rule and (node.bodies or not node.is_onnx or schema_of(node) is None):
         raise Refusal("is not known to keep rows apart")
 
 
-def _of_shared(site: Site, is_unranked: bool) -> Fact | Sequence[Fact]:
-    """Shared inputs give shared outputs. The rule can only tell more of their sizes than type inference has."""
-    node, rule = site.node, RULES.get(site.node.qualified_type)
-    is_settled = all(map(_is_constant, node.outputs)) or (
-        node.op_type not in ("Shape", "Size") and all(value.type.is_static for value in node.outputs)
-    )
-    if rule is not None and not is_unranked and not is_settled:
-        try:
-            found = rule.follow(site)
-        except Refusal:
-            pass
-        else:
-            if len(node.outputs) <= (1 if isinstance(found, Fact) else len(found)):
-                return found
-    return [shared(value) for value in node.outputs]
+def _why_not(site: Site) -> str:
+    if all(fact is None or fact.axis is None for fact in site.inputs):
+        return COUNTS
+    if site.node.op_type == "DynamicQuantizeLinear":
+        return "takes its scale from the whole batch"
+    if traits_of(site.node).steering and not all(is_known(output.count) for output in site.outputs):
+        return "has an output whose size depends on the data"
+    return "is not known to keep rows apart"
+
+
+def _check_inputs(site: Site, rule: Rule) -> None:
+    for position, fact in enumerate(site.inputs):
+        if fact is None:
+            continue
+        if fact.dims is None:
+            raise Refusal("reads a value whose rank is not known")
+        if fact.axis is not None and position not in rule.rows_at:
+            raise Refusal(f"needs one value for the whole batch as input {position}")
+        if fact.counts_rows and position not in rule.counts_at:
+            raise Refusal(COUNTS)

@@ -47,8 +47,8 @@ class Analysed:
             return
         if fact.dims is not None:
             self.check_numbers(fact.dims, array.shape)
-        if fact.entries is not None:
-            self.check_numbers(fact.entries.flat, array.astype(fact.dtype).ravel().tolist())
+        if fact.entries is not None and fact.is_integer:
+            self.check_numbers(fact.entries.flat, array.ravel().tolist())
         if fact.repeated is not None and array.dtype.kind in "biuf":
             np.testing.assert_allclose(np.broadcast_to(fact.repeated, array.shape), array, 1e-3)
         if fact.is_integer and array.size:

@@ -13,6 +13,14 @@ from hetero_async.graph.sizes.site import RULES
 from tests.conformance.harness import _as_data, cases, onnx_runtime
 from tests.graph.sizes.harness import Analysed, failures
 
+NOT_ASKED = (
+    "inconsistent q_sequence_length",  # ONNX lets a mask broadcast along the queries
+    "inconsistent total_sequence_length",  # or stop short of the keys
+    "'position_ids' dimension",  # and exporters give one list of positions for all rows
+    "GatherElements op: Out of range",  # a loss's labels, which may be `ignore_index`
+)
+"""Complaints of ONNX Runtime that no need stands for."""
+
 
 def opened(proto):
     twin = onnx.ModelProto.FromString(proto.SerializeToString())
@@ -65,17 +73,17 @@ def disagreements(case, runtime):
         analysed = Analysed(model, call, is_open=True)
         if analysed.is_vouched_for:
             outputs = runtime(proto, call)
-            if isinstance(outputs, str):
-                yield f"{label} breaks no need: {outputs}"
-                continue
-            for fact, array in zip(analysed.outputs, outputs, strict=True):
-                analysed.check(fact, array)
+            if not isinstance(outputs, str):
+                for fact, array in zip(analysed.outputs, outputs, strict=True):
+                    analysed.check(fact, array)
+            elif not any(text in outputs for text in NOT_ASKED):
+                yield f"{label} breaks no need: {outputs[-120:]}"
 
 
 @pytest.mark.parametrize("step", [8, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_call_that_meets_every_need_runs_and_has_the_sizes_foreseen(step):
     def check(case):
-        assert not list(disagreements(case, runtime))
+        assert not (found := next(disagreements(case, runtime), None)), found
 
     kinds = {}
     for name, case in cases().items():

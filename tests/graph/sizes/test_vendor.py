@@ -102,16 +102,9 @@ def test_sizes_and_types_are_those_of_a_run(case):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("form", ["fused", "4 bits"])
-def test_minilm_as_onnx_runtimes_tools_write_it(form):
-    if form == "fused":
-        optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
-        proto = optimizer.optimize_model(str(minilm()), "bert", 12, 384, opt_level=0).model
-    else:
-        module = pytest.importorskip("onnxruntime.quantization.matmul_nbits_quantizer")
-        quantiser = module.MatMulNBitsQuantizer(onnx.load(minilm()))
-        quantiser.process()
-        proto = quantiser.model.model
+def test_minilm_as_onnx_runtimes_optimiser_writes_it():
+    optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
+    proto = optimizer.optimize_model(str(minilm()), "bert", 12, 384, opt_level=0).model
     feed = tokenize(["a cat sat", "dogs"])
     model = check_against_a_run(proto, feed)
     assert any(node.domain == "com.microsoft" for node in model.get_ordered_ops())

@@ -29,16 +29,20 @@ def _only_if(condition: Dim, needs: Iterable[Need]) -> Iterable[Need]:
             yield evolve(need, holds=holds)
 
 
-def _truth(fact: Fact | None) -> Dim:
+def truth(fact: Fact | None) -> Dim:
     if fact is None:
         return 1
     return fact.entries.item() if fact.entries is not None and fact.entries.size == 1 else unknown(0, 1)
 
 
+def fed_to(site: Site, index: int) -> list[int]:
+    """The position of the input that each parameter of a branch is given."""
+    fed = sorted(_owner(site).input_descriptions[index], key=lambda each: each.body_parameter_index)
+    return [each.input_index for each in fed]
+
+
 def _branch(site: Site, index: int, condition: Dim) -> list[Fact]:
-    node = _owner(site)
-    fed = sorted(node.input_descriptions[index], key=lambda each: each.body_parameter_index)
-    results, needs = site.analysis.through(node.bodies[index], [site[each.input_index] for each in fed])
+    results, needs = site.analysis.through(site.node.bodies[index], [site[each] for each in fed_to(site, index)])
     site.needs += _only_if(condition, needs)
     return results
 
@@ -46,7 +50,7 @@ def _branch(site: Site, index: int, condition: Dim) -> list[Fact]:
 @rule("If")
 def branches(site: Site) -> list[Outcome]:
     site.same(site[0].count, 1, "numbers of conditions")
-    condition = _truth(site[0])
+    condition = truth(site[0])
     with suppress(Unknown):
         return list(_branch(site, 0 if site.number(condition) else 1, 1))
     return list(map(either, _branch(site, 0, condition), _branch(site, 1, 1 - condition)))
@@ -83,7 +87,7 @@ def iteration(site: Site) -> list[Outcome]:
             dims = site.dims(each.input_index)
             axis = axis_in(each.axis, len(dims))
             count = dims[axis] if count is None else site.same(count, dims[axis], "lengths to scan")
-            fact = Fact(replaced(dims, axis), fact.dtype, None, hull([fact.span]) if fact.is_integer else None)
+            fact = sliced(fact, axis)
         arguments[each.body_parameter_index] = fact
     if isinstance(node, Loop):
         count = _most_trips(site)
@@ -92,10 +96,10 @@ def iteration(site: Site) -> list[Outcome]:
     edges = [each for each in node.input_descriptions[0] if isinstance(each, MergedInputDescription)]
     results, needs = _settled(site, arguments, edges)
     assert count is not None
-    runs = all_of([less(0, count), _truth(site.get(1)) if isinstance(node, Loop) else 1])
+    runs = all_of([less(0, count), truth(site.get(1)) if isinstance(node, Loop) else 1])
     site.needs += _only_if(runs, needs)
     if isinstance(node, Loop):
-        goes_on = _truth(results[0]) == 1  # some runtimes heed it even if the node is given no condition
+        goes_on = truth(results[0]) == 1  # some runtimes heed it even if the node is given no condition
         count = select(runs, count, 0) if goes_on else unknown(lowest(runs))
     stacks = [
         stacked(results[each.body_value_index], each.axis, count, runs)
@@ -113,6 +117,11 @@ def _most_trips(site: Site) -> Dim:
     trips = site.get(0)
     elements = None if trips is None else trips.elements()
     return maximum(elements.item(), 0) if elements is not None and elements.size == 1 else unknown()
+
+
+def sliced(whole: Fact, axis: int) -> Fact:
+    dims = None if whole.dims is None else replaced(whole.dims, axis)
+    return Fact(dims, whole.dtype, None, hull([whole.span]) if whole.is_integer else None)
 
 
 def stacked(part: Fact, axis: int, count: Dim, runs: Dim) -> Fact:

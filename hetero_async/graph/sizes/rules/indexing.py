@@ -68,6 +68,7 @@ def slice_(site: Site) -> Dims:
     axes, steps = site.axes(3, len(dims)) or range(len(starts)), site.entries(4) or [1] * len(starts)
     if not len(starts) == len(ends) == len(set(axes)) == len(axes) == len(steps) <= len(dims):
         raise Misfit("is not given one start, end and step for each axis")
+    site.doubt(less(0, site[4].count) if starts and site.get(4) else 1)  # some take no steps for steps of 1
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         site.need(1 - equal(step, 0), "is given a step of 0")
         dims[axis] = _sliced(dims[axis], start, end, step)

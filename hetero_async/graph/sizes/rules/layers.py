@@ -138,7 +138,9 @@ def attention(site: Site) -> list[Outcome]:
 def rotary_embedding(site: Site) -> Dims:
     rows, _, length, size = in_heads(site, 0, site.attribute("num_heads"))
     table = site.same_dims(site.dims(1, _RANKED), site.dims(2))
-    site.doubt(equal(table[-1], (site.attribute("rotary_embedding_dim") or size) // 2))
+    rotated = site.attribute("rotary_embedding_dim") or size
+    site.need(at_most(rotated, size), "cannot rotate {} features of {}", rotated, size)
+    site.doubt(equal(table[-1], rotated // 2))
     site.stretch(site.dims(3) if site.get(3) else table[:-1], (rows, length))
     if site.get(3):
         site.lies_between(site[3], 0, table[0] - 1, "a position")
@@ -151,6 +153,7 @@ def transform(site: Site) -> Dims:
     axis = axis_in(site.number(site.entry(2, "axis", 1 if site.node.opset < 20 else -2)), len(dims))
     site.need(any_of([equal(dims[-1], 1), equal(dims[-1], 2)]), "is given numbers of {} parts", dims[-1])
     is_real_inverse = site.attribute("onesided") and site.attribute("inverse")
+    site.doubt(equal(dims[-1], 2) if is_real_inverse else 1)
     length = site.entry(1, default=2 * (dims[axis] - 1) if is_real_inverse else dims[axis])
     site.need(less(0, length), "is given a length of {}", length)
     kept: Dim = length // 2 + 1 if site.attribute("onesided") and not is_real_inverse else length

@@ -4,58 +4,49 @@ from collections.abc import Sequence
 
 from ....graph.control_flow import Loop, MultiSubGraphOp
 from ....graph.descriptions import ConcatOutputDescription, MergedInputDescription, SliceInputDescription
-from ....graph.node import KNOWN_SIZE_LIMIT
-from ..facts import MIXES, Fact, Impossible, Refusal
-from ..site import ANY, Site, axis_in, matched, rule, spare_rows
-from ..sizes import ROWS, Dim, times, unknown
+from ....graph.sizes import facts as sized
+from ....graph.sizes.expressions import Dim, exact_quotient, lowest, unknown
+from ....graph.sizes.rules.control_flow import either, fed_to, have_same_entries, sliced, stacked, truth
+from ....graph.sizes.site import axis_in
+from ..facts import ROWS, Fact, Impossible, Refusal, placed
+from ..reading import rows_in
+from ..site import Site, rule
 
 _STEERED = "takes a way that depends on the rows"
 
 
+def _block(fact: Fact) -> Fact:
+    """One row's block, in place of all rows."""
+    if fact.axis is None:
+        return fact
+    return fact.with_rows(fact.axis, exact_quotient(fact.rows_size, ROWS * fact.outer) or unknown())
+
+
 def _either(first: Fact, second: Fact) -> Fact | None:
     """What holds for a value that is the one or the other. None if they are of different kinds."""
-    if first is second:
-        return first
     if (first.axis, first.outer, first.counts_rows) != (second.axis, second.outer, second.counts_rows):
         return None
-    if not (first.ranked and second.ranked) or len(first.dims) != len(second.dims):
-        return Fact((), ranked=False) if first.is_shared else None
-    if _same_entries(first, second):
-        return first
-    if first.counts_rows:
+    sizes = either(_block(first), _block(second))
+    fact = Fact(sizes.dims, sizes.dtype, sizes.entries, None, axis=first.axis, outer=first.outer)
+    fact.counts_rows = first.counts_rows
+    if first.axis is None:
+        return None if fact.counts_rows and fact.entries is None else fact
+    if fact.dims is None:
         return None
-    dims = [
-        a if a == b else times(unknown(), times(ROWS, first.outer)) if axis == first.axis else unknown()
-        for axis, (a, b) in enumerate(zip(first.dims, second.dims, strict=True))
-    ]
-    return Fact(tuple(dims), first.axis, first.outer)
-
-
-def _same_entries(first: Fact, second: Fact) -> bool:
-    a, b = first.contents, second.contents
-    if a is None or b is None or a.shape != b.shape:
-        return False
-    return a is b or (a.size <= KNOWN_SIZE_LIMIT and a.tolist() == b.tolist())
-
-
-def _owner(site: Site) -> MultiSubGraphOp:
-    assert isinstance(site.node, MultiSubGraphOp)
-    return site.node
+    is_same = first.rows_size == second.rows_size
+    return fact.with_rows(first.axis, first.rows_size if is_same else fact.rows_size * ROWS * fact.outer)
 
 
 def _branch(site: Site, index: int) -> list[Fact]:
-    node = _owner(site)
-    fed = sorted(node.input_descriptions[index], key=lambda each: each.body_parameter_index)
-    return site.context.through(node.bodies[index], [site[each.input_index] for each in fed])
+    return site.context.through(site.node.bodies[index], [site[each] for each in fed_to(site, index)])
 
 
-@rule("If", rows_at=ANY, counts_at=ANY)
+@rule("If")
 def branches(site: Site) -> Sequence[Fact]:
     if not site[0].is_shared:
         raise Refusal(_STEERED)
-    condition = site[0].entries
-    if condition is not None and condition.size == 1 and condition.item() is not None:
-        return _branch(site, 0 if condition.item() else 1)
+    if isinstance(condition := truth(site[0]), int):
+        return _branch(site, 0 if condition else 1)
     if (taken := site.context.branch_taken(site.node)) is not None:
         return _branch(site, taken)
     try:
@@ -72,73 +63,44 @@ def branches(site: Site) -> Sequence[Fact]:
     return merged
 
 
-def _part(whole: Fact, axis: int) -> Fact:
-    if not whole.ranked:
-        return whole
-    axis = axis_in(axis, len(whole.dims))
-    spare_rows(whole, [axis])
-    if whole.counts_rows:
+def _relocated(sizes: sized.Fact, source: Fact) -> Fact:
+    """A part of `source`, or a stack of such."""
+    if source.counts_rows:
         raise Refusal(_STEERED)
-    rows = whole.axis and whole.axis - (whole.axis > axis)
-    return Fact(whole.dims[:axis] + whole.dims[axis + 1 :], rows, whole.outer)
-
-
-def _stacked(part: Fact, axis: int, count: Dim) -> Fact:
-    if part.counts_rows:
-        raise Refusal(MIXES)
-    if not part.ranked:
-        return part
-    axis = axis_in(axis, len(part.dims) + 1)
-    rows = None if part.axis is None else part.axis + (part.axis >= axis)
-    return Fact((*part.dims[:axis], count, *part.dims[axis:]), rows, part.outer)
-
-
-def _covers(general: Fact, fact: Fact, initial: Fact) -> bool:
-    """Whether a proof that took a carried value to be `general` holds for `fact` too.
-
-    A size that differs from the initial one is an unknown of its own, and so stands for any.
-    """
-    if not general.ranked:
-        return True
-    if not fact.ranked or len(fact.dims) != len(general.dims):
-        return False
-    sizes = zip(general.dims, fact.dims, initial.dims, strict=True)
-    return all(a == b or a != first for a, b, first in sizes) and (
-        general.contents is None or _same_entries(general, fact)
-    )
+    return placed(sizes, rows_in(sizes.dims or ())[1], source.outer)
 
 
 def _surely_iterates(site: Site) -> bool:
-    if not isinstance(site.node, Loop):
-        return True
-    controls = [fact.entries for fact in site.inputs[:2] if fact]
-    return all(each is not None and all(isinstance(e, int) and e > 0 for e in each.flat) for each in controls)
+    return not isinstance(site.node, Loop) or all(lowest(truth(fact)) > 0 for fact in site.inputs[:2])
 
 
-@rule("Loop TensorIterator", rows_at=ANY, counts_at=ANY)
+@rule("Loop TensorIterator")
 def iteration(site: Site) -> Sequence[Fact]:
-    node, is_loop = _owner(site), isinstance(site.node, Loop)
+    node, is_loop = site.node, isinstance(site.node, Loop)
+    assert isinstance(node, MultiSubGraphOp)
     if is_loop and not all(fact.is_shared for fact in site.inputs[:2] if fact):
         raise Refusal(_STEERED)
-    body, count = node.bodies[0], unknown()
-    arguments = [Fact(()) if value.shape == () else Fact((), ranked=False) for value in body.inputs]
-    length: Dim = 1
+    arguments = [Fact(() if value.shape == () else None, value.dtype) for value in node.bodies[0].inputs]
+    count: Dim = unknown()
     for each in node.input_descriptions[0]:
         fact = site[each.input_index]
-        if isinstance(each, SliceInputDescription):
-            arguments[each.body_parameter_index] = _part(fact, each.axis)
-            length = matched(length, fact.dims[each.axis] if fact.ranked else count)
-        else:
-            arguments[each.body_parameter_index] = fact
+        if isinstance(each, SliceInputDescription) and fact.dims is not None:
+            axis = axis_in(each.axis, len(fact.dims))
+            site.spare_rows([axis], each.input_index)
+            count, fact = count if is_loop else fact.dims[axis], _relocated(sliced(fact, axis), fact)
+        elif isinstance(each, MergedInputDescription):
+            fact = _either(fact, fact) or fact  # without what holds only for the first iteration's elements
+        arguments[each.body_parameter_index] = fact
     edges = [each for each in node.input_descriptions[0] if isinstance(each, MergedInputDescription)]
     results, finals = _settled(site, arguments, edges)
     if is_loop and not results[0].is_shared:
         raise Refusal(_STEERED)
-    stacks = [
-        _stacked(results[each.body_value_index], each.axis, count if is_loop else length)
+    parts = [
+        (results[each.body_value_index], each.axis)
         for each in node.output_descriptions[0]
         if isinstance(each, ConcatOutputDescription)
     ]
+    stacks = [_relocated(stacked(part, axis, count, runs=1), part) for part, axis in parts]
     if site.context.lifting and any(stack.axis is not None for stack in stacks) and not _surely_iterates(site):
         raise Refusal("may make no iteration, and then takes its outputs' sizes from their types")
     return [*finals, *stacks]
@@ -163,3 +125,18 @@ def _settled(
                 arguments[edge.body_parameter_index], is_settled = merged, False
         if is_settled:
             return results, finals
+
+
+def _covers(general: Fact, fact: Fact, initial: Fact) -> bool:
+    """Whether a proof that took a carried value to be `general` holds for `fact` too.
+
+    A size that differs from the initial one is an unknown of its own, and so stands for any that is no smaller.
+    """
+    if general.dims is None or initial.dims is None:
+        return True
+    if fact.dims is None or len(fact.dims) != len(general.dims):
+        return False
+    sizes = zip(general.dims, fact.dims, initial.dims, strict=True)
+    return all(a == b or (a != first and lowest(b) >= lowest(a)) for a, b, first in sizes) and (
+        general.entries is None or have_same_entries(general, fact)
+    )
