@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..graph.sizes.expressions import FORMULA_NAMES, FORMULAS, Atom, Dim, Size, atoms_in, terms_of
 from ..graph.sizes.inputs import READINGS
+from ..lazy import cached_property
 
 Kind: TypeAlias = Literal["assumption", "error", "doubt"]
 """What it means if a condition is false: the list was made for other calls, the call is bad, or the device cannot

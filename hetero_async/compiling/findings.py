@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
+
+from ..lazy import cached_property
 
 
 class Section:

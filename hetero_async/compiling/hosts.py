@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from attrs import define, evolve, frozen
@@ -12,6 +11,7 @@ from ..device import Device, Runner, Settings
 from ..graph.model import Model
 from ..graph.node import Node, is_computing
 from ..graph.traits import traits_of
+from ..lazy import cached_property
 from ..planning.support import verdict_of
 from .closeness import EXACT, REDUCED, Tolerance
 from .programs import Build

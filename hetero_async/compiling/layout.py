@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from ..device import Program, Settings
 from ..graph.model import Model
 from ..graph.node import Node
+from ..lazy import cached_property
 from .context import Context
 from .gate import Gate, Undecided
 from .hosts import Host

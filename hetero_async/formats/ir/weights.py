@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ...errors import ModelError
 from ...graph.node import Constant
 from ...graph.types import STRING, Array, Shape
+from ...lazy import cached_property
 from .spelling import WIDENED, parse_dtype, spell_dtype
 
 STORED_AS = "element_type"
