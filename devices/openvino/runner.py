@@ -42,7 +42,7 @@ class Executable:
     def passes_through(self) -> bool:
         """Whether an output is an input's memory, once OpenVINO has dropped the nodes that do nothing.
 
-        A request then keeps the array that it was lent, and writes a later call's output into it.
+        A request then writes later outputs into each input tensor that it has had, even one that has been freed.
         """
         if self._passes_through is None:
             sources = [result.input_value(0).node for result in self.compiled.get_runtime_model().get_results()]
@@ -91,6 +91,9 @@ class OpenVinoRunner:
             array = inputs[index]
             if buffer.shape == array.shape:
                 buffer[...] = array
+            elif buffer is not _Unbound and self._executable.passes_through():
+                self._renew_request()
+                return OpenVinoRunner.run(self, inputs, cancel)
             else:
                 lent.append(self._bind(index, array))
         cancel.interrupt = self._interrupt
