@@ -5,8 +5,8 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 
@@ -59,14 +59,36 @@ def thread_budget() -> int:
     if stated.isdigit() and int(stated):
         return int(stated)
     cores = len(usable_cores())
-    return min(cores, cgroup_quota(Path("/sys/fs/cgroup")) or cores)
+    return min(cores, cgroup_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")) or cores)
 
 
-def cgroup_quota(root: Path) -> int | None:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+def cgroup_quota(root: Path, membership: Path) -> int | None:
+    """In cores: the least of the quotas of the process's group and of those above it."""
+    return min(filter(None, map(_quota_of, _cgroup_folders(root, membership))), default=None)
+
+
+def _cgroup_folders(root: Path, membership: Path) -> Iterator[Path]:
+    """Some may not exist: a container often has its own group mounted as the root, under the host's name for it."""
+    try:
+        lines = os.fsdecode(membership.read_bytes()).splitlines()
+    except OSError:
+        lines = ["0::/", "1:cpu:/"]
+    for line in lines:
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        group = PurePosixPath(path.lstrip("/"))
+        if ".." in group.parts:  # the process is outside the groups that it can see
+            continue
+        for mount in {controllers, "cpu"} if controllers else {""}:  # version 2 names no controller
+            yield from (root / mount / each for each in (group, *group.parents))
+
+
+def _quota_of(folder: Path) -> int | None:
+    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in files).split())
+            quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
         except (OSError, ValueError):
             continue  # another version of cgroups, or "max"
-        return math.ceil(quota / period) if quota > 0 else None
+        return math.ceil(quota / period) if quota > 0 and period > 0 else None
     return None

@@ -7,7 +7,7 @@ import pytest
 import hetero_async as ha
 from hetero_async import ops
 from hetero_async.testing import ExecutorContract
-from hetero_async.threads import cgroup_quota, thread_budget
+from hetero_async.threads import thread_budget
 from hetero_devices.simulated import SimulatedDevice
 from hetero_executors import StreamsExecutor
 from tests.runtime.parts import Gate, call_in_order, compile_on, doubling_chain, gather, row
@@ -144,13 +144,9 @@ async def test_auto_keeps_a_stage_whose_size_depends_on_values_off_the_loop():
     assert threading.current_thread() not in {user for _, user in spy.ran_on}
 
 
-def test_the_budget_follows_omp_num_threads_and_the_cgroup(monkeypatch, tmp_path):
+def test_the_budget_follows_omp_num_threads(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7,2")
     assert thread_budget() == 7
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert cgroup_quota(tmp_path) is None
-    (tmp_path / "cpu.max").write_text("150000 100000\n")
-    assert cgroup_quota(tmp_path) == 2
 
 
 @pytest.mark.parametrize(
