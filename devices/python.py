@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hetero_async.device import Cancel, Device, Runner, Settings
+from hetero_async.forking import allows_fork
 from hetero_async.graph.arrays import owned, read_only
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant, Node
@@ -62,6 +63,7 @@ class _Binding:
         return [checked[index] for index in self._wanted]
 
 
+@allows_fork
 def call_function(node: PythonOp, *inputs: Any) -> tuple[Any, ...]:
     """For a device that meets a plain `def` in a body."""
     return _checked_outputs(node.function.call(*map(read_only, inputs), **node.attributes), node.declared)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from .device import Device, DeviceSource
 from .errors import ConfigError, DeviceError, suggest
 from .executor import Executor
+from .forking import delays_fork, yield_to_fork
 from .planning.device_list import KINDS, PYTHON
 
 DeviceNames: TypeAlias = str | Iterable[str] | None
@@ -46,8 +47,10 @@ def executor_named(name: str) -> Executor:
 
 
 @cache
+@delays_fork
 def open_installed(name: str) -> Device:
     """One instance per process, so that every model shares what it has learnt and its workers."""
+    yield_to_fork()
     family, _, variant = name.partition(".")
     try:
         device: Device = _plug_ins("devices")[family].load().open(variant or None)

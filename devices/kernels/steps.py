@@ -9,6 +9,7 @@ from attrs import frozen
 
 from hetero_async.device import Cancel
 from hetero_async.errors import HeteroError, OperandError
+from hetero_async.forking import delays_fork, pending_forks, yield_to_fork
 from hetero_async.graph.types import Array
 
 from .graph import USER, Edge, Graph, Op
@@ -93,10 +94,13 @@ class Schedule:
         return [slots[slot] for slot in self.outputs]
 
 
+@delays_fork
 def run_steps(steps: Sequence[Step], slots: list[Any], cancel: Cancel) -> None:
     for function, inputs, outputs, last_reads, op in steps:
         if cancel.requested:
             raise InterruptedError
+        if pending_forks:
+            yield_to_fork()
         try:
             result = function(*[slots[slot] for slot in inputs])
         except Exception as error:

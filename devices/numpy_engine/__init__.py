@@ -11,7 +11,6 @@ from hetero_async.graph.python_op import PythonOp
 
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
-from .blas import shorten_spinning
 from .program import NumpyProgram
 from .reference import refusal
 from .registry import kernel
@@ -23,10 +22,8 @@ class NumpyDevice(Device):
         "optimise": True,
         "reference_fallback": True,
         "dump_tensors": False,
+        "switch_interval": None,
     }
-
-    def __init__(self) -> None:
-        shorten_spinning()  # by the time that a stage is compiled, its workers have started and it is too late
 
     def reads_natively(self, node: Node) -> bool:
         return isinstance(node, PythonOp)

@@ -1,55 +1,78 @@
 """Two settings of the whole process, held while calls run and restored after the last of them."""
 
-import os
 import sys
 import threading
+from typing import NamedTuple
+
+from hetero_async.forking import delays_fork, pending_forks, yield_to_fork
+from hetero_async.threads import after_fork
 
 from .blas import libraries
 
-SWITCH_INTERVAL = 2**-13
-"""Each NumPy call gives up the GIL, and beside a busy thread waits this long for it, instead of the usual 5 ms."""
+
+class Limits(NamedTuple):
+    threads: int
+    switch_interval: float | None = None
+    """None leaves the GIL's alone."""
 
 
 class _Limiter:
-    """BLAS gets the smallest thread count among the running calls."""
+    """Each setting gets the smallest value among the running calls."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._held: list[int] = []
+        self._held: list[tuple[int, Limits]] = []
+        """Each with the thread that holds it."""
         self._own: list[int] = []
         self._current: list[int] = []
-        self._intervals = 0.0, 0.0
-        """The user's switch interval, and the one in its place."""
+        self._intervals: tuple[float, float] | None = None
+        """The user's switch interval and the one in its place, while they differ."""
 
-    def hold(self, threads: int) -> None:
+    @delays_fork
+    def hold(self, limits: Limits) -> None:
+        if pending_forks:
+            yield_to_fork()
         with self._lock:
             if not self._held:
                 self._own = self._current = [library.get_num_threads() for library in libraries()]
-                if (interval := sys.getswitchinterval()) > SWITCH_INTERVAL:
-                    sys.setswitchinterval(SWITCH_INTERVAL)
-                self._intervals = interval, sys.getswitchinterval()
-            self._held.append(threads)
-            self._apply()
+            self._held.append((threading.get_ident(), limits))
+            self._limit_blas()
+            if limits.switch_interval:
+                self._limit_interval()
 
-    def release(self, threads: int) -> None:
+    @delays_fork
+    def release(self, limits: Limits) -> None:
+        if pending_forks:
+            yield_to_fork()
         with self._lock:
-            self._held.remove(threads)
-            self._apply()
+            self._held.remove((threading.get_ident(), limits))
+            self._limit_blas()
+            if limits.switch_interval:
+                self._limit_interval()
 
-    def _apply(self) -> None:
-        wanted = [min(self._held)] * len(self._own) if self._held else self._own
+    def _limit_blas(self) -> None:
+        wanted = [min([each.threads for _, each in self._held])] * len(self._own) if self._held else self._own
         if wanted != self._current:
             for library, threads in zip(libraries(), wanted, strict=True):
                 library.set_num_threads(threads)
             self._current = wanted
-        if not self._held and sys.getswitchinterval() == self._intervals[1]:
-            sys.setswitchinterval(self._intervals[0] + 5e-7)  # it rounds down to whole microseconds
+
+    def _limit_interval(self) -> None:
+        current = own = sys.getswitchinterval()
+        if self._intervals and current == self._intervals[1]:  # else the user has set it since
+            own = self._intervals[0]
+        wanted = min([own, *(each.switch_interval for _, each in self._held if each.switch_interval)])
+        if wanted != current:
+            sys.setswitchinterval(wanted + 5e-7)  # it rounds down to whole microseconds
+        self._intervals = None if wanted == own else (own, sys.getswitchinterval())
 
     def forget_other_threads(self) -> None:
-        self._lock, self._held = threading.Lock(), []
-        self._apply()
+        """This thread holds limits if a user's function has forked from inside a run."""
+        self._lock = threading.Lock()
+        self._held = [each for each in self._held if each[0] == threading.get_ident()]
+        self._limit_blas()
+        self._limit_interval()
 
 
 limiter = _Limiter()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=limiter.forget_other_threads)
+after_fork(limiter.forget_other_threads)

@@ -12,6 +12,7 @@ import numpy as np
 
 from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
 from hetero_async.errors import ConfigError, PlacementError
+from hetero_async.forking import delays_fork, yield_to_fork
 from hetero_async.graph.model import Model
 from hetero_async.graph.python_op import PythonOp
 from hetero_async.graph.types import Array
@@ -24,6 +25,7 @@ from ..kernels.steps import Schedule
 from ..python import call_function
 from . import convolution, fused, pooling, spectra  # noqa: F401  (importing them registers their kernels)
 from .chains import Chain, bind_chain, extend_chain
+from .limits import Limits
 from .namespace import xp
 from .passes import choose_layouts, pack_weights
 from .reference import by_reference
@@ -51,7 +53,9 @@ def host_function(op: Op, *, reference_fallback: bool = True) -> Callable[..., A
     return by_reference(op)
 
 
+@delays_fork
 def evaluate(op: Op, inputs: Sequence[Array | None], *, reference_fallback: bool = True) -> Any:
+    yield_to_fork()
     with np.errstate(all="ignore"):
         return host_function(op, reference_fallback=reference_fallback)(*inputs)
 
@@ -60,6 +64,7 @@ class NumpyProgram(Program):
     def __init__(self, model: Model, settings: Settings) -> None:
         properties = settings.properties
         self._settings = settings
+        self._limits = Limits(settings.threads, _switch_interval(properties.get("switch_interval")))
         self._fallback = bool(properties.get("reference_fallback", True))
         dumps = bool(properties.get("dump_tensors"))
         if dumps and settings.dump_dir is None:
@@ -101,7 +106,7 @@ class NumpyProgram(Program):
         graph = body or self._graph
         return Replayer(
             Schedule.of(graph, implement),
-            self._settings.threads,
+            self._limits,
             isolate=body is None,
             trace=self._optimise and not graph.calls_function(),  # a trace that diverges runs its steps again
             observe=self._profile.timed if self._settings.profiling and body is None else None,
@@ -112,6 +117,12 @@ class NumpyProgram(Program):
 
     def _layout(self, edge: Edge) -> str:
         return "channels_last" if edge in self._channels_last else "planar"
+
+
+def _switch_interval(seconds: object) -> float | None:
+    if seconds is None or (isinstance(seconds, float) and 1e-6 <= seconds < 1):
+        return seconds
+    raise ConfigError(f"`switch_interval` must be None, or seconds from 1e-6 to below 1, not {seconds!r}")
 
 
 def _call_as_caller(stream: Stream, node: PythonOp, *inputs: Any) -> Any:

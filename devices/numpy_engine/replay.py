@@ -12,13 +12,14 @@ import numpy as np
 from attrs import define, field
 
 from hetero_async.device import Cancel
+from hetero_async.forking import delays_fork, pending_forks, yield_to_fork
 from hetero_async.graph.types import Array
 
 from ..kernels.folding import is_repeatable
 from ..kernels.graph import Op
 from ..kernels.steps import KernelError, Schedule, blamed, run_steps
 from .arena import MemoryPlan, allocate, plan_memory
-from .limits import limiter
+from .limits import Limits, limiter
 from .tracing import Call, Diverged, Tape, Traced, View, found, mapped, untraced, views
 
 PLANS = 32
@@ -60,9 +61,9 @@ class Replayer:
     """Its outputs share no memory with the arena. With `isolate`, they share none with anything."""
 
     def __init__(
-        self, schedule: Schedule, threads: int, *, isolate: bool, trace: bool, observe: Observer | None = None
+        self, schedule: Schedule, limits: Limits, *, isolate: bool, trace: bool, observe: Observer | None = None
     ) -> None:
-        self._schedule, self._threads, self._isolate, self._observe = schedule, threads, isolate, observe
+        self._schedule, self._limits, self._isolate, self._observe = schedule, limits, isolate, observe
         self._steps = schedule.steps
         if observe:
             self._steps = [step._replace(function=observe(step.op, step.function)) for step in self._steps]
@@ -103,11 +104,11 @@ class Replayer:
         return _isolated(outputs, inputs) if self._isolate else outputs
 
     def _run_steps(self, steps: Sequence[Any], slots: list[Any], cancel: Cancel) -> None:
-        limiter.hold(self._threads)
+        limiter.hold(self._limits)
         try:
             run_steps(steps, slots, cancel)
         finally:
-            limiter.release(self._threads)
+            limiter.release(self._limits)
 
     def _is_familiar(self, key: _Key) -> bool:
         """Tracing costs more than a run, so shapes that keep changing must not keep evicting each other."""
@@ -179,16 +180,19 @@ class Replayer:
         plan.bound = placed(plan.inputs), calls, owners, placed(plan.results)
         return plan.bound
 
+    @delays_fork
     def _replay(self, plan: Plan, inputs: Sequence[Any], cancel: Cancel) -> list[Any] | None:
         targets, calls, owners, results = plan.bound or self._bind(plan)
         for position, target in targets:
             target[...] = inputs[position]
         if plan.is_heavy:
-            limiter.hold(self._threads)
+            limiter.hold(self._limits)
         try:
             for call in calls:
                 if cancel.requested:
                     raise InterruptedError
+                if pending_forks:
+                    yield_to_fork()
                 call()
         except Diverged:
             self._cut(owners[calls.index(call)])
@@ -197,7 +201,7 @@ class Replayer:
             raise blamed(self._steps[owners[calls.index(call)]].op, error)  # noqa: B904  (it has its cause)
         finally:
             if plan.is_heavy:
-                limiter.release(self._threads)
+                limiter.release(self._limits)
         return _copies(results)
 
 

@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from hetero_async.forking import before_fork
 from hetero_async.graph.types import Array
 
-if "OPENVINO_TELEMETRY_OPTOUT" not in os.environ:
-    # The import alone sends an event, and older telemetry packages ignore the variable.
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-
-import openvino as ov
+# The import alone sends an event, and older telemetry packages ignore the variable. If the package seems to be
+# missing, OpenVINO binds a stub of its own for good, so it need be hidden only this long.
+_hides = os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1") == "1" and "openvino_telemetry" not in sys.modules
+if _hides:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+try:
+    import openvino as ov
+finally:
+    if _hides:
+        del sys.modules["openvino_telemetry"]
 
 __all__ = ["bytes_tensor", "core", "last_line", "ov", "writable"]
 
@@ -27,6 +32,16 @@ def core() -> Any:
 @cache
 def _core(process: int) -> Any:
     return ov._pyopenvino.Core()  # the public wrappers add as much to each call as a small model takes
+
+
+def _end_idle_threads() -> None:
+    """OpenVINO keeps a freed model's threads for the next model, which in a forked child would wait for them for
+    ever. It lets them go whenever an instance of its CPU plug-in ends."""
+    if _core.cache_info().currsize:
+        ov._pyopenvino.Core().get_versions("CPU")
+
+
+before_fork(_end_idle_threads)
 
 
 def writable(array: Array) -> Array:

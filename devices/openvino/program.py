@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from hetero_async.device import KernelReport, Program, Runner, Settings
+from hetero_async.forking import delays_fork, yield_to_fork
 from hetero_async.graph.control_flow import Loop
 from hetero_async.graph.inference import infer_types
 from hetero_async.graph.model import Model
@@ -19,6 +20,7 @@ from .kernels import kernels_of
 from .loops import mend_loops
 from .mending import mend
 from .runner import Copy, DynamicRunner, Executable, LoopRunner, OpenVinoRunner
+from .saturation import IN_FLOATS, may_saturate
 
 _LIGHT_BYTES = 2 << 20
 _LIGHT_NODES = 200
@@ -48,6 +50,8 @@ class OpenVinoProgram(Program):
         else:
             self._most_copies = 1
             config = _config(target, settings, settings.streams, settings.threads * settings.streams)
+        if target == "CPU" and config["EXECUTION_MODE_HINT"] == "ACCURACY" and may_saturate(model):
+            config = IN_FLOATS | config
         if compiled_form is None:
             self._make = partial(_compile, model, has_loops, target, config)
         else:
@@ -90,8 +94,10 @@ def _import(compiled_form: Any, target: str, config: dict[str, str]) -> Executab
     return Executable(compiled, [compiled_form])
 
 
+@delays_fork  # compiling takes locks that belong to the whole process
 def _reporting_errors(load: Callable[[dict[str, str]], Any], target: str, config: dict[str, str]) -> Any:
     """A CPU model of one stream and one thread swallows every error. One of no streams runs alike, and does not."""
+    yield_to_fork()
     if target != "CPU":
         return load(config)
     if config["INFERENCE_NUM_THREADS"] != "1":

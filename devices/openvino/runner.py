@@ -8,6 +8,7 @@ import numpy as np
 from attrs import define
 
 from hetero_async.device import Cancel
+from hetero_async.forking import delays_fork_briefly, pending_forks, yield_to_fork
 from hetero_async.graph.model import Model
 from hetero_async.graph.types import Array
 
@@ -81,7 +82,10 @@ class OpenVinoRunner:
         self._infer, self._interrupt = self._request.infer, self._request.cancel
         self._buffers: list[Any] = [_Unbound] * len(self._element_types)
 
+    @delays_fork_briefly  # a child forked in mid-run may hang when it compiles
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
+        if pending_forks:
+            yield_to_fork()
         if self._bounds:
             inputs = list(inputs)
             for index in self._bounds:

@@ -10,6 +10,7 @@ import onnx
 from attrs import evolve, frozen
 
 from hetero_async.errors import DeviceError
+from hetero_async.forking import delays_fork, yield_to_fork
 from hetero_async.graph.model import Model
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.graph.types import Array
@@ -83,7 +84,9 @@ class Recipe:
     config: Mapping[str, Any] = {}
     provider_options: Mapping[str, Any] = {}
 
+    @delays_fork  # making a session takes locks that belong to the whole process
     def open(self, graph: Graph, *, optimise: bool = True, **option_values: Any) -> Any:
+        yield_to_fork()
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = FATAL_ONLY

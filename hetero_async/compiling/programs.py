@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from ..device import Cancel, Device, Program, Runner, Settings, runner_of
 from ..executor import Pool
+from ..forking import never_free_in_children
 from ..graph.arrays import owned, read_only
 from ..graph.lowering import lowered
 from ..graph.model import Model
@@ -20,6 +21,7 @@ class Build:
     """A worker that initialised a runner keeps it. Any other thread borrows one for the length of a run."""
 
     def __init__(self, device: Device, model: Model, settings: Settings, form: bytes | None = None) -> None:
+        never_free_in_children(self)
         self.program = compile_on(device, model, settings, form)
         self._isolated = device.isolates_outputs
         self._own: dict[int, Runner] = {}

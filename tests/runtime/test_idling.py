@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from hetero_devices.numpy_engine.blas import libraries
 from tests.runtime.test_lifetime import ending, program
 
 SOURCE = """
@@ -38,8 +37,7 @@ SOURCE = """
 
 @pytest.mark.parametrize("device", ["ORT", "OPENVINO"])
 def test_stages_share_their_workers_and_no_thread_spins_between_calls(device, monkeypatch):
-    if not all(hasattr(each.dynlib, "openblas_read_env") for each in libraries()):
-        monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "22")  # what docs/engine.md tells the users of such a build
+    monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "22")  # as docs/engine.md advises
     code, output, errors = ending(program(SOURCE.format(device=device)))
     assert (code, errors) == (0, "")
     python_threads, parked_threads, idle_seconds = json.loads(output)

@@ -1,12 +1,12 @@
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+import hetero_async as ha
 from hetero_devices.numpy_engine.blas import libraries
-from hetero_devices.numpy_engine.limits import SWITCH_INTERVAL, limiter
+from hetero_devices.numpy_engine.limits import Limits, limiter
 from tests.devices.numpy_engine.running import compiled, weights
 from tests.models import parse
 
@@ -20,51 +20,42 @@ def settings():
 def test_the_smallest_count_holds_and_the_users_settings_return():
     with threadpool_limits(4, "blas"):
         before = settings()
-        limiter.hold(3)
-        limiter.hold(2)
-        assert settings()[0] == 2 and settings()[1] <= SWITCH_INTERVAL
-        limiter.release(2)
-        assert settings()[0] == 3
-        limiter.release(3)
+        limiter.hold(Limits(3))
+        limiter.hold(Limits(2, 1e-4))
+        assert settings() == (2, pytest.approx(1e-4))
+        limiter.release(Limits(2, 1e-4))
+        assert settings() == (3, before[1])
+        limiter.release(Limits(3))
         assert settings() == before
 
 
 def test_a_switch_interval_set_during_a_call_is_kept():
     before = sys.getswitchinterval()
-    limiter.hold(1)
+    limiter.hold(Limits(1, 1e-4))
     sys.setswitchinterval(0.25)
-    limiter.release(1)
+    limiter.release(Limits(1, 1e-4))
     after = sys.getswitchinterval()
     sys.setswitchinterval(before)
     assert after == 0.25
 
 
-def test_every_kind_of_call_runs_within_its_budget():
+@pytest.mark.parametrize("interval", [None, 1e-4])
+def test_every_kind_of_call_runs_within_its_limits(interval):
     class Observer:
         @property
         def requested(self):
-            seen.append(settings()[0])
+            seen.append(settings())
 
-    seen = []
+    seen, usual = [], sys.getswitchinterval()
     model = parse("g (float[N,128] x) => (float[N,128] y) { y = MatMul(x, w) }", w=weights(128, 128))
-    runner = compiled(model, threads=1).runner()
+    runner = compiled(model, threads=1, switch_interval=interval).runner()
     with threadpool_limits(2, "blas"):
         for _ in range(3):
             runner([np.ones((64, 128), np.float32)], Observer())
-        assert seen == [1, 1, 1] and settings()[0] == 2
+        assert seen == [(1, pytest.approx(interval or usual))] * 3 and settings() == (2, usual)
 
 
-def test_openblas_still_computes_once_its_spinning_is_shortened():
-    library = libraries()[0].dynlib
-    if not hasattr(library, "openblas_thread_timeout"):
-        pytest.skip("this BLAS does not tell its spinning time")
-    script = """
-import os
-os.environ.pop("OPENBLAS_THREAD_TIMEOUT", None)
-import numpy as np
-from hetero_devices.numpy_engine import blas
-blas.shorten_spinning()
-assert blas.libraries()[0].dynlib.openblas_thread_timeout() == 22 and "OPENBLAS_THREAD_TIMEOUT" not in os.environ
-assert (np.ones((300, 300)) @ np.ones((300, 300)) == 300).all()
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+@pytest.mark.parametrize("seconds", [0, -1.0, True, "short", float("nan")])
+def test_a_wrong_switch_interval_is_refused(seconds):
+    with pytest.raises(ha.ConfigError, match="switch_interval"):
+        compiled(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }"), switch_interval=seconds)
