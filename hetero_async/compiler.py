@@ -4,11 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from .compiling.measuring import measure
 from .compiling.programs import compile_on
 from .config import Options
 from .device import Cancel, Settings, runner_of
 from .errors import ConfigError, DeviceError, HeteroError, PlacementError, StageError
-from .graph.bulk import collector_paused
+from .example_inputs import read_examples
 from .graph.model import Model
 from .graph.node import Node
 from .graph.python_op import Function
@@ -20,13 +21,11 @@ from .registry import open_installed
 from .runtime.assemble import assemble
 from .runtime.compiled import CompiledModel
 from .runtime.fleet import Fleet
-from .runtime.measuring import measure
 
 _log = logging.getLogger("hetero_async")
 
 
 class Compiler:
-    @collector_paused()
     def __init__(self, model: Model, devices: Fleet, options: Options, functions: Mapping[str, Function]) -> None:
         self.planner = Planner(model, devices, options, functions, _fold)
         self._devices = devices
@@ -35,9 +34,8 @@ class Compiler:
     def plan(self) -> Plan:
         default = "priority" if self._options.example_inputs is None else "measured"
         if (self._options.placement or default) == "measured":
-            return measure(self.planner)
-        with collector_paused():
-            return self.planner.plan(self.planner.place())
+            return measure(self.planner, partial(read_examples, self._options.example_inputs), self._devices.local)
+        return self.planner.plan(self.planner.place())
 
     def compile(self) -> CompiledModel:
         plan = self.plan()

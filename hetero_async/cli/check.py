@@ -1,17 +1,31 @@
 """`check`."""
 
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import anyio
 import click
+import numpy as np
+from attrs import evolve
 
+from ..compiling.auditing import Audit
+from ..compiling.hosts import REFERENCE, Hosts
+from ..compiling.self_check import seeded
 from ..core import Core
+from ..device import Cancel, Settings
+from ..errors import InputError
+from ..example_inputs import read_examples
 from ..graph.model import Model
-from ..planning.plan import Plan, ports_of
-from ..report.check import compare
+from ..graph.types import Port, type_of
+from ..planning.plan import StagePlan
+from ..report.check import Inspection
+from ..threads import thread_budget
 from .arguments import devices_option, inputs_option, load_inputs, model_argument
+
+_ROWS = 9
+"""Enough for kernels that take eight rows at once, and for a row that is left over."""
 
 
 @click.command()
@@ -26,25 +40,51 @@ from .arguments import devices_option, inputs_option, load_inputs, model_argumen
     type=click.FloatRange(0, 1),
     default=1e-3,
     show_default=True,
-    help="How far floats may differ, relative to their size plus the mean size in their tensor.",
+    help="How far floats may differ, relative to their size plus the usual size in their tensor.",
 )
 def check(model: Path, devices: str | None, inputs: Sequence[str], reference: str, tolerance: float) -> None:
     """Compare MODEL on some devices with a reference, and name the first tensor that differs (exit status 1)."""
     core = Core()
     graph = core.read_model(model)
-    feed = load_inputs(inputs, ports_of(graph.inputs))
+    with core.compile_model(graph, devices, performance_hint="latency", verify=False) as compiled:
+        fleet, plan = core._fleet(reference, compiled.options), compiled.plan
 
-    def run(where: str | None, variant: Model) -> tuple[Plan, list[Any]]:
-        with core.compile_model(variant, where, performance_hint="latency") as compiled:
-            outputs = compiled.create_infer_request().infer_sync(feed)
-        return compiled.plan, [outputs[index] for index in range(len(compiled.outputs))]
+        def audit(stage: StagePlan) -> Audit:
+            own = fleet.local(stage.device)
+            assert own is not None
+            hosts = Hosts(own, (), fleet.local)
+            references = [hosts.reference if name == REFERENCE else fleet.local(name) for name in fleet.names]
+            allowed = evolve(own.tolerance(stage.model.get_ordered_ops()), relative=tolerance)
+            settings = Settings(threads=thread_budget())
+            return Audit(stage.model, hosts, settings, list(filter(None, references)), allowed, Cancel())
 
-    comparison = compare(
-        graph, core.plan_model(graph, devices), partial(run, devices), partial(run, reference), tolerance
-    )
-    used = ", ".join(dict.fromkeys(stage.device for stage in comparison.plan.stages)) or "no device"
-    verdict = "differ" if comparison.difference else "agree"
-    click.echo(f"The results on {used} and on {reference} {verdict} (tensors compared: {comparison.tensors}).")
-    if comparison.difference:
-        click.echo(comparison.difference)
+        inspection = Inspection(plan, lambda s, blobs: anyio.run(compiled.stages[s.index].infer, blobs), audit)
+        feed = load_inputs(inputs, compiled.inputs)
+        fault = inspection.first_fault(read_examples(feed, plan)[0])
+        if not fault and (rows := _several_rows(graph, compiled.inputs, feed, is_random=not inputs)):
+            with suppress(InputError):  # the open axis is no batch
+                fault = inspection.first_fault(read_examples(rows, plan)[0])
+    used = ", ".join(plan.used_devices) or "no device"
+    verdict = "differ" if fault else "agree"
+    click.echo(f"The results on {used} and on {reference} {verdict} (tensors compared: {inspection.tensors}).")
+    if inspection.unchecked:
+        kinds = ", ".join(sorted(inspection.unchecked))
+        click.echo(f"{reference} cannot run {kinds}, so only the other nodes were compared.")
+    if fault:
+        click.echo(fault)
         raise SystemExit(1)
+
+
+def _several_rows(
+    model: Model, ports: Sequence[Port], feed: dict[str, Any], *, is_random: bool
+) -> dict[str, Any] | None:
+    """A second set of inputs, if a first axis is open. Rows that are alike would hide a leak between them."""
+    short = [p for p in ports if p.shape and not isinstance(p.shape[0], int) and 0 < len(feed[p.name]) < _ROWS]
+    if not short:
+        return None
+    rows = feed | {port.name: np.take(feed[port.name], range(_ROWS), axis=0, mode="wrap") for port in short}
+    if is_random:
+        sized = [evolve(port, type=type_of(rows[port.name])) if port in short else port for port in ports]
+        return load_inputs((), sized)
+    others = seeded(model, [rows[port.name] for port in ports])
+    return dict(zip((port.name for port in ports), others, strict=True)) if others else rows

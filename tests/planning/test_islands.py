@@ -3,7 +3,7 @@ import pytest
 
 import hetero_async as ha
 from hetero_devices.simulated import SimulatedDevice
-from tests.runtime.measuring.devices import Clocked, chain, core_with
+from tests.compiling.measuring.devices import Clocked, chain, core_with
 
 W = np.eye(8, dtype=np.float32)
 

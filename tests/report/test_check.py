@@ -7,11 +7,12 @@ from click.testing import CliRunner
 
 import hetero_async as ha
 from hetero_async.cli import main
-from hetero_async.report.check import mismatch
+from hetero_async.compiling.closeness import mismatch
 from hetero_devices.numpy_engine import NumpyDevice
 from tests.models import parse
 
 CHAIN = parse("g (float[n,4] x) => (float[n,4] y) { a = Exp (x) b = Sin (a) c = Neg (b) y = Tanh (c) }")
+CALLS = []
 
 
 class Faulty(NumpyDevice):
@@ -31,11 +32,28 @@ class Faulty(NumpyDevice):
         return super().compile(model, settings)
 
 
+class Off(NumpyDevice):
+    """Its floats are multiplied by `factor`, from `rows` rows on. The self-check would repair that."""
+
+    needs_verifying = True
+    factor, rows = 1.1, 1
+
+    def compile(self, model, settings):
+        program = super().compile(model, settings)
+
+        def altered(y):
+            return y * np.float32(self.factor) if y.dtype == np.float32 and y.ndim and len(y) >= self.rows else y
+
+        return lambda inputs, cancel: list(map(altered, program.runner()(inputs, cancel)))
+
+
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     def core():
         made = ha.Core()
         made.register_device("FAULTY", Faulty())
+        made.register_device("OFF", Off())
+        made.register_op("com.example::Twice", lambda x: CALLS.append(len(x)) or 2 * x)
         return made
 
     monkeypatch.setattr(sys.modules["hetero_async.cli.check"], "Core", core)
@@ -69,6 +87,77 @@ def test_pins_hold_for_the_placement_and_not_for_the_reference(check):
     assert "'b' (Sin) in stage 1 on FAULTY" in check("-d", "ORT,FAULTY").output
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Sin (x) q = QuantizeLinear (a, step) y = DequantizeLinear (q, step)",
+        "a = Sin (x) noise = RandomNormalLike (x) y = Add (a, noise)",
+        "a = Mul (x, zero) b = Cos (a) c = Mul (b, thousand) y = Floor (c)",
+    ],
+    ids=["quantiser", "random", "floor"],
+)
+def test_noise_and_amplified_rounding_are_no_difference_and_hide_none(check, monkeypatch, body):
+    constants = {"step": np.float32(0.004), "zero": np.float32(0), "thousand": np.float32(1000)}
+    onnx.save(parse(f"g (float[n,500] x) => (float[n,500] y) {{ {body} }}", **constants), "chain.onnx")
+    assert check("-d", "ORT").exit_code == 0
+    assert "on OFF and on NUMPY differ" in check("-d", "OFF").output
+    monkeypatch.setattr(Off, "factor", 1 - 1e-6)
+    assert check("-d", "OFF").exit_code == 0
+
+
+@pytest.mark.parametrize("given", [(), ("-i", "x.npy")])
+def test_several_rows_are_tried_where_the_batch_is_open(check, monkeypatch, given):
+    monkeypatch.setattr(Off, "rows", 4)
+    np.save("x.npy", np.ones((1, 4)))
+    assert "differs is 'a'" in check("-d", "OFF", *given).output
+
+
+def test_the_tolerance_can_be_widened(check):
+    assert check("-d", "OFF", "--tolerance", "0.2").exit_code == 0
+
+
+def test_the_reference_may_be_several_devices(check):
+    onnx.save(parse("g (float[n,4] x) => (float[n,4] y) { a = Exp (x) y = Tanh (a) }"), "chain.onnx")
+    result = check("-d", "NUMPY", "-r", "FAULTY,ORT")
+    assert result.exit_code == 0 and "cannot run" not in result.output
+
+
+def test_a_failure_that_the_reference_does_not_share_is_a_difference(check, monkeypatch):
+    monkeypatch.setattr(Off, "factor", "no number")
+    result = check("-d", "OFF")
+    assert result.exit_code == 1 and "The run fails at node 'a' (Exp) in stage 0 on OFF" in result.output
+
+
+def test_a_python_stage_runs_once_for_each_set_of_inputs(check):
+    onnx.save(parse("g (float[n,4] x) => (y) { a = com.example.Twice (x) y = Sin (a) }"), "chain.onnx")
+    CALLS.clear()
+    assert check("-d", "ORT").exit_code == 0 and CALLS == [1, 9]
+    assert "differs is 'y'" in check("-d", "FAULTY").output
+
+
+def test_a_model_with_state_is_checked_on_its_first_step(check, monkeypatch):
+    model = ha.read_model(parse("g (float[4] x, float[4] sum) => (y, next) { y = Add(x, sum) next = Sin(y) }"))
+    model.make_stateful({"sum": "next"})
+    monkeypatch.setattr(ha.Core, "read_model", lambda *arguments: model)
+    assert check("-d", "ORT").exit_code == 0
+    assert "(Sin) in stage 0 on FAULTY" in check("-d", "FAULTY").output
+
+
+def test_an_operator_that_only_ort_has_is_named_and_the_rest_is_compared(check):
+    proto = parse("g (float[2,2] x) => (float[2,2] y) { a = Exp (x) y = com.microsoft.Inverse (a) }")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(proto, "chain.onnx")
+    result = check("-d", "ORT")
+    assert result.exit_code == 0 and "NUMPY cannot run com.microsoft::Inverse" in result.output
+
+
+def test_a_bad_input_is_one_message(check):
+    onnx.save(parse("g (int64[n] at) => (y) { y = Gather(w, at) }", w=np.ones(3, np.float32)), "chain.onnx")
+    np.save("at.npy", [7])
+    result = check("-d", "OPENVINO", "-i", "at.npy")
+    assert result.exit_code == 1 and "Error: node 'y' (Gather)" in result.output
+
+
 def test_an_unknown_reference_is_one_message(check):
     result = check("-r", "NUMPI")
     assert result.exit_code == 1 and "did you mean 'NUMPY'" in result.output and "Traceback" not in result.output
@@ -91,4 +180,4 @@ def test_an_unknown_reference_is_one_message(check):
     ],
 )
 def test_only_rounding_is_no_difference(found, expected, detail):
-    assert mismatch(found, expected, 1e-3) == detail
+    assert mismatch(found, expected) == detail

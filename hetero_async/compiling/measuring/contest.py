@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from attrs import evolve
 
@@ -19,8 +20,8 @@ from ...planning.placement import Placement
 from ...planning.plan import Plan
 from ...planning.planner import Planner
 from ...planning.segments import Segment, branch_cuts, segments_of
+from ..hosts import REFERENCE, Host
 from .bench import Bench, RunError
-from .examples import evenly, read_examples
 from .reference import Disagreement, Reference
 from .survey import Survey
 from .trial import Trial
@@ -46,17 +47,25 @@ _STAGE_TOLLS = (0.1, 0.01)
 _SETTLED = 0.99
 
 
-def measure(planner: Planner) -> Plan:
+def measure(
+    planner: Planner, examples_for: Callable[[Plan], list[list[Any]]], local: Callable[[str], Host | None]
+) -> Plan:
+    """`local` starts a device in this process."""
     candidates = Candidates(planner)
     by_priority = planner.plan(candidates.by_priority)
-    examples = read_examples(planner.options.example_inputs, by_priority)
+    examples = examples_for(by_priority)
     if not by_priority.stages:
         return by_priority
-    with closing(Bench(planner.devices, planner.options)) as bench:
-        contest = _Contest(planner, candidates, by_priority, bench, Reference(planner.model, examples, bench))
+    with closing(Bench(planner.devices, planner.options, local)) as bench:
+        contest = _Contest(planner, candidates, by_priority, bench, Reference(examples, bench))
         winner = contest.run()
         plan = evolve(winner.plan, forecast=winner.forecast()) if winner else by_priority
         return evolve(plan, notes=tuple(dict.fromkeys([*plan.notes, *contest.report(winner)])))
+
+
+def evenly(items: list[Any], most: int) -> list[Any]:
+    count = min(most, len(items))
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
 class _Contest:
@@ -96,14 +105,14 @@ class _Contest:
         return self._tried.setdefault(key, Trial(label, placement, plan, self._bench, self._reference))
 
     def _set_standard(self) -> bool:
-        """Runs the examples on the reference device or, if it fails at them, as the list would place the model."""
+        """Runs the examples on a trusted device or, if it fails at them, as the list would place the model."""
         candidates, failure = self._candidates, None
         has_choice = len(self._planner.devices.names) > 1 and any(map(candidates.is_free, candidates.nodes))
         trusted = candidates.favouring(candidates.reference_device) if has_choice else None
         for placement in filter(None, (trusted, candidates.by_priority)):
             trial = self._trial(placement)
             self._bench.show(trial.label)
-            if (failure := trial.verify()) is None:
+            if isinstance(failure := trial.verify(), Disagreement | None):  # one that is wrong is dropped later
                 count = len(self._reference.examples)
                 affordable = int(count * _PASS_SECONDS / max(trial.first_seconds, 1e-6))
                 self._reference.timed = evenly(list(range(count)), max(1, affordable))
@@ -120,7 +129,7 @@ class _Contest:
         if isinstance(failure, ConfigError):
             raise failure
         if isinstance(failure, Disagreement):
-            self._dropped[label] = f"was dropped, as it disagrees with {self._standard}: {failure}"
+            self._dropped[label] = f"was dropped, as it disagrees with {REFERENCE}: {failure}"
         elif failure is None or self._bench.spent >= 1:
             self._dropped[label] = "was left out, as measure_seconds did not leave time for it"
         else:

@@ -11,10 +11,10 @@ import pytest
 
 import hetero_async as ha
 from hetero_async import ops
-from hetero_async.runtime.measuring import bench
+from hetero_async.compiling.measuring import bench
 from hetero_devices.simulated import SimulatedDevice
+from tests.compiling.measuring.devices import CLOCK, Clocked, chain, core_with
 from tests.models import parse
-from tests.runtime.measuring.devices import CLOCK, Clocked, chain, core_with
 
 X = np.linspace(-1, 1, 8, dtype=np.float32)[None]
 MEASURED = {"example_inputs": X, "max_batch_size": 1, "measure_seconds": 60}
@@ -112,7 +112,8 @@ def fail(output):
 
 
 @pytest.mark.parametrize(
-    ("alter", "note"), [(lambda y: y * 1.05, "disagrees with NUMPY: 't2'"), (fail, "failed: RuntimeError: lost")]
+    ("alter", "note"),
+    [(lambda y: y * 1.05, "disagrees with NUMPY: node 't1'"), (fail, "failed: RuntimeError: lost")],
 )
 def test_a_quick_device_that_is_wrong_is_dropped_and_the_plan_says_so(alter, note):
     core = core_with(BAD=Clocked(alter=alter), GOOD=Clocked(0.005))
@@ -121,11 +122,24 @@ def test_a_quick_device_that_is_wrong_is_dropped_and_the_plan_says_so(alter, not
     assert any(each.startswith("BAD was dropped") and note in each for each in plan.notes)
 
 
-def test_a_quantised_model_may_differ_more():
-    model = chain(["QuantizeLinear s", "DequantizeLinear s"], s=np.float32(0.1))
-    nearly = Clocked(alter=lambda y: (y * 1.05).astype(y.dtype))
-    plan = core_with(A=nearly, B=Clocked(0.01)).plan_model(model, "A,B", **MEASURED)
-    assert layout(plan) == [("A", 2)]
+QUANTISED = chain(["Sin", "QuantizeLinear s", "DequantizeLinear s"], s=np.float32(0.01))
+RANDOM = parse("g (float[n,8] x) => (float[n,8] y) { noise = RandomNormalLike(x)  e = Exp(x)  y = Add(e, noise) }")
+
+
+@pytest.mark.parametrize("model", [QUANTISED, RANDOM], ids=["quantised", "random"])
+@pytest.mark.parametrize(("factor", "winner"), [(1.1, "A"), (1 + 1e-6, "QUICK")])
+def test_quantisers_and_random_numbers_excuse_rounding_and_nothing_more(model, factor, winner):
+    quick = Clocked(alter=lambda y: y * np.float32(factor) if y.dtype == np.float32 else y)
+    plan = core_with(QUICK=quick, A=Clocked(0.01)).plan_model(model, "QUICK,A", **MEASURED)
+    assert plan.used_devices == [winner]
+    assert any(note.startswith("QUICK was dropped") for note in plan.notes) == (winner == "A")
+
+
+def test_a_device_never_gets_an_example_that_it_cannot_be_trusted_with():
+    fragile = Clocked(alter=lambda y: y if y.size else pytest.fail("it got an empty tensor"))
+    fragile.takes_empty = lambda node: False
+    plan = core_with(A=fragile).plan_model(chain(["Neg"]), "A", **MEASURED | {"example_inputs": [X, X[:0]]})
+    assert plan.forecast and not any("dropped" in note for note in plan.notes)
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -41,7 +41,7 @@ class Survey:
         bench = self._bench
         streams, threads = bench.arrangement(name, crowded=self._is_crowded)
         build = bench.build(name, model, threads)
-        outputs, jobs = bench.first_run(partial(build.run, inputs)), [Job(build, [inputs])]
+        outputs, jobs = bench.first_run(partial(build.call, inputs)), [Job(build, [inputs])]
         (seconds,) = bench.seconds(
             jobs, streams, _SAMPLE_SECONDS, bench.warm_up_seconds(name) / len(self._segments)
         )

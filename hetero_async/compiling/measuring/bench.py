@@ -9,12 +9,14 @@ from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from ...compiling.programs import Build
 from ...config import Options, for_device
 from ...device import Cancel, Settings
 from ...graph.model import Model
 from ...planning.device_list import DeviceList
 from ...threads import thread_budget
+from ..auditing import compile_unchecked
+from ..hosts import Host, Hosts
+from ..variant import Variant
 
 _MOST_STREAMS = 256
 _WARM_UPS = 2
@@ -31,15 +33,15 @@ class Arrangement(NamedTuple):
 
 
 class Job(NamedTuple):
-    build: Build
+    build: Variant
     feeds: Sequence[Sequence[Any]]
     """Its inputs for each example."""
     batch: int = 1
 
 
 class Bench:
-    def __init__(self, devices: DeviceList, options: Options) -> None:
-        self.devices, self.options = devices, options
+    def __init__(self, devices: DeviceList, options: Options, local: Callable[[str], Host | None]) -> None:
+        self.devices, self.options, self._local = devices, options, local
         self._start = perf_counter()
         self._show: Callable[[str], object] = lambda what: None
         self._stack = ExitStack()
@@ -87,10 +89,15 @@ class Bench:
         streams = min(asked or own or (cores if crowded else 1), _MOST_STREAMS)
         return Arrangement(streams if crowded else 1, 1 if own else max(1, cores // streams))
 
-    def build(self, name: str, model: Model, threads: int) -> Build:
+    def hosts(self, name: str) -> Hosts:
+        return Hosts(Host(name, self.devices[name], self.devices.properties(name)), (), self._local)
+
+    def settings(self, name: str, threads: int) -> Settings:
         crowd = self.arrangement(name, crowded=True)
-        streams = crowd.streams if threads == crowd.threads else 1
-        return Build(self.devices[name], model, Settings(threads, streams, self.devices.properties(name)))
+        return Settings(threads, crowd.streams if threads == crowd.threads else 1, self.devices.properties(name))
+
+    def build(self, name: str, model: Model, threads: int) -> Variant:
+        return compile_unchecked(self.hosts(name), model, self.settings(name, threads))
 
     def first_run(self, work: Callable[[Cancel], Any], batch: int = 1) -> Any:
         """Nobody knows yet how long it takes, so it is cancelled when the budget ends."""
@@ -124,14 +131,14 @@ class Bench:
                 for _ in range(_WARM_UPS):
                     for job, cancel in zip(jobs, cancels, strict=True) if perf_counter() < warm_until else ():
                         for feed in job.feeds:
-                            job.build.run(feed, cancel)
+                            job.build.call(feed, cancel)
             finally:
                 together.wait()
             start = last = perf_counter()
             while not turns or last - start < least:
                 for example in range(len(jobs[0].feeds)):
                     for index, (build, feeds, _) in enumerate(jobs):
-                        build.run(feeds[example], cancels[index])
+                        build.call(feeds[example], cancels[index])
                         now = perf_counter()
                         spent[index] += now - last
                         last = now

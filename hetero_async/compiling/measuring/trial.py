@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ...compiling.programs import Build
 from ...planning.costs import CORES, StageCost, latency, loads, resource_of
 from ...planning.legs import runs_user_code
 from ...planning.memory import memory_limit
 from ...planning.placement import Placement
 from ...planning.plan import Forecast, Leg, Plan, StagePlan
+from ..variant import Variant
 from .bench import Arrangement, Bench, Job
-from .reference import Reference
+from .reference import Reference, Run
 
 _SAMPLE_SECONDS = 0.04
 _BATCH_SIZES = (4, 16, 64)
@@ -31,7 +31,7 @@ class Trial:
         self._bench, self._reference = bench, reference
         self._stages = [stage for stage in plan.stages if not runs_user_code(stage)]
         self._legs = {index: leg for leg in plan.legs for index in leg.stages}
-        self._builds: dict[tuple[int, int, bool], Build] = {}
+        self._builds: dict[tuple[int, int, bool], Variant] = {}
         self._feeds: dict[tuple[int, int], dict[int, list[Any]]] = defaultdict(dict)
         """By stage and batch size, then by example."""
         self._batch = [1] * len(plan.stages)
@@ -44,7 +44,7 @@ class Trial:
         """How long the first runs took together."""
 
     def verify(self) -> Exception | None:
-        """Compiles it, once. Returns what is wrong, unless it gives the reference's outputs for every example."""
+        """Compiles it, once. Returns what is wrong, unless each stage agrees with the reference."""
         if not self._is_verified:
             self._is_verified = True
             try:
@@ -59,29 +59,27 @@ class Trial:
 
     def _run_examples(self) -> None:
         plan, reference = self.plan, self._reference
-        hints = {
-            self._bench.devices.properties(name).get("INFERENCE_PRECISION_HINT", "f32")
-            for name in self.plan.used_devices
-        }
-        exact = hints <= {"f32", None}
+        runs: dict[StagePlan, dict[int, Run]] = defaultdict(dict)
         for example, values in enumerate(reference.examples):
             blobs = {port.name: value for port, value in zip(plan.inputs, values, strict=True)}
             for stage in plan.stages:
+                inputs = [blobs[blob] for blob in stage.reads]
                 if runs_user_code(stage):
-                    outputs = reference.call_user(stage, example, [blobs[blob] for blob in stage.reads], exact)
-                    blobs.update(zip(stage.writes, outputs, strict=True))
+                    blobs.update(zip(stage.writes, reference.call_user(stage, example, inputs), strict=True))
                 else:
                     self._step(stage, self._build(stage, self._is_crowded), blobs, example, 1)
-            outputs = [blobs[source] if isinstance(source, str) else source for source in plan.sources]
-            reference.check([port.name for port in plan.outputs], example, outputs, exact)
+                    runs[stage][example] = Run(inputs, [blobs[blob] for blob in stage.writes])
+            reference.has_run(example)
+        for stage, by_example in runs.items():
+            reference.check(stage, by_example)
 
-    def _step(self, stage: StagePlan, build: Build, blobs: dict[str, Any], example: int, batch: int) -> None:
+    def _step(self, stage: StagePlan, build: Variant, blobs: dict[str, Any], example: int, batch: int) -> None:
         inputs, start = [blobs[blob] for blob in stage.reads], perf_counter()
         self._feeds[stage.index, batch][example] = inputs
-        blobs.update(zip(stage.writes, self._bench.first_run(partial(build.run, inputs), batch), strict=True))
+        blobs.update(zip(stage.writes, self._bench.first_run(partial(build.call, inputs), batch), strict=True))
         self.first_seconds += perf_counter() - start
 
-    def _build(self, stage: StagePlan, crowded: bool, batch: int = 1) -> Build:
+    def _build(self, stage: StagePlan, crowded: bool, batch: int = 1) -> Variant:
         leg = self._legs[stage.index]
         lifted = leg.batching.lifted if leg.batching and batch > 1 else None
         threads = self._bench.arrangement(stage.device, crowded=crowded).threads

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ConfigError, InputError
-from ...planning.plan import Plan
-from ..inputs import InputReader
+from .compiling.measuring import evenly
+from .errors import ConfigError, InputError
+from .planning.plan import Plan
+from .runtime.inputs import InputReader
 
 _MOST = 8
 
@@ -40,8 +41,3 @@ def _several(given: Any, reader: InputReader) -> list[list[Any]]:
         if any(isinstance(each, Mapping) for each in given):
             raise
         return []
-
-
-def evenly(items: list[Any], most: int) -> list[Any]:
-    count = min(most, len(items))
-    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
