@@ -43,6 +43,19 @@ Tensors are arrays of the declared type in native byte order. They may be stride
 
 
 @frozen
+class Checks:
+    """What a proxy needs to gate and check a subgraph where it runs. All but `report` can be pickled."""
+
+    label: str
+    input_names: Sequence[str]
+    verify_seconds: float = 0.0
+    findings: Any = None
+    """What was last reported, by this compiled model or the one that it was stored from."""
+    report: Callable[[Any, Sequence[str]], None] | None = None
+    """Takes the findings so far, as JSON data, and their notes."""
+
+
+@frozen
 class Settings:
     """How one subgraph is to be compiled."""
 
@@ -56,6 +69,8 @@ class Settings:
     dump_dir: str | None = None
     resident_outputs: frozenset[int] = frozenset()
     """Outputs that only stages with the same `memory` read. They may be returned as opaque handles."""
+    checks: Checks | None = None
+    """Given only to a device that `is_proxy`."""
 
 
 @frozen
@@ -115,6 +130,9 @@ class Device(ABC):
 
     memory: str | None = None
     """Devices with the same `memory` accept each other's handles as inputs."""
+
+    is_proxy = False
+    """Its programs run elsewhere, behind a gate and a self-check of their own, so calls are only passed on."""
 
     checks_operands = True
     """True promises an error for sizes that do not fit together, an index out of range, a step of 0 and the like,

@@ -3,16 +3,20 @@
 import asyncio
 import threading
 from collections.abc import Collection, Coroutine, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from attrs import evolve, frozen
 
-from hetero_async.compiling.programs import Build
-from hetero_async.device import Cancel, Device, DeviceSource, KernelReport, Program, Settings
+from hetero_async.compiling.hosts import Host
+from hetero_async.compiling.relaying import FarEnd
+from hetero_async.compiling.variant import Variant, compile_variant
+from hetero_async.device import Cancel, Checks, Device, DeviceSource, KernelReport, Settings
 from hetero_async.graph.arrays import size_of
+from hetero_async.graph.model import Model
+from hetero_async.registry import open_installed
 
-from .shipping import Shipment
+from .shipping import Shipment, packed
 
 GROUPS = {"control": 1, "building": 1}
 """Threads beside those that run calls, so that neither a question nor a second build waits for them."""
@@ -22,17 +26,38 @@ class NotLoaded(Exception):
     """Ray has restarted the actor since it compiled the program. The call did not run."""
 
 
+class Loaded(NamedTuple):
+    variant: Variant
+    far_end: FarEnd
+    resident: list[int]
+
+
 @frozen(eq=False)
 class Order:
     """All that it takes to compile one program."""
 
     model: Shipment
     settings: Settings
+    checks: Checks
     form: bytes | None
 
-    def build(self, device: Device) -> Build:
+    @classmethod
+    def of(cls, model: Model, settings: Settings, form: bytes | None) -> "Order":
+        checks = settings.checks or Checks(model.name, [repr(value.name) for value in model.inputs])
+        return cls(
+            packed(model, with_functions=True), evolve(settings, checks=None), evolve(checks, report=None), form
+        )
+
+    def build(self, name: str, device: Device) -> Loaded:
         settings = evolve(self.settings, resident_outputs=frozenset())  # what stays, stays in Ray's store
-        return Build(device, self.model.unpacked(), settings, self.form)
+        far_end = FarEnd(self.checks, Host(name, device, settings.properties), _installed)
+        variant = compile_variant(far_end.context, "own", self.model.unpacked(), settings, self.form)
+        return Loaded(variant, far_end, sorted(self.settings.resident_outputs))
+
+
+def _installed(name: str) -> Host:
+    device = open_installed(name)
+    return Host(name, device, device.default_properties)
 
 
 class Stage:
@@ -41,7 +66,7 @@ class Stage:
     def __init__(self, source: DeviceSource) -> None:
         self._source = source
         self._device: Device | None = None
-        self._programs: dict[int, tuple[Build, list[int]]] = {}
+        self._programs: dict[int, Loaded] = {}
         self._running: dict[int, Cancel] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -57,21 +82,21 @@ class Stage:
         programs = {other: program for other, program in self._programs.items() if other in in_use}
         if key not in programs:
             self._device = self._device or self._source.open()
-            build = order.build(self._device)
-            build.stock(order.settings.streams)
-            programs[key] = build, sorted(order.settings.resident_outputs)
-            if build.is_async and self._loop is None:
+            programs[key] = order.build(self._source.name, self._device)
+            for build in programs[key].variant.builds:
+                build.stock(order.settings.streams)
+            if programs[key].variant.is_async and self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._programs = programs
 
     def run(self, key: int, number: int, callers: int, *inputs: Any) -> Any:
-        """The outputs, with its size in place of each resident one. Those follow, each as an object of its own."""
-        build, resident = self._program(key)
+        """The outputs and any new findings. A resident output's size stands in for it, and it follows by itself."""
+        variant, far_end, resident = self._program(key)
         cancel = self._running[number] = Cancel(callers)
         try:
-            outputs = build.run(inputs, cancel)
-            outputs = list(self._awaited(outputs, cancel) if build.is_async else outputs)
+            outputs = variant.call(inputs, cancel)
+            outputs = list(self._awaited(outputs, cancel) if self._loop and variant.is_async else outputs)
         except SystemExit as error:  # Ray would take it for the actor's wish to end
             raise RuntimeError(f"the function raised {error!r}") from error
         finally:
@@ -79,7 +104,8 @@ class Stage:
         apart = [outputs[index] for index in resident]
         for index in resident:
             outputs[index] = size_of([outputs[index]])
-        return (outputs, *apart) if apart else outputs
+        reply = outputs, far_end.news()
+        return (reply, *apart) if apart else reply
 
     def _awaited(self, call: Coroutine[Any, Any, Any], cancel: Cancel) -> Any:
         assert self._loop
@@ -94,15 +120,13 @@ class Stage:
 
     @ray.method(concurrency_group="building")  # type: ignore[untyped-decorator]
     def export(self, key: int) -> bytes | None:
-        program = self._program(key)[0].program
-        return program.export() if isinstance(program, Program) else None
+        return self._program(key).variant.export()
 
     @ray.method(concurrency_group="building")  # type: ignore[untyped-decorator]
     def kernels(self, key: int) -> Sequence[KernelReport] | None:
-        program = self._program(key)[0].program
-        return program.kernels() if isinstance(program, Program) else None
+        return self._program(key).variant.kernels()
 
-    def _program(self, key: int) -> tuple[Build, list[int]]:
+    def _program(self, key: int) -> Loaded:
         if key not in self._programs:
             raise NotLoaded
         return self._programs[key]

@@ -21,7 +21,6 @@ from hetero_async.graph.python_op import PythonOp
 from .actor import NotLoaded, Order
 from .cluster import own_error
 from .replicas import ACTOR_LOST, LOOK_SECONDS, ReplicaSet
-from .shipping import packed
 
 _next_call = itertools.count().__next__
 
@@ -61,8 +60,8 @@ class RemoteProgram(Program):
         self._resident = sorted(settings.resident_outputs)
         self._is_repeatable = all(n.function.idempotent for n in model.all_nodes() if isinstance(n, PythonOp))
         self._retrying = threading.Lock()
-        own = evolve(settings, streams=replicas.concurrency)
-        self._cargo = replicas.load(Order(packed(model, with_functions=True), own, form))
+        self._report = settings.checks and settings.checks.report
+        self._cargo = replicas.load(Order.of(model, evolve(settings, streams=replicas.concurrency), form))
 
     def runner(self) -> Runner:
         return self.run
@@ -115,9 +114,12 @@ class RemoteProgram(Program):
             number = _next_call()
             returned = method.remote(self._cargo.key, number, cancel.callers, *arguments)
             reply, *references = returned if self._resident else [returned]
-            outputs = owned(self._outcome(reply, replica.actor, number, cancel))
+            outputs, news = self._outcome(reply, replica.actor, number, cancel)
         finally:
             self._replicas.give_back(replica)
+        if news and self._report:
+            self._report(*news)
+        outputs = owned(outputs)
         if references:
             origin = Origin(self, list(map(_recipe, inputs))) if self._is_repeatable else None
             for index, reference in zip(self._resident, references, strict=True):

@@ -28,12 +28,12 @@ from .shipping import Shipment, packed
 
 
 class RemoteDevice(Device):
-    """It takes every node as it is. The worker lowers them, and waits for any types that are unknown."""
+    """It takes every node as it is. The worker lowers them, waits for unknown types, and checks the calls."""
 
     isolates_outputs = True
     needs_types = False
     memory = "ray"
-    needs_verifying = False
+    is_proxy = True
 
     def __init__(self, source: DeviceSource, needs: Needs) -> None:
         self._source, self._needs, self._session = source, needs, Session()
@@ -43,6 +43,12 @@ class RemoteDevice(Device):
         facts = _facts(source) if source.name == PYTHON else self._consult(_facts)
         self.kind, self.streams, self._fingerprint = facts.kind, facts.streams, facts.fingerprint
         self.default_properties = facts.default_properties  # type: ignore[misc]
+        self._needs_verifying: bool = facts.needs_verifying
+
+    @property
+    def needs_verifying(self) -> bool:
+        """Batches are formed on the driver, so the first shared run is checked from there."""
+        return self._needs_verifying
 
     def _consult(self, question: Callable[..., Any], *arguments: Any) -> Any:
         self._session.check()
@@ -76,7 +82,7 @@ class RemoteDevice(Device):
     def compile(self, model: Model, settings: Settings) -> Program:
         if self._replicas is not None:
             return RemoteProgram(self._replicas, model, settings, None)
-        self._consult(_try_compiling, Order(packed(model, with_functions=True), settings, None))
+        self._consult(_try_compiling, Order.of(model, settings, None))
         return _Unstaged(self, model, settings)
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
@@ -121,12 +127,13 @@ class _Facts:
     streams: int | None
     default_properties: Mapping[str, Any]
     fingerprint: str
+    needs_verifying: bool
 
 
 def _facts(source: DeviceSource) -> _Facts:
     device = source.open()
     fingerprint = f"{type(device).__name__} {device.fingerprint()}"
-    return _Facts(device.kind, device.streams, dict(device.default_properties), fingerprint)
+    return _Facts(device.kind, device.streams, dict(device.default_properties), fingerprint, device.needs_verifying)
 
 
 def _refusals(source: DeviceSource, shipment: Shipment, excluded: Collection[str]) -> list[str | None]:
@@ -136,4 +143,4 @@ def _refusals(source: DeviceSource, shipment: Shipment, excluded: Collection[str
 
 
 def _try_compiling(source: DeviceSource, order: Order) -> None:
-    order.build(source.open())
+    order.build(source.name, source.open())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
@@ -11,6 +11,8 @@ from attrs import evolve
 from ..device import Cancel, Device, KernelReport, Program, Runner, Settings, runner_of
 from ..graph.model import Model
 from ..graph.node import Node
+from ..graph.sizes.expressions import Dim
+from ..graph.sizes.site import Site
 
 JOINER = "+"
 """Between the members' names, in the name of their replicas."""
@@ -31,6 +33,21 @@ class Replicas(Device):
         self.streams = sum(device.streams or 1 for device in devices)
         self.isolates_outputs = all(device.isolates_outputs for device in devices)
         self.needs_types = any(device.needs_types for device in devices)
+        self.is_proxy = all(device.is_proxy for device in devices)
+        self.checks_operands = all(device.checks_operands for device in devices)
+
+    @property
+    def needs_verifying(self) -> bool:
+        return any(device.needs_verifying for device in self._devices)
+
+    def takes_empty(self, node: Node) -> bool:
+        return all(device.takes_empty(node) for device in self._devices)
+
+    def takes_non_finite(self, node: Node) -> bool:
+        return all(device.takes_non_finite(node) for device in self._devices)
+
+    def limits(self, site: Site) -> Iterable[Dim]:
+        return [holds for device in self._devices for holds in device.limits(site)]
 
     def reads_natively(self, node: Node) -> bool:
         return all(device.reads_natively(node) for device in self._devices)

@@ -68,7 +68,7 @@ async def test_a_crowd_is_batched_and_an_error_stays_with_its_caller(lookup):
     async def call(number, index):
         try:
             results[number] = (await lookup.infer([index]))["y"]
-        except ha.StageError as error:
+        except ha.InputError as error:
             results[number] = error
 
     lookup.reset_statistics()
@@ -76,7 +76,7 @@ async def test_a_crowd_is_batched_and_an_error_stays_with_its_caller(lookup):
         for number in range(24):
             group.start_soon(call, number, 99 if number == 13 else number % 10)
     error = results.pop(13)
-    assert error.stage == 0 and "99" in str(error.__cause__)
+    assert "'found' (Gather)" in str(error) and "99" in str(error) and "'index'" in str(error)
     for number, result in results.items():
         np.testing.assert_array_equal(result, TABLE[[number % 10]] * 2 + 1)
     assert max(lookup.statistics().stages[1].batch_sizes) > 1
