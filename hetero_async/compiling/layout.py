@@ -7,14 +7,21 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..device import Program, Settings
+from ..errors import ConfigError, DeviceError
+from ..graph.build import make
 from ..graph.model import Model
-from ..graph.node import Node
+from ..graph.node import Node, Parameter
+from ..graph.types import TensorType
 from ..lazy import cached_property
 from .context import Context
 from .gate import Gate, Undecided
 from .hosts import Host
+from .narrowing import gist, named, narrowest
 from .pieces import Cutter, Piece
+from .programs import compile_on
 from .segment import Segment
 
 _log = logging.getLogger("hetero_async")
@@ -37,10 +44,12 @@ class Layout:
         self._last_resorts: set[int] = set()
         restored = self._restored(context.records.get(name) if context.records else {})
         segments = restored or self._gated(None, self._hosts.own)
+        compiled: list[Segment] = []
         for segment, own_form in zip(segments, self._forms(form, segments), strict=True):
-            self._compile(segment, own_form)
-        self.segments = {segment.span.start: segment for segment in segments}
-        if not restored:
+            # While the list has other devices, a failure is the planner's to mend.
+            compiled += self._compiled(segment, own_form, may_repair=not self._hosts.later)
+        self.segments = {segment.span.start: segment for segment in compiled}
+        if compiled != restored:
             self.save()
 
     @cached_property
@@ -76,12 +85,12 @@ class Layout:
                     raise ValueError("the segments do not follow one another")
                 self._last_resorts.update([start] if is_last_resort else [])
                 segments.append(self._segment(span and range(*span), self._hosts.named(host)))
-                segments[-1].verified = set(verified)
+                segments[-1].verified = set(map(str, verified))
                 segments[-1].gate.restore(checklists)
             if not segments[-1].is_whole and segments[-1].span.stop != len(self.cutter.nodes):
                 raise ValueError("the segments leave nodes out")
             self._notes = list(record["notes"])
-        except (LookupError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             self._last_resorts.clear()
             return []
         return segments
@@ -89,18 +98,12 @@ class Layout:
     # Changing
 
     def cut(self, segment: Segment, after: Node) -> None:
-        span, position = self.span_of(segment), self.cutter.nodes.index(after) + 1
-        parts = range(span.start, position), range(position, span.stop)
-        self._replace([new for part in parts for new in self._gated(part, segment.host)])
+        self._replace(self._cut(segment, after))
 
     def move(self, segment: Segment, nodes: Sequence[Node]) -> Host | None:
         """Give these consecutive nodes to the next device that takes them, if there is one."""
-        span, positions = self.span_of(segment), self.cutter.nodes.index
-        moved = range(positions(nodes[0]), positions(nodes[-1]) + 1)
-        if host := self._next_host(moved, segment.host):
-            before, after = range(span.start, moved.start), range(moved.stop, span.stop)
-            parts = (before, segment.host), (moved, host), (after, segment.host)
-            self._replace([new for part, where in parts if part for new in self._gated(part, where)])
+        if host := self._next_host(self._span(nodes), segment.host):
+            self._replace(self._moved(segment, nodes, host))
         return host
 
     def decide(self, segment: Segment, undecided: Node) -> None:
@@ -117,10 +120,23 @@ class Layout:
     def span_of(self, segment: Segment) -> range:
         return range(len(self.cutter.nodes))[segment.span.start : segment.span.stop]
 
+    def _span(self, nodes: Sequence[Node]) -> range:
+        return range(self.cutter.nodes.index(nodes[0]), self.cutter.nodes.index(nodes[-1]) + 1)
+
+    def _cut(self, segment: Segment, after: Node) -> list[Segment]:
+        span, position = self.span_of(segment), self.cutter.nodes.index(after) + 1
+        parts = range(span.start, position), range(position, span.stop)
+        return [new for part in parts for new in self._gated(part, segment.host)]
+
+    def _moved(self, segment: Segment, nodes: Sequence[Node], host: Host) -> list[Segment]:
+        span, moved = self.span_of(segment), self._span(nodes)
+        before, after = range(span.start, moved.start), range(moved.stop, span.stop)
+        parts = (before, segment.host), (moved, host), (after, segment.host)
+        return [new for part, where in parts if part for new in self._gated(part, where)]
+
     def _replace(self, segments: Sequence[Segment]) -> None:
-        for segment in segments:
-            self._compile(segment)
-        self.segments = dict(sorted((self.segments | {each.span.start: each for each in segments}).items()))
+        compiled = {new.span.start: new for segment in segments for new in self._compiled(segment)}
+        self.segments = dict(sorted((self.segments | compiled).items()))
         self.save()
 
     def _gated(self, span: range | None, host: Host) -> list[Segment]:
@@ -170,8 +186,51 @@ class Layout:
 
     # Compiling
 
-    def _compile(self, segment: Segment, form: bytes | None = None) -> None:
-        segment.compile(self._settings if segment.is_whole else segment.host.settings_like(self._settings), form)
+    def _compiled(self, segment: Segment, form: bytes | None = None, *, may_repair: bool = True) -> list[Segment]:
+        """The segment, or those that take its place if its device fails to compile it."""
+        try:
+            segment.compile(self._settings_of(segment), form)
+            return [segment]
+        except (ConfigError, DeviceError, MemoryError):
+            raise
+        except Exception:
+            is_repaired = (
+                may_repair and form is None and self._context.records and segment.host.device.needs_verifying
+            )
+            if not (is_repaired and (parts := self._around_failure(segment))):
+                raise
+        return [new for part in parts for new in self._compiled(part)]
+
+    def _settings_of(self, segment: Segment) -> Settings:
+        return self._settings if segment.is_whole else segment.host.settings_like(self._settings)
+
+    def _around_failure(self, segment: Segment) -> list[Segment]:
+        """Empty if no nodes are to blame, as when the device compiles nothing under its properties."""
+        settings = segment.host.settings_like(self._settings)
+
+        def failure(model: Model) -> str | None:
+            try:
+                compile_on(segment.host.device, model, settings)
+            except Exception as error:
+                return gist(error)
+            return None
+
+        def fault_of(nodes: Sequence[Node]) -> tuple[Sequence[Node], str] | None:
+            return (nodes, why) if (why := failure(self.cutter.piece(nodes).model)) else None
+
+        x = Parameter(TensorType(np.float32, (1,)), "x")
+        if not self.cutter.nodes or failure(Model([make("Neg", x.outputs[0])], [x])):
+            return []
+        if (fault := narrowest(self.nodes_of(segment), fault_of)) is None:
+            return []
+        nodes, what = fault[0], f"{named(fault[0])} failed to compile ({fault[1]})"
+        if len(nodes) > 1:
+            self.note(f"{what}; repaired by a cut after {nodes[0]}")
+            return self._cut(segment, nodes[0])
+        if host := self._next_host(self._span(nodes), segment.host):
+            self.note(f"{what}; repaired by a move to {host.name}")
+            return self._moved(segment, nodes, host)
+        return []
 
     def export(self) -> bytes | None:
         """The device's own form for one segment. For several, theirs in a row after a line that says where."""

@@ -9,7 +9,7 @@ import pytest
 
 from ..core import Core
 from ..device import Device
-from ..errors import StageError
+from ..errors import InputError
 from ..graph import ops
 from ..graph.model import Model
 from ..graph.node import Node, is_computing
@@ -105,7 +105,7 @@ class DeviceContract:
         if not _claims(device, model):
             pytest.skip("the device does not claim Add")
         with _compile(device, model) as compiled:
-            with pytest.raises(StageError, match="TESTED"):
+            with pytest.raises(InputError, match="Add"):
                 compiled.infer_sync([[1, 2], [1, 2, 3]])
             assert compiled.infer_sync([[1, 2], [3, 4]])[0].tolist() == [4, 6]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ..core import Core
-from ..errors import ClosedError, StageError
+from ..errors import ClosedError, InputError
 from ..executor import Executor
 from ..graph import ops
 from ..graph.model import Model
@@ -46,7 +46,7 @@ class ExecutorContract:
             )
 
         results = asyncio.run(call_all())
-        assert all(isinstance(error, StageError) and error.stage == 1 for error in results[1::2])
+        assert all(isinstance(error, InputError) and "'found'" in str(error) for error in results[1::2])
         assert not any(isinstance(result, BaseException) for result in results[::2])
         assert compiled.infer_sync([3])[0].tolist() == [8]
         assert compiled.statistics().in_flight == 0

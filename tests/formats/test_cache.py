@@ -51,7 +51,7 @@ def test_a_split_model_is_one_entry(run, folder, devices, monkeypatch):
     assert run(layer(), devices, cuts=["a"]) == (False, 32)
     monkeypatch.setattr("hetero_async.planning.planner.Planner.__init__", None)
     assert run(layer().SerializeToString(), devices, cuts=["a"]) == (True, 32)
-    assert len(list(folder.iterdir())) == 1
+    assert [path.suffix for path in folder.iterdir() if path.suffix != ".findings"] == [".blob"]
 
 
 def test_state_bodies_and_registered_operators_are_cached(folder):

@@ -60,7 +60,7 @@ async def test_tensors_stay_on_the_gpu_between_its_stages_and_one_bad_index_fail
         results = await asyncio.gather(*(compiled.infer([[index]]) for index in indices), return_exceptions=True)
     for index, result in zip(indices, results, strict=True):
         if index == 999:
-            assert isinstance(result, ha.StageError)
+            assert isinstance(result, ha.InputError)
         else:
             assert_close(result["y"], np.exp(-table[[index]]))
     assert not hasattr(any_gpu, "log") or any_gpu.entries("wait")
