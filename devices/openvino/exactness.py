@@ -14,8 +14,8 @@ from hetero_async.graph.control_flow import Loop
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, Value
 from hetero_async.graph.sizes.analysis import Analysis
-from hetero_async.graph.sizes.expressions import Dim, all_of, at_most, highest, lowest
-from hetero_async.graph.sizes.facts import Fact, Span, Unknown, span_of_type
+from hetero_async.graph.sizes.expressions import LARGEST_SIZE, Dim, all_of, at_most, highest, lowest, unknown
+from hetero_async.graph.sizes.facts import Fact, Span, Unknown, span_of_type, vector
 from hetero_async.graph.sizes.inputs import entering, outline_of
 from hetero_async.graph.sizes.local import data_positions, is_made_of_sizes, parts_of
 from hetero_async.graph.sizes.site import Site
@@ -74,6 +74,10 @@ def inexact_nodes(model: Model) -> dict[Node, str]:
             is_sizing = (fact.entries is not None or allowed == INT32) and is_made_of_sizes(fact, _USUAL)
             if is_data and not is_sizing and not span.lies_within(allowed):
                 refusals.setdefault(site.node, _reason(value, allowed))
+        if site.node.op_type in ("Shape", "ShapeOf") and (sizes := site.outputs[0]).entries is not None:
+            # A size that has been computed from data fits all the same, since its tensor does.
+            sizes.entries = vector([unknown() if highest(dim) > LARGEST_SIZE else dim for dim in sizes.entries])
+            sizes.known_span = None
 
     facts = {}
     for position, value in enumerate(model.inputs):

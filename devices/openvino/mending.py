@@ -1,8 +1,10 @@
 """Changes to OpenVINO's own graph that steer it round its faults, whether the graph came from ONNX or from IR."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from .binding import ov
@@ -12,6 +14,9 @@ from .remainders import exact_remainder
 ops: Any = ov.opset13
 
 _SERIES_BELOW = -4.0
+_HALVES = {"f16": ml_dtypes.finfo(np.float16), "bf16": ml_dtypes.finfo(ml_dtypes.bfloat16)}
+_LEAST_ROUNDED = 2.0**-100
+"""The step between smaller numbers might be flushed to zero."""
 
 
 def all_ops(model: Any) -> Iterator[Any]:
@@ -104,7 +109,23 @@ def _zeros_for_flat_boxes(node: Any) -> Sequence[Any] | None:
     ]
 
 
+def _rounded_to_halves(node: Any) -> None:
+    """Computing in float32, OpenVINO drops a conversion to 16 bits that is undone at once."""
+    x, target = node.input_value(0), _HALVES.get(node.get_output_element_type(0).get_type_name())
+    is_undone = any(port.get_node().get_type_name() == "Convert" for port in node.output(0).get_target_inputs())
+    if target is None or x.get_element_type() != ov.Type.f32 or not is_undone:
+        return
+    size = ops.maximum(ops.abs(x), _like(max(float(target.tiny), _LEAST_ROUNDED), x))
+    exponent = ops.floor(ops.divide(ops.log(size), _like(math.log(2), x)))
+    step = ops.power(_like(2, x), ops.subtract(exponent, _like(target.nmant, x)))
+    rounded = ops.multiply(ops.round(ops.divide(x, step), "half_to_even"), step)
+    infinity = ops.select(ops.less(x, _like(0, x)), _like(-math.inf, x), _like(math.inf, x))
+    is_too_large = ops.greater(ops.abs(rounded), _like(float(target.max), x))
+    node.input(0).replace_source_output(ops.select(is_too_large, infinity, rounded).output(0))
+
+
 _MENDS: dict[str, Callable[[Any], Sequence[Any] | None]] = {
+    "Convert": _rounded_to_halves,
     "IsFinite": _below_infinity,
     "IsInf": _compared_with_infinity,
     "Range": _stop_at_start,

@@ -6,17 +6,20 @@ the same inputs* counts against it.
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 from attrs import evolve, frozen
 
 from ..device import Cancel, Runner
 from ..errors import DeviceError
-from ..graph.node import Node, Value, constant_of
-from ..graph.traits import is_random, traits_of
+from ..graph.node import Node, Value
+from ..graph.traits import traits_of
 from .closeness import Tolerance, distance, is_float, mismatch
+from .narrowing import gist, named, narrowest
 from .pieces import Compile, Cutter, Piece, Values
+from .rounding import amplified, draws, nudged, step_of
+
+__all__ = ["Comparison", "Difference", "named"]
 
 _AMPLIFIED = 3
 """Two right results of a quantised model are about equally far from the reference."""
@@ -36,8 +39,15 @@ class Difference:
         return f"{named(self.nodes)} {what} ({self.detail})"
 
 
-def named(nodes: Sequence[Node]) -> str:
-    return f"node {nodes[0]}" if len(nodes) == 1 else f"the nodes from {nodes[0]} to {nodes[-1]}"
+@frozen
+class _Subject:
+    """What one comparison is about."""
+
+    nodes: Sequence[Node]
+    plain: list[Node]
+    """Those that the reference can run, and that draw no random numbers."""
+    given: Values
+    leaving: list[Value]
 
 
 class Comparison:
@@ -63,106 +73,94 @@ class Comparison:
         self, nodes: Sequence[Node], given: Values, found: Values | Exception | None
     ) -> Difference | None:
         """`found` is what the device made of these nodes, or how it failed. None has them compiled and run here."""
-        opaque = {node for node in nodes if self._is_opaque(node)}
-        plain, leaving = [node for node in nodes if node not in opaque], self._cutter.leaving(nodes)
+        plain = [node for node in nodes if self._reference_takes(node) and not draws(node)]
         if not plain:
             return None
-        expected = None if opaque else self._run(self._on_reference, nodes, leaving, given)
+        subject = _Subject(nodes, plain, given, self._cutter.leaving(nodes))
+        expected = (
+            self._run(self._on_reference, nodes, subject.leaving, given) if len(plain) == len(nodes) else None
+        )
         if found is None and expected is not None:
-            found = self._try(nodes, leaving, given)
+            found = self._try(nodes, subject.leaving, given)
         if isinstance(found, Exception):
             self.has_differed = True
-            return self._narrowed(plain, self._every_value(nodes, given)) or _unexplained(nodes, found)
+            return self._located(subject) or _failed(nodes, found)
         if expected is not None and found is not None:
-            if not self._first_wrong(leaving, found, expected):
+            if not self._first_wrong(subject.leaving, found, expected):
                 return None
             self.has_differed = True
-        difference = self._by_stretches(nodes, plain, given, found, expected)
+        difference = self._by_stretches(subject, found, expected)
         self.has_differed = difference is not None
         return difference
 
-    def _by_stretches(
-        self, nodes: Sequence[Node], plain: list[Node], given: Values, found: Values | None, expected: Values | None
-    ) -> Difference | None:
+    def leaves_range(self, nodes: Sequence[Node], given: Values) -> bool:
+        """Whether these inputs lead to NaN or to plus infinity. Minus infinity is usual in a mask."""
+        floats = filter(is_float, self._every_value(nodes, given).values())
+        return any(not (array.real < np.inf).all() for array in floats)
+
+    def _by_stretches(self, subject: _Subject, found: Values | None, expected: Values | None) -> Difference | None:
         """The device shows its values wherever rounding may be amplified, and the reference goes on from those."""
-        leaving, made = self._cutter.leaving(nodes), set(self._cutter.used(nodes))
-        breaks = made.intersection(_amplified(nodes, set(plain)))
-        excused: set[Value] = set()
+        nodes, plain, used = subject.nodes, set(subject.plain), self._cutter.used(subject.nodes)
+        breaks, excused, leaving = (
+            set(used).intersection(amplified(nodes, plain)),
+            set[Value](),
+            set(subject.leaving),
+        )
         while True:
-            shown = [value for value in self._cutter.used(nodes) if value in breaks or value in leaving]
-            probe = found if found is not None and breaks.issubset(leaving) else self._try(nodes, shown, given)
+            shown = [value for value in used if value in breaks or value in leaving]
+            probe = found if found is not None and breaks <= leaving else self._try(nodes, shown, subject.given)
             if isinstance(probe, Exception):
-                return self._narrowed(plain, self._every_value(nodes, given)) or _unexplained(nodes, probe)
-            values, inside = {**given, **probe}, set(plain)
-            judged = [value for value in shown if value.node in inside and value not in excused]
-            continued = self._run(self._on_reference, plain, judged, values, breaks) if judged else {}
+                return self._located(subject) or _failed(nodes, probe)
+            values = {**subject.given, **probe}
+            judged = [value for value in shown if value.node in plain and value not in excused]
+            continued = self._run(self._on_reference, subject.plain, judged, values, breaks) if judged else {}
             if not (wrong := self._first_wrong(judged, probe, continued)):
-                break
-            stretch = _leading_to(wrong[0], plain, breaks)
+                is_real = found is None or probe is found
+                return None if is_real else self._across_breaks(subject, found or {}, probe, expected)
+            stretch = _leading_to(wrong[0], subject.plain, breaks)
             values = self._every_value(stretch, values)
             if (difference := self._narrowed(stretch, values)) is None:  # it goes wrong only beside other nodes
-                return self._narrowed(plain, self._every_value(nodes, given)) or Difference(nodes, *wrong)
+                return self._located(subject) or Difference(nodes, *wrong)
             if not self._is_rounding(difference, values):
                 return difference
+            # Rounding is amplified after the first of those nodes, so the next round goes on from there too.
             first = self._cutter.used(difference.nodes[:1])
-            excused.update(first if len(difference.nodes) == 1 or breaks.issuperset(first) else ())
+            if len(difference.nodes) == 1 or breaks.issuperset(first):
+                excused.update(first)
             breaks.update(first)
-        return (
-            None
-            if found is None or probe is found
-            else self._across_breaks(nodes, plain, given, found, probe, expected)
-        )
 
     def _across_breaks(
-        self,
-        nodes: Sequence[Node],
-        plain: list[Node],
-        given: Values,
-        found: Values,
-        probe: Values,
-        expected: Values | None,
+        self, subject: _Subject, found: Values, probe: Values, expected: Values | None
     ) -> Difference | None:
         """The probe is right. But showing a value may have stopped a fusion that the real program has."""
+        nodes = subject.nodes
         drawn = _following([node for node in nodes if draws(node)], nodes)
-        outputs = [value for value in self._cutter.leaving(nodes) if value.node not in drawn]
+        outputs = [value for value in subject.leaving if value.node not in drawn]
         if not self._first_wrong(outputs, found, probe):
             return None
         if any(traits_of(node).quantises for node in nodes):
-            expected = expected or self._every_value(nodes, given, ())
-            if all(
-                distance(found[v], expected[v]) <= _AMPLIFIED * distance(probe[v], expected[v]) for v in outputs
-            ):
+            right = expected or self._every_value(nodes, subject.given, ())
+            if all(distance(found[v], right[v]) <= _AMPLIFIED * distance(probe[v], right[v]) for v in outputs):
                 return None
-        values = self._every_value(nodes, given)
-        difference = self._narrowed(plain, values)
+        values = self._every_value(nodes, subject.given)
+        difference = self._narrowed(subject.plain, values)
         return None if difference is None or self._is_rounding(difference, values) else difference
 
-    def _narrowed(self, nodes: Sequence[Node], values: Values) -> Difference | None:
-        """Bisects for the last node that is needed to show a difference, and then for the first."""
+    def _located(self, subject: _Subject) -> Difference | None:
+        return self._narrowed(subject.plain, self._every_value(subject.nodes, subject.given))
 
-        def differs(start: int, stop: int) -> Difference | None:
-            window = nodes[start:stop]
+    def _narrowed(self, nodes: Sequence[Node], values: Values) -> Difference | None:
+        """`values` are the reference's, of all that the nodes read and make."""
+
+        def differs(window: Sequence[Node]) -> Difference | None:
             leaving = self._cutter.leaving(window)
             if isinstance(found := self._try(window, leaving, values), Exception):
-                return _unexplained(window, found)
+                return _failed(window, found)
             wrong = self._first_wrong(leaving, found, values)
             return wrong and Difference(window, *wrong)
 
-        if (difference := differs(0, len(nodes))) is None:
-            return None
-        right, stop = 0, len(nodes)
-        while stop - right > 1:
-            if shorter := differs(0, middle := (right + stop) // 2):
-                difference, stop = shorter, middle
-            else:
-                right = middle
-        start, right = 0, stop
-        while right - start > 1:
-            if shorter := differs(middle := (start + right) // 2, stop):
-                difference, start = shorter, middle
-            else:
-                right = middle
-        return evolve(difference, is_narrowed=True)
+        difference = narrowest(nodes, differs)
+        return difference and evolve(difference, is_narrowed=True)
 
     def _is_rounding(self, difference: Difference, values: Values) -> bool:
         """Whether the reference's own result moves as far when its inputs move by no more than rounding."""
@@ -172,14 +170,12 @@ class Comparison:
         leaving = self._cutter.leaving(nodes)
         if isinstance(found := self._try(nodes, leaving, values), Exception):
             return False
-        error, reads = (
-            distance(found[tensor], values[tensor]),
-            self._piece(self._on_reference, nodes, [tensor])[0].reads,
-        )
+        error = distance(found[tensor], values[tensor])
+        reads = self._piece(self._on_reference, nodes, [tensor])[0].reads
         for seed, sign in ((0, 1), (0, -1), (None, 1), (None, -1)):
-            nudged = {value: _nudged(values[value], sign * self._tolerance.rounding, seed) for value in reads}
+            others = {value: nudged(values[value], sign * self._tolerance.rounding, seed) for value in reads}
             try:
-                moved = self._run(self._on_reference, nodes, [tensor], nudged)[tensor]
+                moved = self._run(self._on_reference, nodes, [tensor], others)[tensor]
             except InterruptedError:
                 raise
             except Exception:
@@ -190,12 +186,9 @@ class Comparison:
 
     def _first_wrong(self, values: Iterable[Value], found: Values, expected: Values) -> tuple[Value, str] | None:
         for value in values:
-            if detail := mismatch(found[value], expected[value], self._tolerance, _step(value)):
+            if detail := mismatch(found[value], expected[value], self._tolerance, step_of(value)):
                 return value, detail
         return None
-
-    def _is_opaque(self, node: Node) -> bool:
-        return draws(node) or not self._reference_takes(node)
 
     def _every_value(self, nodes: Sequence[Node], given: Values, wanted: Collection[Value] | None = None) -> Values:
         """As the reference has them. The device supplies what the reference cannot."""
@@ -203,9 +196,8 @@ class Comparison:
         def compile_for(node: Node) -> Compile:
             return self._on_reference if self._reference_takes(node) else self._on_device
 
-        return self._cutter.in_turns(nodes, compile_for, self._cutter.used(nodes) if wanted is None else wanted)(
-            given, self._cancel
-        )
+        run = self._cutter.in_turns(nodes, compile_for, self._cutter.used(nodes) if wanted is None else wanted)
+        return run(given, self._cancel)
 
     def _piece(
         self, where: Compile, nodes: Sequence[Node], writes: Sequence[Value], fed: Collection[Value] = ()
@@ -243,42 +235,8 @@ def _compiled(
     return piece, where(piece.model)
 
 
-def _unexplained(nodes: Sequence[Node], error: Exception) -> Difference:
-    return Difference(nodes, None, str(error).strip().rpartition("\n")[2][-200:] or type(error).__name__)
-
-
-def draws(node: Node) -> bool:
-    if not node.is_onnx and (meaning := node.shared_meaning()) and any(map(is_random, meaning.all_nodes())):
-        return True
-    return is_random(node) or any(draws(inner) for body in node.bodies for inner in body.get_ordered_ops())
-
-
-def _amplified(nodes: Iterable[Node], plain: Collection[Node]) -> Iterable[Value | None]:
-    for node in nodes:
-        if node not in plain:
-            yield from (*node.inputs, *node.outputs)
-        elif traits_of(node).quantises:  # its input is often fused away, and its codes never are
-            yield from node.outputs
-        elif jumps(node):
-            yield from (value for value in node.inputs if value and "float" in str(value.dtype))
-
-
-def jumps(node: Node) -> bool:
-    if not node.is_onnx:
-        return bool((meaning := node.shared_meaning()) and any(map(jumps, meaning.get_ordered_ops())))
-    is_widening = node.op_type in ("Cast", "CastLike") and node.outputs[0].dtype in (np.float32, np.float64)
-    return traits_of(node).jumps and not is_widening
-
-
-def _step(value: Value) -> float:
-    """The distance between two codes, if the value holds a quantiser's."""
-    node = value.node
-    if not traits_of(node).quantises or value.dtype is None:
-        return 0
-    if node.is_onnx:
-        return "float" not in value.dtype.name
-    low, high = map(constant_of, node.inputs[3:5])
-    return 0 if low is None or high is None else np.abs(high - low).max() / (int(node.attributes["levels"]) - 1)
+def _failed(nodes: Sequence[Node], error: Exception) -> Difference:
+    return Difference(nodes, None, gist(error))
 
 
 def _leading_to(value: Value, nodes: Sequence[Node], breaks: Collection[Value]) -> list[Node]:
@@ -295,11 +253,3 @@ def _following(sources: Collection[Node], nodes: Iterable[Node]) -> set[Node]:
         if any(value and value.node in reached for value in node.inputs):
             reached.add(node)
     return reached
-
-
-def _nudged(value: Any, share: float, seed: int | None) -> Any:
-    """With a seed, each element moves its own way."""
-    if not is_float(value):
-        return value
-    signs = 1 if seed is None else np.random.default_rng(seed).choice([-1, 1], value.shape)
-    return np.asarray(value * (1 + share * signs), value.dtype)

@@ -5,15 +5,20 @@ from typing import Any, NamedTuple
 
 from ..device import Device
 from ..graph.model import Model
-from ..graph.node import Node, Value, is_computing
+from ..graph.node import Node, Value, constant_of, is_computing
 from ..graph.sizes.analysis import Analysis
 from ..graph.sizes.dependence import deciding_values, masks_among
 from ..graph.sizes.expressions import Dim, all_of, is_known, less, symbol, unknown
 from ..graph.sizes.facts import Fact, Need
 from ..graph.sizes.inputs import Outline, entering
+from ..graph.sizes.non_finite import may_leave_domain
 from ..graph.sizes.site import RULES, Site
+from ..graph.traits import traits_of
 from ..graph.types import TensorType
 from .checklist import Checklist, ChecklistWriter
+
+_MOST_CUTS_FOR_NAN = 8
+"""A model that needs more goes without, since each cut costs time in every call."""
 
 
 class Survey(NamedTuple):
@@ -40,9 +45,9 @@ def survey(
         for position, (value, outline) in enumerate(zip(model.inputs, outlines, strict=True))
     }
     needs: list[Need] = []
-    undecided = None
+    undecided, exposed = None, None if is_last_resort else _first_exposed(device, model)
     for site in analysis.walk(model.get_ordered_ops(), facts):
-        if not is_last_resort and any(_is_undecided(device, need, site) for need in site.needs):
+        if site.node is exposed or (not is_last_resort and any(_is_undecided(device, n, site) for n in site.needs)):
             undecided = site.node
             break
         needs += site.needs
@@ -93,6 +98,32 @@ def _is_filled(fact: Fact | None) -> Dim:
     if fact is None or fact.dims is None:
         return unknown(0, 1)
     return all_of(less(0, dim) for dim in fact.dims)
+
+
+def _first_exposed(device: Device, model: Model) -> Node | None:
+    """The first node that mishandles NaN or infinity, and may be given some that the model itself has made."""
+    nodes = list(filter(is_computing, model.get_ordered_ops()))
+    if not (fragile := {node for node in nodes if not _takes_non_finite(device, node)}):
+        return None
+    varying, suspects, exposed = set[Value | None](model.inputs), set[Value | None](), []
+    for node in nodes:
+        if varying.isdisjoint(node.inputs):
+            continue
+        results = [value for value in node.outputs if constant_of(value) is None]
+        varying.update(results)
+        is_reached = not suspects.isdisjoint(node.inputs) and not traits_of(node).reads_shape
+        if is_reached and results and node in fragile:
+            exposed.append(node)
+            suspects.clear()  # the gate at the cut sees them all
+            is_reached = False
+        if is_reached or may_leave_domain(node):
+            suspects.update(value for value in results if "float" in str(value.dtype))
+    return exposed[0] if 0 < len(exposed) <= _MOST_CUTS_FOR_NAN else None
+
+
+def _takes_non_finite(device: Device, node: Node) -> bool:
+    inner = (each for body in node.bodies for each in filter(is_computing, body.all_nodes()))
+    return device.takes_non_finite(node) and all(map(device.takes_non_finite, inner))
 
 
 def _finite_inputs(device: Device, model: Model) -> Iterator[Dim]:

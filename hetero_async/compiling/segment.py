@@ -23,7 +23,7 @@ _LIGHT_NODES, _LIGHT_BYTES, _LIGHT_ELEMENTS, _LIGHT_SHAPES = 64, 1 << 18, 1 << 1
 
 
 class NotCleared(Exception):
-    """The call needs more than a run: an analysis, a comparison, or the reference. Nothing has been run."""
+    """The call needs more than a run: an analysis, a comparison, or the reference."""
 
 
 def _passes(inputs: Sequence[Any]) -> None:

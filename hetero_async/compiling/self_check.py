@@ -16,12 +16,13 @@ from ..graph.model import Model
 from ..graph.node import KNOWN_SIZE_LIMIT, Node
 from ..graph.sizes.dependence import deciding_values
 from .closeness import is_float
-from .comparison import Comparison, Difference, draws, named
+from .comparison import Comparison, Difference, named
 from .context import Context
 from .gate import Undecided
 from .hosts import Host
 from .layout import Layout
 from .pieces import Values
+from .rounding import draws
 from .segment import Segment
 
 
@@ -76,6 +77,7 @@ class SelfCheck:
                 layout.note(f"the self-check ran out of time, so {named(nodes)} went unchecked")
                 segment.verifies = False
         except (OperandError, DeviceError):
+            start = perf_counter()  # bad calls must not use up the time that is meant for good ones
             raise
         except Exception as error:
             if not failure:
@@ -104,7 +106,8 @@ class SelfCheck:
         try:
             if segment.gate.judge(inputs)[1]:
                 return None
-            return comparison.difference(nodes, given, _attempt(segment, given) if is_harmless else None)
+            difference = comparison.difference(nodes, given, _attempt(segment, given) if is_harmless else None)
+            return None if difference is None or comparison.leaves_range(nodes, given) else difference
         except (OperandError, Undecided):
             return None  # such inputs are not for this model
 
@@ -138,7 +141,7 @@ def seeded(model: Model, inputs: Sequence[Any]) -> list[Any] | None:
         if value in deciding and given.size <= KNOWN_SIZE_LIMIT:  # a scale or a count, which could make a run huge
             continue
         if is_float(given):
-            low = 0 if given.min() > 0 else -1  # a logarithm or a root may follow
+            low = 0 if given.min() >= 0 and given.any() else -1  # a logarithm or a root may follow
             others[position] = np.asarray(low + (1 - low) * generator.random(given.shape, np.float32), given.dtype)
         elif given.dtype.kind in "biu" and not given.any():
             others[position] = np.asarray(generator.integers(0, 2, given.shape), given.dtype)

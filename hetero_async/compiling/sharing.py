@@ -12,8 +12,8 @@ from ..graph.model import Model
 from ..graph.sizes.dependence import is_steady
 from ..graph.traits import traits_of
 from .closeness import Tolerance, is_float, mismatch
-from .comparison import jumps
 from .context import Context
+from .rounding import jumps
 
 Calls: TypeAlias = Sequence[list[Any]]
 """The values of each of some calls."""

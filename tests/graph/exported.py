@@ -82,3 +82,14 @@ def detr(path):
     outputs = {"logits": {0: "batch"}, "pred_boxes": {0: "batch"}}
     example = (torch.zeros(2, 3, 128, 160),)
     return _export(network, lambda image: network(image).to_tuple()[:2], example, path, inputs, outputs)
+
+
+def image_classifier(repository, path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    download(repository, "config.json")
+    folder = download(repository, "model.safetensors").parent
+    network = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    inputs, outputs = {"pixel_values": {0: "batch"}}, {"logits": {0: "batch"}}
+    return _export(
+        network, lambda image: network(image).logits, (torch.zeros(2, 3, 224, 224),), path, inputs, outputs
+    )

@@ -98,7 +98,8 @@ class Analysis:
             fact.entries = entries_of(site, index, fact)
         if fact.is_integer and fact.known_span is None and not _has_known_entries(fact):
             with suppress(Unknown, Misfit, OverflowError):
-                span = span_of(site, index)
+                if (span := span_of(site, index)) is None and fact.entries is not None:
+                    span = fact.span  # sizes that only a run shows still have bounds
                 fact.known_span = wrapped(span, fact)
                 if fact.known_span is span and fact.dtype != bool:  # else the columns have changed too
                     fact.columns = columns_of(site)
