@@ -1,6 +1,5 @@
 """PyTorch's settings for the process, which hold our values only while a call of ours is being made."""
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,21 +9,34 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
+from hetero_async.forking import delays_fork, yield_to_fork
+from hetero_async.threads import after_fork
+
 
 class FloatMode:
     """Whether float32 products may use fewer bits. Calls that want one mode overlap, and others wait their turn."""
 
     def __init__(self, switches: Sequence[Any]) -> None:
         self._switches = switches
-        self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._turn = threading.Lock()
-        self._idle = threading.Condition()
-        self._mode, self._calls = "", 0
+        self._turn, self._idle = threading.Lock(), threading.Condition()
+        self._mode = ""
+        self._calls: list[int] = []
+        """The thread of each."""
         self._saved: list[tuple[Any, str]] = []
+        after_fork(self._forget_other_threads)
+
+    def _forget_other_threads(self) -> None:
+        self._turn, self._idle = threading.Lock(), threading.Condition()
+        self._calls = [thread for thread in self._calls if thread == threading.get_ident()]
+        if not self._calls:
+            self._restore()
+
+    def _restore(self) -> None:
+        for switch, old in self._saved:
+            switch.fp32_precision = "none"  # it may only have inherited its value
+            if switch.fp32_precision != old:
+                switch.fp32_precision = old
+        self._saved = []
 
     @contextmanager
     def held(self, mode: str) -> Iterator[None]:
@@ -36,17 +48,15 @@ class FloatMode:
                 self._saved = [(switch, old) for switch, old in current if old.replace("none", "ieee") != mode]
                 for switch, _ in self._saved:
                     switch.fp32_precision = mode
-            self._mode, self._calls = mode, self._calls + 1
+            self._mode = mode
+            self._calls.append(threading.get_ident())
         try:
             yield
         finally:
             with self._idle:
-                self._calls -= 1
+                self._calls.remove(threading.get_ident())
                 if not self._calls:
-                    for switch, old in self._saved:
-                        switch.fp32_precision = "none"  # it may only have inherited its value
-                        if switch.fp32_precision != old:
-                            switch.fp32_precision = old
+                    self._restore()
                     self._idle.notify()
 
 
@@ -55,7 +65,9 @@ CUDA_FLOATS = FloatMode([torch.backends.cuda.matmul])
 
 
 @cache
+@delays_fork  # listing the libraries may take the loader's lock
 def _openmp() -> list[Any]:
+    yield_to_fork()
     return list(ThreadpoolController().select(user_api="openmp").lib_controllers)
 
 

@@ -1,5 +1,6 @@
 """The process's own PyTorch settings."""
 
+import os
 import threading
 from types import SimpleNamespace
 
@@ -58,3 +59,22 @@ def test_the_thread_limit_holds_for_one_thread_and_one_call():
         thread.start()
         thread.join()
     assert [torch.get_num_threads()] == elsewhere == [before]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_forked_during_another_threads_call_has_the_users_float_mode():
+    switch, inside = SimpleNamespace(fp32_precision="none"), threading.Barrier(2)
+    mode = FloatMode([switch])
+
+    def call():
+        with mode.held("tf32"):
+            inside.wait()
+            inside.wait()
+
+    threading.Thread(target=call).start()
+    inside.wait()
+    if not (child := os.fork()):
+        os._exit(switch.fp32_precision != "none")
+    inside.wait()
+    assert os.waitpid(child, 0)[1] == 0
