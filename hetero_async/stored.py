@@ -19,7 +19,6 @@ from .formats.blob.options import option_values, portable
 from .formats.cache import Cache, Identity, digest_of, library_versions, model_digest, tolerating
 from .formats.cache_stamps import stamping
 from .formats.origin import is_ir
-from .graph.bulk import collector_paused
 from .graph.model import Model
 from .graph.python_op import Function, PythonOp
 from .planning.device_list import KINDS, PYTHON, effective_properties
@@ -143,7 +142,6 @@ def _versions(fleet: Fleet, names: Iterable[str]) -> dict[str, str | None]:
     return {name: Host(name, device, {}).fingerprint() if device else None for name, device in devices.items()}
 
 
-@collector_paused()
 def _from_cache(
     cache: Cache, key: str, fleet: Fleet, options: Options, functions: Mapping[str, Function]
 ) -> CompiledModel | None:

@@ -24,7 +24,6 @@ from onnx import (
 
 from ..errors import ModelError
 from . import limits
-from .bulk import collector_paused
 from .control_flow import (
     BodyOutputDescription,
     ConcatOutputDescription,
@@ -51,7 +50,6 @@ TensorReader = Callable[[TensorProto], Array]
 _OLDEST_OPSET = 7
 
 
-@collector_paused()
 def from_onnx(
     proto: onnx.ModelProto,
     read_tensor: TensorReader = numpy_helper.to_array,

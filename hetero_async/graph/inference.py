@@ -6,7 +6,6 @@ from operator import is_
 
 from ..errors import ModelError
 from .body_inference import check_ports, through_bodies
-from .bulk import collector_paused
 from .control_flow import MultiSubGraphOp
 from .lowering import expansion
 from .model import Model
@@ -19,7 +18,6 @@ from .types import UNKNOWN, ValueType, is_unknown, without_shape
 _GIVEN = (Parameter, Constant)
 
 
-@collector_paused()
 def infer_types(model: Model, *, strict: bool = True) -> None:
     """Check and infer every node if `strict`, and otherwise those that are new or that an edit has reached."""
     edited = False

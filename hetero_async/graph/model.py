@@ -11,7 +11,6 @@ from attrs import evolve
 
 from ..errors import ModelError, suggest
 from . import editing
-from .bulk import collector_paused
 from .calls import Call, tell_apart
 from .node import Constant, Node, Parameter, Result, Value, as_node, as_value, listed, next_serial
 from .order import check_order, topological_order
@@ -325,7 +324,6 @@ class Model:
     def __deepcopy__(self, memo: Any) -> Model:
         return self.clone()
 
-    @collector_paused()
     def rewritten(self, rewrite: Rewriter) -> Model:
         """A copy in which `rewrite` has had its say on each node other than a Parameter or Result."""
         values: dict[Value | None, Any] = {None: None}

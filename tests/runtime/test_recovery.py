@@ -1,3 +1,4 @@
+import gc
 import itertools
 import linecache
 import sys
@@ -5,11 +6,9 @@ import sys
 import pytest
 
 import hetero_async as ha
-from hetero_async.graph.bulk import collector_paused
 from tests.runtime.parts import doubling_chain, row
 
 
-@collector_paused()  # a finaliser would swallow the interrupt
 def interrupted_at(line_number, work):
     """False if the work has fewer lines than that in the runtime."""
     lines = itertools.count()
@@ -23,6 +22,7 @@ def interrupted_at(line_number, work):
             raise KeyboardInterrupt
         return trace
 
+    gc.disable()  # a finaliser would swallow the interrupt
     sys.settrace(trace)
     try:
         work()
@@ -30,6 +30,7 @@ def interrupted_at(line_number, work):
         return True
     finally:
         sys.settrace(None)
+        gc.enable()
     return False
 
 

@@ -12,7 +12,6 @@ from attrs import evolve, field, frozen
 
 from ...config import Options
 from ...errors import ConfigError, ModelError
-from ...graph.bulk import collector_paused
 from ...graph.python_op import Function
 from ...planning.plan import Plan, StagePlan
 from .. import slips
@@ -138,7 +137,6 @@ def _read(stream: IO[bytes], functions: Mapping[str, Function]) -> Blob:
         raise ModelError(f"it is not valid: {error!r}") from error
 
 
-@collector_paused()
 def _decoded(header: Header, payloads: list[memoryview], functions: Mapping[str, Function]) -> Blob:
     decoder = GraphDecoder(payloads, functions)
 

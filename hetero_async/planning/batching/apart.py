@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from ...graph.bulk import collector_paused
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Parameter, Value, is_computing
 from ...graph.python_op import calls_function
@@ -18,7 +17,6 @@ _MOST_BATCHED_PARTS = 3
 _LEAST_BATCHED_SHARE = 0.5
 
 
-@collector_paused()
 def set_apart(model: Model) -> Iterable[Node]:
     if model.get_graph_size() < _HEAVY_BYTES:
         return ()

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import evolve
 
-from ...graph.bulk import collector_paused
 from ...graph.model import Model
 from ...graph.node import Node
 from ...graph.python_op import PythonOp, calls_function
@@ -22,7 +21,6 @@ _Verdict = tuple[Batching, Attempt | None] | str
 """A proof, which a Python stage does without, or a refusal."""
 
 
-@collector_paused()
 def plan_legs(plan: Plan, pad: Mapping[str, object], objection: Objection | None = None) -> tuple[Leg, ...]:
     """`objection` is asked about a lifted model that has operators which the stage's own had not."""
     fills = fills_by_blob(plan, pad)
