@@ -1,9 +1,12 @@
-"""What the benchmarks share: a closed loop of callers, rounds taken in turn, and a Markdown table."""
+"""What the benchmarks share: loops of callers, the event loop's lag, rounds taken in turn, and a Markdown table."""
 
 import asyncio
 import itertools
+import random
 import statistics
 from time import perf_counter
+
+_FEWEST_ARRIVALS = 20
 
 
 async def closed_loop(infer, requests, callers, seconds):
@@ -19,6 +22,42 @@ async def closed_loop(infer, requests, callers, seconds):
         return count
 
     return sum(await asyncio.gather(*(caller() for _ in range(callers)))) / (perf_counter() - start)
+
+
+async def open_loop(infer, requests, arrivals):
+    """The latency of a request sent at each of `arrivals`, in seconds from now. It runs from when each was due."""
+
+    async def call(request, due):
+        await infer(request)
+        return perf_counter() - due
+
+    start, calls = perf_counter(), []
+    for request, offset in zip(itertools.cycle(requests), arrivals):
+        if (early := start + offset - perf_counter()) > 0:
+            await asyncio.sleep(early)
+        calls.append(asyncio.create_task(call(request, start + offset)))
+    return await asyncio.gather(*calls)
+
+
+def even_arrivals(rate, seconds):
+    return [number / rate for number in range(max(_FEWEST_ARRIVALS, int(rate * seconds)))]
+
+
+def poisson_arrivals(rate, seconds):
+    """The same on every call, so that all contenders meet the same bursts."""
+    generator = random.Random(0)
+    return list(itertools.accumulate(generator.expovariate(rate) for _ in even_arrivals(rate, seconds)))
+
+
+async def loop_lags(load):
+    """How late a 1 ms timer is, each time that it fires while the coroutine `load` runs."""
+    running, lags = asyncio.create_task(load), []
+    while not running.done():
+        due = perf_counter() + 0.001
+        await asyncio.sleep(0.001)
+        lags.append(perf_counter() - due)
+    await running
+    return lags
 
 
 async def race(contenders, requests, callers, seconds=1.0, rounds=3):

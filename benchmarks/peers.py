@@ -23,6 +23,18 @@ def to_thread(workload):
     return partial(asyncio.to_thread, ort_session(workload.source).run, None)
 
 
+def on_the_loop(workload):
+    """It blocks the loop. It yields after each run, as a handler would between requests."""
+    run = ort_session(workload.source).run
+
+    async def infer(inputs):
+        outputs = run(None, inputs)
+        await asyncio.sleep(0)
+        return outputs
+
+    return infer
+
+
 def pool(workload):
     run = ort_session(workload.source, threads=1).run
     return partial(asyncio.get_running_loop().run_in_executor, ThreadPoolExecutor(thread_budget()), run, None)

@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 import hetero_async as ha
-from benchmarks.load import closed_loop, print_table, race
+from benchmarks.load import closed_loop, loop_lags, print_table, race
 from benchmarks.workloads import perceptron, sentences
 from hetero_async import ops
 from hetero_devices.simulated import SimulatedDevice
@@ -31,9 +31,13 @@ def residual_chain(nodes):
 
 
 def planning():
-    models = [residual_chain(nodes) for nodes in (10_000, 100_000)]
-    rounds = [[timed(lambda model=model: ha.plan_model(model, "ORT,NUMPY")) for model in models] for _ in range(3)]
-    small, large = map(median, zip(*rounds, strict=True))
+    def mean_seconds(nodes, times):
+        """A full collection comes seldom, and walks all that is alive. So take a mean, with one model alive."""
+        model = residual_chain(nodes)
+        ha.plan_model(model, "ORT,NUMPY")
+        return timed(lambda: all(ha.plan_model(model, "ORT,NUMPY") for _ in range(times))) / times
+
+    small, large = mean_seconds(10_000, 30), mean_seconds(100_000, 3)
     return "Planning 100,000 nodes, to 10,000", f"{large / small:.1f}x ({large:.2f} s)", "at most 12x"
 
 
@@ -75,13 +79,9 @@ async def long_queue():
 
 
 async def loop_lag():
-    workload, lags = sentences([12, 32, 128]), []
+    workload = sentences([12, 32, 128])
     async with ha.compile_model(workload.source) as compiled:
-        load = asyncio.create_task(closed_loop(compiled.infer, workload.requests, callers=64, seconds=5))
-        while not load.done():
-            due = perf_counter() + 0.001
-            await asyncio.sleep(0.001)
-            lags.append(perf_counter() - due)
+        lags = await loop_lags(closed_loop(compiled.infer, workload.requests, callers=64, seconds=5))
     return "The loop's lag at p99, under 64 callers of MiniLM", f"{1e3 * np.percentile(lags, 99):.1f} ms", "10 ms"
 
 

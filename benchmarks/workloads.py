@@ -1,7 +1,9 @@
-"""The models that `benchmarks.serving` races on, each with the requests that its callers send."""
+"""The models that the benchmarks race on, each with the requests that its callers send."""
 
+import os
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -88,17 +90,34 @@ def image_network(build):
     return Workload(proto.SerializeToString(), requests, None)
 
 
+def whisper_encoder():
+    """Half a minute of sound per call. The first use exports it, which needs torch and transformers."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path, request = cache / "hetero-async-benchmarks/whisper-tiny-encoder.onnx", {"features": floats(1, 80, 3000)}
+    if not path.exists():
+        import torch
+        import transformers
+
+        encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.eval()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        example = (torch.from_numpy(request["features"]),)
+        torch.onnx.export(encoder, example, unfinished, input_names=list(request), dynamo=False)
+        unfinished.replace(path)
+    return Workload(path.read_bytes(), [request], None)
+
+
 MIXED_LENGTHS = np.clip(np.random.default_rng(0).lognormal(np.log(13), 0.6, 1000).round(), 4, 64).astype(int)
 
-# Each with its targets for 1 and for 64 callers. None: level with the best peer on the same runtime.
+# Each with its targets, by number of callers. Where it has none: level with the best peer on the same runtime.
 WORKLOADS = {
-    "tiny-perceptron": (partial(perceptron, 16, 32, 4), 2.5, 3),
-    "wide-perceptron": (partial(perceptron, 256, 1024, 1024, 512, 10), None, 2),
-    "voice-detector": (voice_detector, None, 2),
-    "minilm-mixed": (partial(sentences, MIXED_LENGTHS), None, 1.5),
-    "minilm-12": (partial(sentences, [12] * 16), None, 1.05),
-    "small-convolutional": (small_convolutional, None, None),
-    "squeezenet": (partial(image_network, partial(light_network, "squeezenet")), None, None),
-    "mobilenet-v2": (partial(image_network, mobile.mobilenet_v2), None, None),
-    "resnet-50": (partial(image_network, partial(light_network, "resnet50")), None, None),
+    "tiny-perceptron": (partial(perceptron, 16, 32, 4), {1: 4, 64: 3}),
+    "wide-perceptron": (partial(perceptron, 256, 1024, 1024, 512, 10), {16: 4, 64: 2}),
+    "voice-detector": (voice_detector, {16: 3.5, 64: 2}),
+    "minilm-mixed": (partial(sentences, MIXED_LENGTHS), {64: 1.5}),
+    "minilm-12": (partial(sentences, [12] * 16), {64: 1.05}),
+    "small-convolutional": (small_convolutional, {}),
+    "squeezenet": (partial(image_network, partial(light_network, "squeezenet")), {}),
+    "mobilenet-v2": (partial(image_network, mobile.mobilenet_v2), {}),
+    "resnet-50": (partial(image_network, partial(light_network, "resnet50")), {}),
 }
