@@ -74,6 +74,12 @@ def resize_limits(site: Site, *, is_rewritten: bool) -> Iterator[Dim]:
         yield any_of(ways)
 
 
+def nearest_by_scales(node: Node) -> str | None:
+    """Its kind of coordinates, if it is such a Resize."""
+    is_nearest = node.attributes.get("mode", "nearest") == "nearest"
+    return _coordinates(node) if is_nearest and _sizes(node) is None else None
+
+
 def _data(node: Node) -> Value:
     return next(filter(None, node.inputs))
 

@@ -13,7 +13,7 @@ from hetero_async.graph.ir.node import IrNode
 from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, constant_of
-from hetero_async.graph.sizes.expressions import Dim
+from hetero_async.graph.sizes.expressions import Dim, unknown
 from hetero_async.graph.sizes.local import parts_of
 from hetero_async.graph.sizes.site import Site
 
@@ -26,6 +26,7 @@ from .loops import SHORT_LOOP
 from .probe import Prober
 from .program import OpenVinoProgram, PerRankProgram
 from .rewrites import needs_ir, rewritten
+from .ties import may_miss_ties
 from .trust import takes_empty, takes_non_finite
 
 
@@ -118,6 +119,8 @@ class OpenVinoDevice(Device):
             for part in parts_of(site):
                 if part.node.op_type in ("Resize", "Upsample"):
                     yield from resize_limits(part, is_rewritten=part is site)
+                    if may_miss_ties(part.node):
+                        yield unknown(0, 1)
 
     def compile(self, model: Model, settings: Settings) -> Program:
         model = rewritten(model)

@@ -15,6 +15,7 @@ from hetero_async.graph.node import Node, Value, constant_of
 from hetero_async.graph.types import Array
 
 from ..kernels.resize import nearest_sources, source_coordinates
+from ..resizing import nearest_by_scales
 
 _FINE_PIXELS = 17
 """Beyond these, float32 has no number that close to a tie."""
@@ -30,6 +31,17 @@ def tie_substitute(node: Node) -> Substitute | None:
     tables = {place: _corrections(node, scale) for place, scale in enumerate(scales.ravel().tolist())}
     needed = {place: table for place, table in tables.items() if (table >= 0).any()}
     return partial(_with_ties, scales=scales, tables=needed) if needed else None
+
+
+def may_miss_ties(node: Node) -> bool:
+    """Whether that may happen where no table of corrections can be made beforehand."""
+    coordinates = nearest_by_scales(node)
+    if coordinates is None or node.opset < 11 or node.op_type != "Resize":
+        return False
+    rounding = node.attributes.get("nearest_mode", "round_prefer_floor")
+    if coordinates == "align_corners":
+        return bool(rounding.startswith("round"))
+    return rounding.startswith("round") and constant_of(node.inputs[2]) is None
 
 
 def _corrections(node: Node, scale: float) -> Array:

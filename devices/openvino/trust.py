@@ -18,8 +18,11 @@ _ELEMENTWISE = _operators(
     "Subtract",
 )
 
-EMPTY = _MOVES | _CASTS | _ELEMENTWISE | _operators("ConstantOfShape Range Size", "Range")
-"""What a first decoding step does with its empty cache and mask. Fused, MatMul and Softmax go wrong."""
+_SELECTIONS = _operators("GatherND NonZero ScatterND", "")
+
+EMPTY = _MOVES | _CASTS | _ELEMENTWISE | _SELECTIONS | _operators("ConstantOfShape Range Size", "Range")
+"""What a first decoding step does with its empty cache and mask, and what `x[mask] = f(x[mask])` does when the
+mask selects nothing. Fused, MatMul and Softmax go wrong."""
 
 NON_FINITE = _MOVES | _CASTS
 """Whatever computes may be fused into a kernel that drops NaN."""

@@ -111,6 +111,12 @@ def _integer_reduction(node: Node) -> str | None:
     return "would compute int64 in float64" if data and data.dtype == np.int64 and may_be_large(data) else None
 
 
+@_rule("ai.onnx.ml::LinearClassifier", "ai.onnx.ml::SVMClassifier", "ai.onnx.ml::TreeEnsembleClassifier")
+def _single_label(node: Node) -> str | None:
+    labels = sum(len(value) for name, value in node.attributes.items() if name.startswith("classlabels_"))
+    return "takes a lone label for the first of two" if labels < 2 else None
+
+
 @_rule("Resize", "Upsample")
 def _skipped_resize(node: Node) -> str | None:
     crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"

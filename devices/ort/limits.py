@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from hetero_async.graph.sizes.expressions import Dim, all_of, any_of, at_most, equal, less
+from hetero_async.graph.sizes.expressions import Dim, all_of, any_of, at_most, equal, less, unknown
 from hetero_async.graph.sizes.local import parts_of
 from hetero_async.graph.sizes.site import Site
 
-from ..resizing import resize_limits
+from ..resizing import nearest_by_scales, resize_limits
 
 _UNCHECKED = frozenset(["AveragePool", "Compress", "Concat", "GatherND", "LpPool", "MaxPool"])
 """It answers even if their sizes do not fit. Concat passes over an empty part, and leaves the result unwritten."""
@@ -20,6 +20,8 @@ def limits(site: Site) -> Iterator[Dim]:
             yield from (need.holds for need in part.needs if not need.is_on_contents)
         elif name in ("Resize", "Upsample"):
             yield from resize_limits(part, is_rewritten=True)
+            if nearest_by_scales(part.node) == "half_pixel_symmetric":
+                yield unknown(0, 1)  # it rounds the offset another way, and so picks other pixels at boundaries
             if part.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" and dims:
                 # It does not crop a tensor whose shape stays.
                 yield any_of(1 - equal(*pair) for pair in zip(dims, part.outputs[0].dims or (), strict=False))

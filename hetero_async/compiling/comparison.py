@@ -17,7 +17,7 @@ from ..graph.traits import traits_of
 from .closeness import Tolerance, distance, is_float, mismatch
 from .narrowing import gist, named, narrowest
 from .pieces import Compile, Cutter, Piece, Values
-from .rounding import amplified, draws, nudged, step_of
+from .rounding import amplified, draws, nudged, step_of, unrounded
 
 __all__ = ["Comparison", "Difference", "named"]
 
@@ -113,7 +113,8 @@ class Comparison:
                 return self._located(subject) or _failed(nodes, probe)
             values = {**subject.given, **probe}
             judged = [value for value in shown if value.node in plain and value not in excused]
-            continued = self._run(self._on_reference, subject.plain, judged, values, breaks) if judged else {}
+            wanted = [*judged, *unrounded(judged, plain)]
+            continued = self._run(self._on_reference, subject.plain, wanted, values, breaks) if judged else {}
             if not (wrong := self._first_wrong(judged, probe, continued)):
                 is_real = found is None or probe is found
                 return None if is_real else self._across_breaks(subject, found or {}, probe, expected)
@@ -186,7 +187,8 @@ class Comparison:
 
     def _first_wrong(self, values: Iterable[Value], found: Values, expected: Values) -> tuple[Value, str] | None:
         for value in values:
-            if detail := mismatch(found[value], expected[value], self._tolerance, step_of(value)):
+            step = step_of(value, found[value], expected)
+            if detail := mismatch(found[value], expected[value], self._tolerance, step):
                 return value, detail
         return None
 

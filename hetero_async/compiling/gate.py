@@ -76,7 +76,7 @@ class Gate:
         if found.undecided is None:
             self._checklists = [*self._checklists[-_MOST_CHECKLISTS:], (outlines, found.checklist)]
             self._on_change()
-        elif broken is None:
+        elif broken is None or broken.kind != "error":  # the cut also keeps a doubt from the nodes after it
             raise Undecided(found.undecided)
         return found.checklist, broken
 

@@ -8,6 +8,10 @@ import numpy as np
 from ..graph.node import Node, Value, constant_of
 from ..graph.traits import is_random, traits_of
 from .closeness import is_float
+from .pieces import Values
+
+_NEAR_A_TIE = 0.1
+"""In codes. An integer kernel rounds its bias and its scales, so it is further off than float32 would be."""
 
 
 def draws(node: Node) -> bool:
@@ -34,15 +38,32 @@ def amplified(nodes: Iterable[Node], plain: Collection[Node]) -> Iterable[Value 
             yield from (value for value in node.inputs if value and "float" in str(value.dtype))
 
 
-def step_of(value: Value) -> float:
-    """The distance between two codes, if the value holds a quantiser's."""
+def step_of(value: Value, found: Any, expected: Values) -> float:
+    """The distance between two codes, if the value holds a quantiser's and rounding may have picked other ones."""
     node = value.node
     if not traits_of(node).quantises or value.dtype is None:
         return 0
     if node.is_onnx:
-        return "float" not in value.dtype.name
+        return "float" not in value.dtype.name and _differs_only_at_ties(value, found, expected)
     low, high = map(constant_of, node.inputs[3:5])
     return 0 if low is None or high is None else np.abs(high - low).max() / (int(node.attributes["levels"]) - 1)
+
+
+def _differs_only_at_ties(codes: Value, found: Any, expected: Values) -> bool:
+    """True as well if that cannot be told."""
+    if codes.node.op_type != "QuantizeLinear":
+        return True
+    x, scale = expected.get(codes.node.input_value(0)), constant_of(codes.node.inputs[1])
+    if x is None or scale is None or scale.size != 1 or x.dtype != np.float32 or x.shape != np.shape(found):
+        return True
+    ratios = x[found != expected[codes]] / scale.item()
+    return bool((np.abs(ratios - np.rint(ratios)) >= 0.5 - _NEAR_A_TIE).all())
+
+
+def unrounded(values: Iterable[Value], plain: Collection[Node]) -> list[Value]:
+    """What these nodes make for the quantisers that make these values."""
+    sources = (value.node.input_value(0) for value in values if value.node.op_type == "QuantizeLinear")
+    return [source for source in sources if source.node in plain]
 
 
 def nudged(value: Any, share: float, seed: int | None) -> Any:

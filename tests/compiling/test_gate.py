@@ -62,7 +62,7 @@ async def test_a_bad_call_joins_no_batch():
     ("declared", "x"), [("takes_empty", rows(0)), ("takes_non_finite", np.float32([[0, np.nan, 1, -np.inf]]))]
 )
 def test_a_call_that_a_device_mishandles_runs_on_the_reference(declared, x):
-    with compile_on(device := Mock(**{declared: lambda node: node.op_type != "Sin"})) as compiled:
+    with compile_on(device := Mock(**{declared: lambda node: node.op_type != "Exp"})) as compiled:
         assert_right(compiled, rows(1))
         device.calls.clear()
         assert_right(compiled, x)

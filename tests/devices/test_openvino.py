@@ -12,6 +12,7 @@ import openvino as ov
 import openvino.opset13 as ops
 import pytest
 
+import hetero_async as ha
 from hetero_async.device import Cancel, Settings
 from hetero_async.errors import DeviceError, InputError
 from hetero_async.formats.ir import read_ir
@@ -42,6 +43,12 @@ def caller(model, **settings):
     assert refusals(model) == {}
     run = DEVICE.compile(model, Settings(**settings)).runner()
     return lambda *inputs: run([np.asarray(each) for each in inputs], Cancel())
+
+
+def gated(text, **initializers):
+    """A caller through the public API. Without the self-check, what it gets right is the gate's doing."""
+    compiled = ha.compile_model(parse(text, **initializers), "OPENVINO", verify=False)
+    return lambda *inputs: compiled.infer_sync([np.asarray(each) for each in inputs])
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -191,7 +198,7 @@ def test_equal_elements_stay_in_order_in_top_k():
         ("int32[2] x", "y = ReduceMax(x)", "int32 in float32"),
         ("uint8[2] x", "y = Add(x, x)", "overflow uint8"),
         ("int32[2] x", "y = Cast<to = 5>(x)", "overflow int16"),
-        ("float[N] x", "n = Shape(x) y = Mul(n, rate)", "int64 in 32 bits"),
+        ("float[N] x", "n = Shape(x) y = Mul(n, huge)", "int64 in 32 bits"),
         ("string[2] x", "y = Identity(x)", "string"),
         ("float[2,2] x", "y = Det(x)", "unknown operator"),
         ("float[2] x", "y = com.example.Blur(x)", "unknown operator"),
@@ -210,7 +217,7 @@ def test_equal_elements_stay_in_order_in_top_k():
     ],
 )
 def test_what_would_come_out_wrong_is_declined(signature, body, reason):
-    model = onnx_model(f"g ({signature}) => (y) {{ {body} }}", huge=-(2**40), rate=44100)
+    model = onnx_model(f"g ({signature}) => (y) {{ {body} }}", huge=-(2**40))
     assert reason in refusals(model)["y"]
     assert DEVICE.decline(model.results[0].source.node)
 
@@ -264,12 +271,15 @@ def test_integer_arithmetic_is_exact_or_declined():
 
 
 @pytest.mark.parametrize("size", [2, 100])
-def test_int64_inputs_are_checked_on_each_call(size):
-    run = caller(onnx_model("g (int64[N] x) => (y) { y = Unsqueeze(x, axes) }", axes=[0]))
-    assert run(np.resize([2**31 - 1, -(2**31)], size))[0][0, :2].tolist() == [2**31 - 1, -(2**31)]
-    for value in (2**40 + 5, 2**31, -(2**31) - 1):
-        with pytest.raises(InputError, match=f"{value} is out of range.* 'x' in 32 bits"):
-            run(np.resize([0, value], size))
+def test_int64_inputs_keep_all_their_bits(size):
+    run = gated("g (int64[N] x) => (y) { y = Unsqueeze(x, axes) }", axes=[0])
+    for value in (2**31 - 1, -(2**31), 2**40 + 5, 2**31, -(2**31) - 1):
+        assert run(np.resize([0, value], size))[0][0, :2].tolist() == [0, value]
+
+
+def test_arithmetic_on_a_size_is_exact_past_32_bits():
+    run = gated("g (float[N] x) => (y) { n = Shape(x) y = Mul(n, rate) }", rate=44100)
+    assert [run(floats(size))[0].item() for size in (3, 100_000)] == [3 * 44100, 100_000 * 44100]
 
 
 def test_a_slices_open_end_may_be_an_input():
@@ -278,16 +288,50 @@ def test_a_slices_open_end_may_be_an_input():
 
 
 def test_an_index_past_the_table_is_an_error_and_not_zeros():
-    run = caller(onnx_model("g (int32[N] x) => (y) { i = Cast<to = 7>(x) y = Gather(table, i) }", table=floats(10)))
+    run = gated("g (int32[N] x) => (y) { i = Cast<to = 7>(x) y = Gather(table, i) }", table=floats(10))
     np.testing.assert_array_equal(run(np.int32([9, -10]))[0], floats(10)[[9, 0]])
-    with pytest.raises(InputError, match=r"10 is out of range.* 10 rows"):
+    with pytest.raises(InputError, match=r"'y' \(Gather\) .* out of range.* to 10, and must lie from -10 to 9.*'x'"):
         run(np.int32([1, 10]))
 
 
-def test_an_empty_sequence_is_an_error_and_not_garbage():
+def test_an_empty_sequence_gives_no_garbage():
     text = "g (float[T,1,2] x) => (y, h) { y, h = LSTM<hidden_size = 1>(x, w, r) }"
-    with pytest.raises(InputError, match="'x' is empty"):
-        caller(onnx_model(text, w=floats(1, 4, 2), r=floats(1, 4, 1)))(floats(0, 1, 2))
+    run = gated(text, w=floats(1, 4, 2), r=floats(1, 4, 1))
+    assert run(floats(3, 1, 2))[1].all()
+    outputs = run(floats(0, 1, 2))
+    assert (outputs[0].shape, outputs[1].tolist()) == ((0, 1, 1, 1), [[[0]]])
+
+
+def test_an_input_that_has_been_replaced_is_never_written_to():
+    run = DEVICE.compile(onnx_model("g (float[N,4] x) => (y) { y = Cast<to = 1>(x) }"), Settings()).runner()
+    tensors = []
+    for call, rows in enumerate([3, 2, 5, 1, 4, 2]):
+        assert run([np.full((rows, 4), call, np.float32)], Cancel())[0].tolist() == [[call] * 4] * rows
+        tensors.append(run.__self__._request.get_input_tensor(0))
+    assert [np.unique(tensor.data).tolist() for tensor in tensors] == [[call] for call in range(6)]
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(10, np.float16), (16, ml_dtypes.bfloat16)])
+def test_a_cast_to_16_bits_and_back_rounds(code, dtype):
+    x = np.float32([0, 2049, 2051, 65519, 65520, -(2**-25), *(floats(900) * 10.0 ** (np.arange(900) % 15 - 9))])
+    (y,) = caller(onnx_model(f"g (float[N] x) => (y) {{ h = Cast<to = {code}>(x) y = Cast<to = 1>(h) }}"))(x)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(y, x.astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize("reader", ["Relu(a)", "ReduceMax(a)", "Exp(a)"])
+@pytest.mark.parametrize("source", ["Sqrt(x)", "Log(x)", "Div(x, x)", "Reciprocal(x)", "Exp(x)", "Pow(x, half)"])
+def test_nan_and_infinity_that_the_model_makes_are_not_lost(source, reader):
+    text, x = f"g (float[N] x) => (y) {{ a = {source} y = {reader} }}", np.float32([-1, 0, 2, 100])
+    with ha.compile_model(parse(text, half=np.float32(0.5)), "NUMPY") as reference:
+        np.testing.assert_allclose(gated(text, half=np.float32(0.5))(x)[0], reference.infer_sync(x)[0], rtol=1e-5)
+
+
+def test_products_of_bytes_do_not_saturate():
+    text = """g (float[N,64] x) => (y) { codes = QuantizeLinear(x, one, zero) a = DequantizeLinear(codes, one, zero)
+        b = DequantizeLinear(w, one) y = MatMul(a, b) }"""
+    model = onnx_model(text, one=np.float32(1), zero=np.uint8(0), w=np.full((64, 8), 127, np.int8))
+    assert (caller(model)(np.full((2, 64), 255, np.float32))[0] == 255 * 127 * 64).all()
 
 
 ONNX_LOOP = """g (int64 count, float[1,2] x) => (y%s) { y%s = Loop(count, "", x)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from ..traits import traits_of
-from .expressions import Dim, absolute, highest, less, lowest, maximum, minimum, product, select
+from .expressions import Dim, absolute, highest, less, lowest, maximum, minimum, product, select, unknown
 from .facts import Fact, Span, hull, span_of_numbers, span_of_type
 from .site import Site
 
@@ -19,6 +19,8 @@ def span_of(site: Site, index: int) -> Span | None:
     data = [site[position] for position in site.given if position in traits.data]
     if node.op_type == "ConstantOfShape":
         return span_of_numbers([int(site.attribute("value").item())])
+    if node.op_type == "Shape" and site.outputs[0].entries is None:  # even the rank is unknown
+        return Span(0, unknown())
     if not data or not all(fact.is_integer for fact in data) or (index and node.op_type != "Split"):
         return None
     spans = [fact.span for fact in data]
