@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .binding import ov
@@ -14,9 +13,8 @@ from .remainders import exact_remainder
 ops: Any = ov.opset13
 
 _SERIES_BELOW = -4.0
-_HALVES = {"f16": ml_dtypes.finfo(np.float16), "bf16": ml_dtypes.finfo(ml_dtypes.bfloat16)}
-_LEAST_ROUNDED = 2.0**-100
-"""The step between smaller numbers might be flushed to zero."""
+_HALVES = {"f16": (10, 2.0**-14, 65504.0), "bf16": (7, 2.0**-100, 2.0**128 - 2.0**120)}
+"""The bits after the point, the size below which the steps stay the same, and the largest number."""
 
 
 def all_ops(model: Any) -> Iterator[Any]:
@@ -115,12 +113,13 @@ def _rounded_to_halves(node: Any) -> None:
     is_undone = any(port.get_node().get_type_name() == "Convert" for port in node.output(0).get_target_inputs())
     if target is None or x.get_element_type() != ov.Type.f32 or not is_undone:
         return
-    size = ops.maximum(ops.abs(x), _like(max(float(target.tiny), _LEAST_ROUNDED), x))
+    bits, least, largest = target
+    size = ops.maximum(ops.abs(x), _like(least, x))
     exponent = ops.floor(ops.divide(ops.log(size), _like(math.log(2), x)))
-    step = ops.power(_like(2, x), ops.subtract(exponent, _like(target.nmant, x)))
+    step = ops.power(_like(2, x), ops.subtract(exponent, _like(bits, x)))
     rounded = ops.multiply(ops.round(ops.divide(x, step), "half_to_even"), step)
     infinity = ops.select(ops.less(x, _like(0, x)), _like(-math.inf, x), _like(math.inf, x))
-    is_too_large = ops.greater(ops.abs(rounded), _like(float(target.max), x))
+    is_too_large = ops.greater(ops.abs(rounded), _like(largest, x))
     node.input(0).replace_source_output(ops.select(is_too_large, infinity, rounded).output(0))
 
 

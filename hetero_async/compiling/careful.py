@@ -67,7 +67,9 @@ class CarefulRunner:
     def _on_device(self, segment: Segment, inputs: Sequence[Any], cancel: Cancel, checklist: Checklist) -> Any:
         """The first call of each kind is compared with the reference, and the others of that kind wait for it."""
         unverified = partial(segment.unverified, checklist, shapes_of(inputs), cancel.callers)
-        with self._lock if (kinds := unverified()) else nullcontext():
+        with self._lock if (kinds := unverified()) or not segment.is_compiled else nullcontext():
+            if not segment.is_compiled and self._layout.has(segment):
+                self._layout.compile(segment)
             if not self._layout.has(segment):
                 return None
             if kinds and (kinds := unverified()):

@@ -155,7 +155,7 @@ class Checklist:
         return any(step[0] != "size" for step in self._reads[check.step])
 
     def _compiled(self, is_chosen: Callable[[Check], bool], size: str = "inputs[{}].shape[{}]") -> Test:
-        lines, written = [], set[int]()
+        lines, written = list[str](), set[int]()
 
         def write(wanted: Iterable[int], indent: str) -> set[int]:
             due, pending = set[int](), list(wanted)

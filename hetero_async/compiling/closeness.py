@@ -10,6 +10,8 @@ from ..graph.types import Array
 _LAST_PLACES = 8
 """The least tolerance for a narrow float, in units of its last place."""
 _SAMPLED = 4096
+_FLUSHED = float(np.finfo(np.float32).tiny)
+"""Runtimes may flush smaller numbers to zero."""
 _MOST_FLIPPED = 0.25
 """Of a quantiser's codes. One that truncates where it should round gets half of them wrong."""
 
@@ -86,5 +88,5 @@ def _beyond_rounding(found: Array, expected: Array, relative: float) -> Array:
     sample = sample[np.isfinite(sample) & (sample > 0)]
     # A few huge elements, as in a mask, must not excuse all the others.
     usual = min(sample.mean(), 30 * np.median(sample)) if sample.size else 0.0
-    floor = max(relative * usual, np.finfo(np.float32).tiny)  # runtimes may flush smaller numbers to zero
+    floor = max(float(relative * usual), _FLUSHED)
     return ~np.isclose(found, expected, rtol=relative, atol=floor, equal_nan=True)

@@ -111,7 +111,7 @@ class Comparison:
             probe = found if found is not None and breaks <= leaving else self._try(nodes, shown, subject.given)
             if isinstance(probe, Exception):
                 return self._located(subject) or _failed(nodes, probe)
-            values = {**subject.given, **probe}
+            values: Values = {**subject.given, **probe}
             judged = [value for value in shown if value.node in plain and value not in excused]
             wanted = [*judged, *unrounded(judged, plain)]
             continued = self._run(self._on_reference, subject.plain, wanted, values, breaks) if judged else {}

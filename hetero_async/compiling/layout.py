@@ -109,7 +109,11 @@ class Layout:
     def decide(self, segment: Segment, undecided: Node) -> None:
         """Arrange for the gate to see what a node needs, now that a call has shown that it cannot."""
         parts = self._divided(segment, undecided)
-        self._replace([new for part in parts for new in self._gated(part.span, part.host)])
+        # The same call may well divide them again, so each is compiled only once it has passed its gate.
+        self._install([new for part in parts for new in self._gated(part.span, part.host)])
+
+    def compile(self, segment: Segment) -> None:
+        self._replace([segment])
 
     def nodes_of(self, segment: Segment) -> list[Node]:
         return self.cutter.nodes[segment.span.start : segment.span.stop]
@@ -135,8 +139,10 @@ class Layout:
         return [new for part, where in parts if part for new in self._gated(part, where)]
 
     def _replace(self, segments: Sequence[Segment]) -> None:
-        compiled = {new.span.start: new for segment in segments for new in self._compiled(segment)}
-        self.segments = dict(sorted((self.segments | compiled).items()))
+        self._install([new for segment in segments for new in self._compiled(segment)])
+
+    def _install(self, segments: Sequence[Segment]) -> None:
+        self.segments = dict(sorted((self.segments | {each.span.start: each for each in segments}).items()))
         self.save()
 
     def _gated(self, span: range | None, host: Host) -> list[Segment]:
@@ -235,7 +241,8 @@ class Layout:
     def export(self) -> bytes | None:
         """The device's own form for one segment. For several, theirs in a row after a line that says where."""
         segments = list(self.segments.values())
-        forms = [p.export() if isinstance(p := each.build.program, Program) else None for each in segments]
+        programs = [each.build.program if each.is_compiled else None for each in segments]
+        forms = [program.export() if isinstance(program, Program) else None for program in programs]
         if segments[0].is_whole or not any(forms):
             return forms[0]
         index = [[self._place(each), form and len(form)] for each, form in zip(segments, forms, strict=True)]

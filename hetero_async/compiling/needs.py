@@ -103,7 +103,9 @@ def _is_filled(fact: Fact | None) -> Dim:
 def _first_exposed(device: Device, model: Model) -> Node | None:
     """The first node that mishandles NaN or infinity, and may be given some that the model itself has made."""
     nodes = list(filter(is_computing, model.get_ordered_ops()))
-    if not (fragile := {node for node in nodes if not _takes_non_finite(device, node)}):
+    if all(_takes_non_finite(device, node) for node in nodes):
+        return None
+    if not (sources := set(filter(may_leave_domain, nodes))):
         return None
     varying, suspects, exposed = set[Value | None](model.inputs), set[Value | None](), []
     for node in nodes:
@@ -112,18 +114,19 @@ def _first_exposed(device: Device, model: Model) -> Node | None:
         results = [value for value in node.outputs if constant_of(value) is None]
         varying.update(results)
         is_reached = not suspects.isdisjoint(node.inputs) and not traits_of(node).reads_shape
-        if is_reached and results and node in fragile:
+        if is_reached and results and not _takes_non_finite(device, node):
             exposed.append(node)
             suspects.clear()  # the gate at the cut sees them all
             is_reached = False
-        if is_reached or may_leave_domain(node):
-            suspects.update(value for value in results if "float" in str(value.dtype))
+        if is_reached or node in sources:
+            suspects.update(value for value in results if value.dtype is None or value.dtype.kind not in "biu")
     return exposed[0] if 0 < len(exposed) <= _MOST_CUTS_FOR_NAN else None
 
 
 def _takes_non_finite(device: Device, node: Node) -> bool:
-    inner = (each for body in node.bodies for each in filter(is_computing, body.all_nodes()))
-    return device.takes_non_finite(node) and all(map(device.takes_non_finite, inner))
+    return device.takes_non_finite(node) and all(
+        device.takes_non_finite(inner) for body in node.bodies for inner in filter(is_computing, body.all_nodes())
+    )
 
 
 def _finite_inputs(device: Device, model: Model) -> Iterator[Dim]:

@@ -45,8 +45,8 @@ class Cutter:
         self._readers: dict[Value, list[Node]] = {}
         for node in reversed(order):
             if node in needed and is_computing(node):
-                for value in node.inputs:
-                    if value and not self._constants.covers(value):
+                for value in filter(None, node.inputs):
+                    if not self._constants.covers(value):
                         needed.add(value.node)
                         self._readers.setdefault(value, []).append(node)
         self.nodes = [node for node in order if node in needed and is_computing(node)]

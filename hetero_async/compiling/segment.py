@@ -41,6 +41,7 @@ class Segment:
         """The kinds of call for which its answer has been compared with the reference's."""
         self.fallback: Callable[[Values, Cancel], Values] | None = None
         """Built for the first call that the device cannot be trusted with."""
+        self.is_compiled = False
         self._cleared: dict[Shapes, Test] = {}
         self._is_light = False
         self._open_axes = [[not isinstance(dim, int) for dim in v.shape or ()] for v in piece.model.inputs]
@@ -50,6 +51,7 @@ class Segment:
         nodes = list(self.piece.model.all_nodes()) if self.verifies else []
         weights = sum(node.array.nbytes for node in nodes if isinstance(node, Constant))
         self._is_light = weights <= _LIGHT_BYTES and sum(map(is_computing, nodes)) <= _LIGHT_NODES
+        self.is_compiled = True
 
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
         """Shapes that have passed once cost one look-up."""
@@ -63,7 +65,7 @@ class Segment:
         return self.build.run(inputs, cancel)
 
     def _clear(self, shapes: Shapes, inputs: Sequence[Any], callers: int) -> Test:
-        for checklist in self.gate.candidates(shapes):
+        for checklist in self.gate.candidates(shapes) if self.is_compiled else ():
             test = self._on_host(checklist.on_contents) if checklist.on_contents else _passes
             if not (checklist.on_shapes(shapes) or test(inputs) or self.unverified(checklist, shapes, callers)):
                 if len(self._cleared) >= _REMEMBERED_SHAPES:

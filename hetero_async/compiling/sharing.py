@@ -81,7 +81,7 @@ def _fault(
 
 def _huge(call: list[Any], positions: Sequence[int]) -> list[Any]:
     return [
-        np.full_like(value, ml_dtypes.finfo(value.dtype).max)
+        np.full_like(value, ml_dtypes.finfo(value.dtype).max)  # type: ignore[no-untyped-call]
         if position in positions and is_float(value)
         else value
         for position, value in enumerate(call)

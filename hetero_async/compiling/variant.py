@@ -151,7 +151,7 @@ class _Gated(Variant):
 
     @property
     def builds(self) -> list[Build]:
-        return [segment.build for segment in self._layout.segments.values()]
+        return [segment.build for segment in self._layout.segments.values() if segment.is_compiled]
 
     def prime(self, inputs: Sequence[Any], pool: Pool) -> None:
         if (segment := self._only) and not segment.gate.judge(segment.on_host(inputs))[1]:

@@ -290,7 +290,9 @@ def test_a_slices_open_end_may_be_an_input():
 def test_an_index_past_the_table_is_an_error_and_not_zeros():
     run = gated("g (int32[N] x) => (y) { i = Cast<to = 7>(x) y = Gather(table, i) }", table=floats(10))
     np.testing.assert_array_equal(run(np.int32([9, -10]))[0], floats(10)[[9, 0]])
-    with pytest.raises(InputError, match=r"'y' \(Gather\) .* out of range.* to 10, and must lie from -10 to 9.*'x'"):
+    with pytest.raises(
+        InputError, match=r"'y' \(Gather\) .* out of range.* to 10, and must lie from -10 to 9.*'x'"
+    ):
         run(np.int32([1, 10]))
 
 

@@ -73,8 +73,8 @@ def entering(
     low, high = span_of_type(value.dtype)[:2] if fact.is_integer else (-math.inf, math.inf)
 
     def span(column: int) -> Span:
-        ends = (symbol((end, position, column), low, high) for end in ("least", "greatest"))  # type: ignore[arg-type]
-        return Span(*ends, is_tight=True)  # type: ignore[misc]
+        least, greatest = (symbol((end, position, column), low, high) for end in ("least", "greatest"))  # type: ignore[arg-type]
+        return Span(least, greatest, is_tight=True)
 
     if fact.is_integer:
         fact.known_span, fact.columns = span(-1), span

@@ -60,7 +60,7 @@ def fact_of(value: Value) -> Fact:
         elif missing := [operand for operand in node.inputs if operand and operand not in facts]:
             pending += [each, *missing]
         else:
-            site = analysis.follow(node, [operand and facts[operand] for operand in node.inputs])
+            site = analysis.follow(node, [facts[operand] if operand else None for operand in node.inputs])
             facts.update(zip(node.outputs, site.outputs, strict=True))
     return facts[value]
 

@@ -35,13 +35,13 @@ _Outer = Mapping[Value, Callable[[], _Range]]
 
 def may_leave_domain(node: Node, outer: _Outer | None = None) -> bool:
     """From the few nodes before it. A sum or a product that overflows does not count."""
-    if not node.outputs or (dtype := node.outputs[0].dtype) is None or "float" not in dtype.name:
+    if node.op_type not in _HAVE_DOMAINS or (dtype := node.outputs[0].dtype) is None or dtype.kind in "biu":
         return False
     if node.is_onnx:
         is_safe = _DOMAINS.get(node.qualified_type)
         operands = (_range_of(value, outer or {}, _DEPTH) for value in node.inputs if value)
         return is_safe is not None and not is_safe(*operands)
-    if node.op_type not in _LAYERS or (meaning := meaning_of(node)) is None:
+    if (meaning := meaning_of(node)) is None:
         return False
     inner = _outer_of(node, meaning[0].inputs, meaning[1], {}, _DEPTH)
     return any(may_leave_domain(each, inner) for each in filter(is_computing, meaning[0].get_ordered_ops()))
@@ -65,7 +65,8 @@ _DOMAINS: dict[str, Callable[..., bool]] = {
     "Reciprocal": lambda x: not x.has_zero,
     "Sqrt": lambda x: x.low >= 0,
 }
-_LAYERS = frozenset([*_DOMAINS, "Divide", "FloorMod", "Power"])
+_HAVE_DOMAINS = frozenset([*_DOMAINS, "Divide", "FloorMod", "Power"])
+"""Under ONNX's names and IR's."""
 
 
 def _outer_of(node: Node, inputs: list[Value], positions: list[int], outer: _Outer, depth: int) -> _Outer:
@@ -86,6 +87,8 @@ def _range_of(value: Value, outer: _Outer, depth: int) -> _Range:
         return _Range(0, 1)
     if not depth or not is_computing(node) or node.bodies:
         return _Range()
+    if known := _by_identity(node):
+        return known
     if not node.is_onnx:
         if (meaning := meaning_of(node)) is None:
             return _Range()
@@ -98,19 +101,18 @@ def _range_of(value: Value, outer: _Outer, depth: int) -> _Range:
     if rule is None or (value.index and node.op_type != "Split"):
         return _Range()
     data = [each for position, each in enumerate(node.inputs) if each and position in traits_of(node).data]
-    if known := _by_identity(node, data):
-        return known
     # The depth is shared out, so that the work stays small however the graph branches.
     varying = sum(constant_of(each) is None for each in data)
     return rule(node, *(_range_of(each, outer, (depth - 1) // max(varying, 1)) for each in data))
 
 
-def _by_identity(node: Node, data: list[Value]) -> _Range | None:
+def _by_identity(node: Node) -> _Range | None:
     """A square, and the shift before a softmax."""
-    if node.op_type == "Mul" and data[0] is data[1]:
-        return _Range(0)
-    if node.op_type == "Sub" and data[1].node.op_type == "ReduceMax" and data[1].node.inputs[0] is data[0]:
-        return _Range(high=0)
+    match node.op_type, node.inputs:
+        case "Mul" | "Multiply", [first, second] if first is second:
+            return _Range(0)
+        case "Sub" | "Subtract", [x, Value(node=top)] if top.op_type == "ReduceMax" and top.inputs[0] is x:
+            return _Range(high=0)
     return None
 
 
