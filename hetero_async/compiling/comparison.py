@@ -139,13 +139,16 @@ class Comparison:
         outputs = [value for value in subject.leaving if value.node not in drawn]
         if not self._first_wrong(outputs, found, probe):
             return None
-        if any(traits_of(node).quantises for node in nodes):
+        if quantises := any(traits_of(node).quantises for node in nodes):
             right = expected or self._every_value(nodes, subject.given, ())
             if all(distance(found[v], right[v]) <= _AMPLIFIED * distance(probe[v], right[v]) for v in outputs):
                 return None
         values = self._every_value(nodes, subject.given)
-        difference = self._narrowed(subject.plain, values)
-        return None if difference is None or self._is_rounding(difference, values) else difference
+        if difference := self._narrowed(subject.plain, values):
+            return None if self._is_rounding(difference, values) else difference
+        # The same nodes are right when compiled afresh, so the program is wrong through what it has run before.
+        wrong = None if quantises or expected is None else self._first_wrong(outputs, found, expected)
+        return wrong and Difference(nodes, *wrong)
 
     def _located(self, subject: _Subject) -> Difference | None:
         return self._narrowed(subject.plain, self._every_value(subject.nodes, subject.given))
@@ -169,8 +172,9 @@ class Comparison:
         if tensor is None or (len(nodes) == 1 and traits_of(nodes[0]).jumps):
             return False  # on the very same operands, such a node has only one right result
         leaving = self._cutter.leaving(nodes)
-        if isinstance(found := self._try(nodes, leaving, values), Exception):
-            return False
+        found = self._try(nodes, leaving, values)
+        if isinstance(found, Exception) or not self._first_wrong([tensor], found, values):
+            return False  # a second run rounds as the first did, so the first read memory that it had not written
         error = distance(found[tensor], values[tensor])
         reads = self._piece(self._on_reference, nodes, [tensor])[0].reads
         for seed, sign in ((0, 1), (0, -1), (None, 1), (None, -1)):
