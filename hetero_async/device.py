@@ -48,9 +48,11 @@ class Checks:
 
     label: str
     input_names: Sequence[str]
+    later: Sequence[str] = ()
+    """The names that follow the device's in the list."""
     verify_seconds: float = 0.0
     findings: Any = None
-    """What was last reported, by this compiled model or the one that it was stored from."""
+    """What was last reported, by this compiled model or the one that it was stored from. None keeps none."""
     report: Callable[[Any, Sequence[str]], None] | None = None
     """Takes the findings so far, as JSON data, and their notes."""
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ray
 from attrs import evolve, frozen
 
-from hetero_async.compiling.hosts import Host
+from hetero_async.compiling.hosts import REFERENCE, Host
 from hetero_async.compiling.relaying import FarEnd
 from hetero_async.compiling.variant import Variant, compile_variant
 from hetero_async.device import Cancel, Checks, Device, DeviceSource, KernelReport, Settings
@@ -50,14 +50,14 @@ class Order:
 
     def build(self, name: str, device: Device) -> Loaded:
         settings = evolve(self.settings, resident_outputs=frozenset())  # what stays, stays in Ray's store
-        far_end = FarEnd(self.checks, Host(name, device, settings.properties), _installed)
+        far_end = FarEnd(self.checks, Host(name, device, settings.properties), _reference)
         variant = compile_variant(far_end.context, "own", self.model.unpacked(), settings, self.form)
         return Loaded(variant, far_end, sorted(self.settings.resident_outputs))
 
 
-def _installed(name: str) -> Host:
-    device = open_installed(name)
-    return Host(name, device, device.default_properties)
+def _reference() -> Host:
+    device = open_installed(REFERENCE)
+    return Host(REFERENCE, device, device.default_properties)
 
 
 class Stage:

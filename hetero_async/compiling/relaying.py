@@ -8,7 +8,7 @@ from typing import Any
 from ..device import Checks
 from .context import Context
 from .findings import Findings
-from .hosts import Host, Hosts
+from .hosts import REFERENCE, Host, Hosts
 
 _log = logging.getLogger("hetero_async")
 
@@ -25,20 +25,19 @@ def checks_for(context: Context, name: str) -> Checks:
                     _log.warning("%s", note)
                 records.put(name, findings=findings, notes=[*known, *new])
 
-    findings = records.get(name).get("findings") if records else None
-    return Checks(context.label, tuple(context.input_names), context.verify_seconds, findings, report)
+    findings = (records.get(name).get("findings") or {}) if records else None
+    return Checks(context.label, context.input_names, context.hosts.later, context.verify_seconds, findings, report)
 
 
 class FarEnd:
     """Nodes that go wrong here move straight to the reference, the one other device that is sure to exist."""
 
-    def __init__(self, checks: Checks, own: Host, open_host: Callable[[str], Host | None]) -> None:
+    def __init__(self, checks: Checks, own: Host, reference: Callable[[], Host]) -> None:
         self._findings, self._has_news = Findings(checks.findings), False
         self._findings.on_change = lambda _: setattr(self, "_has_news", True)
-        records = self._findings.section("stage", own.fingerprint)
-        self.context = Context(
-            checks.label, Hosts(own, (), open_host), checks.input_names, records, checks.verify_seconds
-        )
+        records = None if checks.findings is None else self._findings.section("stage", own.fingerprint)
+        hosts = Hosts(own, checks.later, lambda name: reference() if name == REFERENCE else None)
+        self.context = Context(checks.label, hosts, checks.input_names, records, checks.verify_seconds)
 
     def news(self) -> tuple[Any, Sequence[str]] | None:
         """What to give `Checks.report`, if anything has changed since this was last asked."""
