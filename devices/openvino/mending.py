@@ -38,6 +38,17 @@ def mend(converted: Any, *, is_onnx: bool) -> None:
             node.set_attribute("stable", True)  # ONNX's puts the first of equal elements first
 
 
+def copy_results(converted: Any) -> None:
+    """Gives each output memory of its own, by a detour that OpenVINO does not see through."""
+    first, last, step = (np.array([number], np.int64) for number in (0, -1, 1))
+    for result in converted.get_results():
+        value = result.input_value(0)
+        spare = ops.convert(ops.constant([0], np.float32), value.get_element_type())
+        longer = ops.concat([ops.reshape(value, last, False), spare], 0)
+        copy = ops.reshape(ops.slice(longer, first, last, step), ops.shape_of(value), False)
+        result.input(0).replace_source_output(copy.output(0))
+
+
 def _like(number: float, value: Any) -> Any:
     return ops.constant(number, value.get_element_type())
 

@@ -18,7 +18,7 @@ from .convert import convert
 from .exactness import bound_inputs
 from .kernels import kernels_of
 from .loops import mend_loops
-from .mending import mend
+from .mending import copy_results, mend
 from .runner import Copy, DynamicRunner, Executable, LoopRunner, OpenVinoRunner
 from .saturation import IN_FLOATS, may_saturate
 
@@ -84,9 +84,18 @@ def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str])
     converted = convert(model)
     mend(converted.model, is_onnx=converted.is_onnx)
     switch = mend_loops(converted) if has_loops else None
-    converted.model.validate_nodes_and_infer_types()
-    compiled = _reporting_errors(partial(core().compile_model, converted.model, target), target, config)
-    return Executable(compiled, converted.borrowed, switch)
+
+    def load() -> Executable:
+        converted.model.validate_nodes_and_infer_types()
+        compiled = _reporting_errors(partial(core().compile_model, converted.model, target), target, config)
+        return Executable(compiled, converted.borrowed, switch)
+
+    executable = load()
+    # A new shape needs a new input tensor, and OpenVINO would go on writing to the old one after it is freed.
+    if target == "CPU" and converted.model.is_dynamic() and executable.passes_through():
+        copy_results(converted.model)
+        executable = load()
+    return executable
 
 
 def _import(compiled_form: Any, target: str, config: dict[str, str]) -> Executable:

@@ -95,9 +95,6 @@ class OpenVinoRunner:
             array = inputs[index]
             if buffer.shape == array.shape:
                 buffer[...] = array
-            elif buffer is not _Unbound and self._executable.passes_through():
-                self._renew_request()
-                return OpenVinoRunner.run(self, inputs, cancel)
             else:
                 lent.append(self._bind(index, array))
         cancel.interrupt = self._interrupt

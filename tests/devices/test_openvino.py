@@ -311,6 +311,7 @@ def test_an_input_that_has_been_replaced_is_never_written_to():
         assert run([np.full((rows, 4), call, np.float32)], Cancel())[0].tolist() == [[call] * 4] * rows
         tensors.append(run.__self__._request.get_input_tensor(0))
     assert [np.unique(tensor.data).tolist() for tensor in tensors] == [[call] for call in range(6)]
+    assert not run.__self__._executable.passes_through()
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(10, np.float16), (16, ml_dtypes.bfloat16)])
