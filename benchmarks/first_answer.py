@@ -93,8 +93,8 @@ async def throughput(name, path, feed):
         await checked.warm_up(feed)
         await unchecked.warm_up(feed)
         ours = {"checked": checked.infer, "unchecked": unchecked.infer}
-        for infer in ours.values():  # long enough for the batch sizes to settle
-            await closed_loop(infer, [feed], CALLERS, seconds=1.5)
+        for infer in ours.values():  # long enough for the batch sizes to settle, and for each to be checked
+            await closed_loop(infer, [feed], CALLERS, seconds=3)
         rates = await race(ours, [feed], CALLERS, seconds=0.6)
     # It goes last, since its threads spin after a run and would slow whoever came next.
     peer = {PEER: lambda inputs: asyncio.to_thread(session.run, None, inputs)}
