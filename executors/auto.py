@@ -23,7 +23,7 @@ class AutoExecutor(Executor):
             return Workers(shared_pool((id(device), streams), demand.name, streams), streams)
         if demand.streams or demand.pin_threads:
             return evolve(StreamsExecutor().workers(demand), inline="cheap")
-        pool = shared_pool(("cores", budget), "CPU", budget)
+        pool = shared_pool(("cores", budget), "CPU", budget, shares_cores=True)
         if demand.performance_hint == "latency":
             return Workers(pool, streams=1, threads=budget, inline="cheap")
         lone_threads = budget if budget > 1 and demand.performance_hint is None else None

@@ -1,47 +1,143 @@
 """Long-lived worker threads on one queue, for one model or shared among many."""
 
+import itertools
 import logging
 import os
 import threading
+from bisect import insort
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
+from time import perf_counter
+from typing import NamedTuple
 
 from hetero_async.executor import Pool, Task
 from hetero_async.threads import abort_at_exit, after_fork, start_thread
 
 _JOIN_SECONDS = 1.0
+_SPARE_SECONDS = 10.0  # for which a thread that was started on demand stays idle
+_FAR_SLOWER = 4
+_MOST_OVERSUBSCRIBED = 4
 
+_next_number = itertools.count().__next__
 _log = logging.getLogger("hetero_async")
 _this_thread = threading.local()
 
 
+class _Entry(NamedTuple):
+    rank: tuple[float, int]
+    """Less goes first: the negated priority, and then the order of arrival."""
+    task: Task
+    owner: object
+    seconds: float | None
+
+
 class ThreadPool(Pool):
-    def __init__(self, name: str, size: int, cores: Sequence[Sequence[int]] = ()) -> None:
+    """Runs `size` tasks at once, the highest priority first. Beyond the first `started`, threads start on demand.
+
+    With `shares_cores`, a task does not wait for another model's that has a lower priority or takes far longer.
+    It gets a thread at once, and the operating system divides the cores.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        cores: Sequence[Sequence[int]] = (),
+        *,
+        started: int = 0,
+        shares_cores: bool = False,
+    ) -> None:
         """With `cores`, each worker is pinned to its own."""
-        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._name, self._size, self._shares_cores = name, size, shares_cores
+        self._most_threads = size * (_MOST_OVERSUBSCRIBED if shares_cores else 1)
+        self._lock = threading.RLock()  # the garbage collector may submit at any moment
+        self._waiting: list[_Entry] = []
+        self._running: dict[int, tuple[_Entry, float]] = {}
+        self._bell = SimpleQueue[None]()
+        self._idle, self._is_ending = 0, False
         self._initialising = threading.Lock()
-        self._everyone = threading.Barrier(size + 1)  # so that no worker initialises twice
-        self._threads = [
-            start_thread(partial(self._work, cores[index] if cores else ()), f"{name} {index}")
-            for index in range(size)
-        ]
+        self._everyone = threading.Barrier((started or size) + 1)  # so that no worker initialises twice
+        self._threads: list[threading.Thread] = []
+        for index in range(started or size):
+            self._add_thread(cores[index] if cores else (), None)
         abort_at_exit(self)
 
-    def _work(self, cores: Sequence[int]) -> None:
+    def _add_thread(self, cores: Sequence[int], idle_seconds: float | None) -> None:
+        with self._lock:
+            thread = start_thread(partial(self._work, cores, idle_seconds), f"{self._name} {len(self._threads)}")
+            self._threads.append(thread)
+            self._idle += 1
+
+    def submit(self, task: Task) -> None:
+        self.submit_ranked(task, None, 0, None)
+
+    def submit_ranked(self, task: Task, owner: object, priority: float, seconds: float | None) -> None:
+        with self._lock:
+            insort(self._waiting, _Entry((-priority, _next_number()), task, owner, seconds))
+            self._call_worker()
+
+    def is_wanted(self) -> bool:
+        return bool(self._waiting) or len(self._running) > self._size
+
+    def has_others(self, owner: object) -> bool:
+        running = self._running
+        return len(running) > 1 and any(entry.owner is not owner for entry, _ in list(running.values()))
+
+    def _call_worker(self) -> None:
+        if self._next() is None or self._bell.qsize() >= len(self._waiting):
+            return
+        if self._bell.qsize() >= self._idle and len(self._threads) < self._most_threads:
+            with suppress(RuntimeError):  # no more threads are to be had, so the task waits for one of the others
+                self._add_thread((), _SPARE_SECONDS)
+        self._bell.put(None)
+
+    def _next(self) -> _Entry | None:
+        if len(self._running) < self._size:
+            return self._waiting[0] if self._waiting else None
+        return next(filter(self._may_overtake, self._waiting), None) if self._shares_cores else None
+
+    def _may_overtake(self, entry: _Entry) -> bool:
+        now, rivals = perf_counter(), 0
+        for other, since in list(self._running.values()):
+            is_far_slower = other.seconds is None or max(other.seconds, now - since) > _FAR_SLOWER * (
+                entry.seconds or 0
+            )
+            rivals += other.owner is entry.owner or (other.rank[0], is_far_slower) <= (entry.rank[0], False)
+        return rivals < self._size
+
+    def _work(self, cores: Sequence[int], idle_seconds: float | None) -> None:
         _this_thread.is_worker = True
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
-        while (task := self._tasks.get()) is not None:
+        while not self._is_ending:
+            with suppress(Empty):
+                self._bell.get(timeout=idle_seconds)
+                self._run_tasks()
+                continue
+            with self._lock:
+                if not self._bell.qsize():
+                    self._idle -= 1
+                    return self._threads.remove(threading.current_thread())
+        return None
+
+    def _run_tasks(self) -> None:
+        own, is_idle = threading.get_ident(), True
+        while True:
+            with self._lock:
+                self._running.pop(own, None)
+                if (entry := self._next()) is None:
+                    self._idle += not is_idle
+                    return
+                self._waiting.remove(entry)
+                self._running[own], self._idle, is_idle = (entry, perf_counter()), self._idle - is_idle, False
+                if self._waiting:
+                    self._call_worker()
             try:
-                task()
+                entry.task()
             except BaseException:
                 _log.exception("a worker's task failed")
-            del task  # an idle worker must not keep a model alive
-
-    def submit(self, task: Task) -> None:
-        self._tasks.put(task)
 
     def initialise(self, task: Task) -> bool:
         failures: list[BaseException] = []
@@ -55,7 +151,7 @@ class ThreadPool(Pool):
                 self._everyone.wait()
 
         with self._initialising:
-            for _ in self._threads:
+            for _ in range(self._everyone.parties - 1):
                 self.submit(run)
             self._everyone.wait()
         if failures:
@@ -64,21 +160,23 @@ class ThreadPool(Pool):
 
     def abort(self) -> None:
         self._everyone.abort()
-        for _ in self._threads:
-            self._tasks.put(None)
+        with self._lock:
+            self._is_ending = True
+            for _ in self._threads:
+                self._bell.put(None)
 
     def release(self) -> None:
         self.abort()
         if not hasattr(_this_thread, "is_worker"):
-            for thread in self._threads:
+            for thread in self._threads.copy():
                 thread.join(_JOIN_SECONDS)
 
 
 class SharedPool(ThreadPool):
     """It ends when the last model that uses it does."""
 
-    def __init__(self, key: Hashable, name: str, size: int, cores: Sequence[Sequence[int]]) -> None:
-        super().__init__(name, size, cores)
+    def __init__(self, key: Hashable, name: str, size: int, shares_cores: bool) -> None:
+        super().__init__(name, size, shares_cores=shares_cores)
         self.key = key
         self.users = 0
 
@@ -98,13 +196,13 @@ _shared: dict[Hashable, SharedPool] = {}
 _sharing = threading.RLock()  # the garbage collector may release a pool at any moment
 
 
-def shared_pool(key: Hashable, name: str, size: int, cores: Sequence[Sequence[int]] = ()) -> Pool:
+def shared_pool(key: Hashable, name: str, size: int, *, shares_cores: bool = False) -> Pool:
     with _sharing:
         pool = _shared.get(key)
         if pool is not None:
             pool.users += 1
         if pool is None or _shared.get(key) is not pool:
-            pool = _shared[key] = SharedPool(key, name, size, cores)
+            pool = _shared[key] = SharedPool(key, name, size, shares_cores)
             pool.users = 1
         return pool
 

@@ -8,6 +8,9 @@ from hetero_async.threads import thread_budget, usable_cores
 
 from .pool import ThreadPool
 
+_BLOCKED_STREAMS = 60
+"""How many more Python functions may run at once. A thread is added only while all the others are in one."""
+
 
 @frozen
 class StreamsExecutor(Executor):
@@ -28,7 +31,10 @@ class StreamsExecutor(Executor):
         streams = self.streams or demand.streams or usual
         threads = max(1, budget // streams)
         cores = deal_cores(streams, threads) if self.pin_threads or demand.pin_threads else ()
-        return Workers(ThreadPool(demand.name, streams, cores), streams, threads)
+        grows = demand.may_block and not (self.streams or demand.streams or cores)
+        most = streams + _BLOCKED_STREAMS if grows else None
+        pool = ThreadPool(demand.name, most or streams, cores, started=streams)
+        return Workers(pool, streams, threads, most_streams=most)
 
 
 def deal_cores(streams: int, threads: int) -> list[list[int]]:

@@ -1,5 +1,11 @@
 """Await a neural network, split across devices."""
 
+from .api.compiled import CompiledModel
+from .api.outputs import Outputs
+from .api.request import HeteroAsyncInferRequest
+from .api.stage import Stage
+from .api.state import VariableState
+from .api.warming import random_inputs
 from .config import Options
 from .core import (
     Core,
@@ -50,13 +56,7 @@ from .graph.reshaping import get_batch, set_batch
 from .graph.types import Bounds, MapType, OptionalType, Port, SequenceType, TensorType
 from .graph.variables import Assign, ReadValue, Variable
 from .planning.plan import Plan
-from .runtime.compiled import CompiledModel
-from .runtime.outputs import Outputs
-from .runtime.request import HeteroAsyncInferRequest
-from .runtime.stage import Stage
-from .runtime.state import VariableState
-from .runtime.statistics import Statistics
-from .runtime.warming import random_inputs
+from .scheduling.statistics import Statistics
 
 __all__ = [
     "Assign",

@@ -4,6 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from .api.assemble import assemble
+from .api.compiled import CompiledModel
+from .compiling.devices import HostedDevices
 from .compiling.measuring import measure
 from .compiling.programs import compile_on
 from .config import Options
@@ -18,15 +21,14 @@ from .planning.blame import culprits
 from .planning.plan import Plan
 from .planning.planner import Planner
 from .registry import open_installed
-from .runtime.assemble import assemble
-from .runtime.compiled import CompiledModel
-from .runtime.fleet import Fleet
 
 _log = logging.getLogger("hetero_async")
 
 
 class Compiler:
-    def __init__(self, model: Model, devices: Fleet, options: Options, functions: Mapping[str, Function]) -> None:
+    def __init__(
+        self, model: Model, devices: HostedDevices, options: Options, functions: Mapping[str, Function]
+    ) -> None:
         self.planner = Planner(model, devices, options, functions, _fold)
         self._devices = devices
         self._options = options

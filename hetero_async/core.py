@@ -7,7 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import formats
+from .api.assemble import assemble
+from .api.awaiting import in_thread
+from .api.compiled import CompiledModel
 from .compiler import Compiler
+from .compiling.devices import HostedDevices
 from .config import Options
 from .device import Device
 from .errors import ConfigError, DeviceError
@@ -21,10 +25,6 @@ from .planning.planner import with_legs
 from .planning.query import query
 from .properties import HETERO, core_property, overridden, with_properties
 from .registry import DeviceNames, DeviceRegistry, executor_named
-from .runtime.assemble import assemble
-from .runtime.awaiting import in_thread
-from .runtime.compiled import CompiledModel
-from .runtime.fleet import Fleet
 
 if TYPE_CHECKING:
     from .formats.blob import BlobSource
@@ -91,10 +91,12 @@ class Core:
         elif (chosen := overridden(self._options, config, options)).cache_dir:
             from .stored import compile_cached
 
-            compiled = compile_cached(model, partial(self._fleet, device_name, chosen), chosen, self._functions)
+            compiled = compile_cached(
+                model, partial(self.hosted_devices, device_name, chosen), chosen, self._functions
+            )
         else:
             compiled = self._compiler(model, device_name, chosen).compile()
-        compiled._functions = self._functions
+        compiled.parts.functions = self._functions
         return compiled
 
     def import_model(
@@ -111,9 +113,9 @@ class Core:
             blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}
         )
         chosen = overridden(self._options.updated(stored_options(blob)), config, options)
-        fleet = self._fleet(blob.plan.used_devices, chosen, names=blob.plan.devices)
-        compiled = imported(blob, fleet, chosen)
-        compiled._functions = self._functions
+        hosted = self.hosted_devices(blob.plan.used_devices, chosen, names=blob.plan.devices)
+        compiled = imported(blob, hosted, chosen)
+        compiled.parts.functions = self._functions
         return compiled
 
     def set_property(self, device_name: Any, properties: Any = None) -> None:
@@ -151,8 +153,8 @@ class Core:
 
     def _compiler(self, source: Model | ModelSource, devices: DeviceNames, options: Options) -> Compiler:
         model = source if isinstance(source, Model) else self.read_model(source)
-        fleet = self._fleet(devices, options, for_ir=is_ir(model))
-        return Compiler(model, fleet, options, self._functions)
+        hosted = self.hosted_devices(devices, options, for_ir=is_ir(model))
+        return Compiler(model, hosted, options, self._functions)
 
     def _compile_plan(self, plan: Plan, devices: DeviceNames, options: Options) -> CompiledModel:
         planned = plan.options or options
@@ -162,14 +164,14 @@ class Core:
             now, then = getattr(options, name), getattr(planned, name)
             if now is not then and (name == "example_inputs" or now != then):
                 raise ConfigError(f"{name} cannot change a finished plan: give it to plan_model")
-        fleet = self._fleet(plan.used_devices, options, names=plan.devices)
+        hosted = self.hosted_devices(plan.used_devices, options, names=plan.devices)
         if not options.batches_like(planned):
-            plan = with_legs(plan, options, fleet)
-        return assemble(plan, fleet, options)
+            plan = with_legs(plan, options, hosted)
+        return assemble(plan, hosted, options)
 
-    def _fleet(
+    def hosted_devices(
         self, devices: DeviceNames, options: Options, *, for_ir: bool = False, names: tuple[str, ...] = ()
-    ) -> Fleet:
+    ) -> HostedDevices:
         """Devices that are asked for start now, so that nothing runs quietly somewhere else."""
         registry = self._registry
         asked = registry.resolve(devices, for_ir=for_ir) or registry.resolve(
@@ -181,11 +183,11 @@ class Core:
             if isinstance(key, str) and key.upper() not in KINDS:
                 registry.spelling(key)
         listed = names or [name for name in asked or registry.defaults(for_ir=for_ir) if name != PYTHON]
-        fleet = Fleet(listed, registry.source, executor_named, options)
+        hosted = HostedDevices(listed, registry.source, executor_named, options)
         for name in asked:
-            if fleet.get(name) is None:
-                raise DeviceError(f"device {name} cannot start: {fleet.failures[name]}")
-        return fleet
+            if hosted.get(name) is None:
+                raise DeviceError(f"device {name} cannot start: {hosted.failures[name]}")
+        return hosted
 
 
 default_core = Core()

@@ -111,6 +111,17 @@ class Program(ABC):
         return None
 
 
+class StateHandle(ABC):
+    """A variable's value that its device keeps. A stage returns it as state, and gets it back in the next step."""
+
+    @abstractmethod
+    def to_array(self) -> Any:
+        """A copy of the value."""
+
+    def roll_back(self) -> None:  # noqa: B027
+        """The step that was given it has failed or been cancelled, so what that step writes in place is void."""
+
+
 class Device(ABC):
     kind: Literal["CPU", "GPU", "NPU"] = "CPU"
 

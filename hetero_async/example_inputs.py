@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .api.inputs import InputReader
 from .compiling.measuring import evenly
 from .errors import ConfigError, InputError
 from .planning.plan import Plan
-from .runtime.inputs import InputReader
 
 _MOST = 8
 

@@ -34,6 +34,18 @@ class Pool(ABC):
     def submit(self, task: Task) -> None:
         """Called from any thread."""
 
+    def submit_ranked(self, task: Task, owner: object, priority: float, seconds: float | None) -> None:
+        """`submit`, for a pool that orders its tasks. `owner` stands for a model, and `seconds` is an estimate."""
+        self.submit(task)
+
+    def is_wanted(self) -> bool:
+        """False lets a task go on to its model's next batch, in place of queueing again."""
+        return True
+
+    def has_others(self, owner: object) -> bool:
+        """Whether another model's task is running."""
+        return False
+
     def initialise(self, task: Task) -> bool:
         """Run the task once on each worker, wait, and raise any failure. False if the workers are shared."""
         return False
@@ -59,6 +71,8 @@ class Workers:
     """Each call takes its own place in the pool's queue. Otherwise the models that share a pool take turns."""
     device: Device | None = None
     """What to compile on in place of the demand's device, where programs belong with these workers."""
+    most_streams: int | None = None
+    """How many calls may run at once while others are blocked, if that is more than `streams`."""
 
 
 class Executor(ABC):

@@ -87,10 +87,14 @@ def _delay_for(frame: FrameType | None) -> float:
     return 0.0
 
 
-def _longest_delay() -> float:
+def stacks_by_thread() -> dict[int, FrameType]:
     if sys.version_info < (3, 12) and gc.isenabled():
         gc.collect(0)  # a collection that began inside `_current_frames` could deadlock there
-    stacks = sys._current_frames()
+    return sys._current_frames()
+
+
+def _longest_delay() -> float:
+    stacks = stacks_by_thread()
     return max((_delay_for(stacks[thread]) for thread in stacks.keys() - pending_forks), default=0.0)
 
 

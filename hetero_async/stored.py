@@ -9,7 +9,11 @@ from typing import Any
 
 from attrs import evolve
 
+from .api.assemble import assemble
+from .api.compiled import CompiledModel
+from .api.exporting import blob_of
 from .compiler import Compiler
+from .compiling.devices import HostedDevices
 from .compiling.hosts import Host
 from .config import Options
 from .errors import ConfigError, StageError
@@ -24,10 +28,6 @@ from .graph.python_op import Function, PythonOp
 from .planning.device_list import KINDS, PYTHON, effective_properties
 from .planning.plan import Plan
 from .planning.planner import with_legs
-from .runtime.assemble import assemble
-from .runtime.compiled import CompiledModel
-from .runtime.exporting import blob_of
-from .runtime.fleet import Fleet
 
 _log = logging.getLogger("hetero_async")
 
@@ -54,11 +54,11 @@ def stored_options(blob: Blob) -> dict[str, Any]:
     return options
 
 
-def imported(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
+def imported(blob: Blob, hosted: HostedDevices, options: Options) -> CompiledModel:
     plan = blob.plan
     if not options.batches_like(blob.options) or _batches_against_a_functions_word(plan):
-        plan = with_legs(plan, options, fleet)
-    return _restored(evolve(blob, plan=plan), fleet, options)
+        plan = with_legs(plan, options, hosted)
+    return _restored(evolve(blob, plan=plan), hosted, options)
 
 
 def _batches_against_a_functions_word(plan: Plan) -> bool:
@@ -68,16 +68,16 @@ def _batches_against_a_functions_word(plan: Plan) -> bool:
     return any(isinstance(node, PythonOp) and not node.function.rowwise for node in nodes)
 
 
-def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
+def _restored(blob: Blob, hosted: HostedDevices, options: Options) -> CompiledModel:
     plan, forms = evolve(blob.plan, options=options), dict[int, Any]()
     for index, form in blob.forms.items():
         name = plan.stages[index].device
-        device = fleet.host(name, index)[1]
+        device = hosted.host(name, index)[1]
         if form.fingerprint == Host(name, device, effective_properties(name, device, options)).fingerprint():
             forms[index] = form.data if device.restores_in_place else bytes(form.data)
     while True:
         try:
-            return assemble(plan, fleet, options, forms, blob.findings)
+            return assemble(plan, hosted, options, forms, blob.findings)
         except StageError as error:
             if forms.pop(error.stage, None) is None:
                 raise
@@ -86,7 +86,7 @@ def _restored(blob: Blob, fleet: Fleet, options: Options) -> CompiledModel:
 
 def compile_cached(
     source: Model | ModelSource,
-    fleet_for: Callable[..., Fleet],
+    devices_for: Callable[..., HostedDevices],
     options: Options,
     functions: Mapping[str, Function],
 ) -> CompiledModel:
@@ -94,37 +94,37 @@ def compile_cached(
     cache, tried = Cache(options.cache_dir), None
     path = Path(source) if isinstance(source, str | os.PathLike) and os.path.isfile(source) else None
     if path and (tried := cache.recall(path)):
-        fleet = fleet_for(for_ir=tried.is_ir)
-        if compiled := _from_cache(cache, _key(tried, fleet, options, functions), fleet, options, functions):
+        hosted = devices_for(for_ir=tried.is_ir)
+        if compiled := _from_cache(cache, _key(tried, hosted, options, functions), hosted, options, functions):
             return compiled
 
     with stamping(path) as files:
         model = source if isinstance(source, Model) else read_model(source)
     model.refresh_types()
-    fleet, key = fleet_for(for_ir=is_ir(model)), None
+    hosted, key = devices_for(for_ir=is_ir(model)), None
     own = (node.function for node in model.all_nodes() if isinstance(node, PythonOp))
     named = {**functions, **{f"#{number}": function for number, function in enumerate(own)}}
     with tolerating("the model cannot be cached"):
         identity = Identity(model_digest(model, named), is_ir(model))
-        key = _key(identity, fleet, options, named)
+        key = _key(identity, hosted, options, named)
         if path and identity != tried:
             cache.remember(path, identity, files)
-    if key and identity != tried and (compiled := _from_cache(cache, key, fleet, options, named)):
+    if key and identity != tried and (compiled := _from_cache(cache, key, hosted, options, named)):
         return compiled
 
-    compiled = Compiler(model, fleet, options, functions).compile()
+    compiled = Compiler(model, hosted, options, functions).compile()
     if key:
         with tolerating("the cache cannot be written"):
-            conditions = {"devices": _versions(fleet, [*fleet._started, *fleet.failures])}
-            cache.store(key, evolve(blob_of(compiled._plan, compiled._pipeline), conditions=conditions), named)
-            compiled._pipeline.findings.on_change = partial(cache.store_findings, key)
+            conditions = {"devices": _versions(hosted, [*hosted._started, *hosted.failures])}
+            cache.store(key, evolve(blob_of(compiled.parts), conditions=conditions), named)
+            compiled.parts.findings.on_change = partial(cache.store_findings, key)
     return compiled
 
 
-def _key(identity: Identity, fleet: Fleet, options: Options, functions: Mapping[str, Function]) -> str:
+def _key(identity: Identity, hosted: HostedDevices, options: Options, functions: Mapping[str, Function]) -> str:
     operators = sorted((name, function.rowwise) for name, function in functions.items())
     settings = [option_values(options), _outline(options.example_inputs)]
-    return digest_of([identity.digest, fleet.names, operators, settings, library_versions()])
+    return digest_of([identity.digest, hosted.names, operators, settings, library_versions()])
 
 
 def _outline(inputs: Any) -> Any:
@@ -136,20 +136,20 @@ def _outline(inputs: Any) -> Any:
     return f"{getattr(inputs, 'dtype', type(inputs).__name__)}{getattr(inputs, 'shape', '')}"
 
 
-def _versions(fleet: Fleet, names: Iterable[str]) -> dict[str, str | None]:
+def _versions(hosted: HostedDevices, names: Iterable[str]) -> dict[str, str | None]:
     """They are checked on loading and are no part of the key, so that no runtime is imported only to be asked."""
-    devices = {name: fleet.get(name) for name in names}
+    devices = {name: hosted.get(name) for name in names}
     return {name: Host(name, device, {}).fingerprint() if device else None for name, device in devices.items()}
 
 
 def _from_cache(
-    cache: Cache, key: str, fleet: Fleet, options: Options, functions: Mapping[str, Function]
+    cache: Cache, key: str, hosted: HostedDevices, options: Options, functions: Mapping[str, Function]
 ) -> CompiledModel | None:
     with tolerating("the cache's entry is unusable, so the model is compiled again"):
         blob = cache.load(key, functions)
-        if blob and blob.conditions["devices"] == _versions(fleet, blob.conditions["devices"]):
-            compiled = _restored(blob, fleet, options)
+        if blob and blob.conditions["devices"] == _versions(hosted, blob.conditions["devices"]):
+            compiled = _restored(blob, hosted, options)
             compiled.loaded_from_cache = True
-            compiled._pipeline.findings.on_change = partial(cache.store_findings, key)
+            compiled.parts.findings.on_change = partial(cache.store_findings, key)
             return compiled
     return None

@@ -33,11 +33,12 @@ def abort_at_exit(stoppable: Stoppable) -> None:
 @atexit.register
 def _end_threads() -> None:
     """A daemon thread that is still inside a runtime when the interpreter ends aborts the process."""
-    while running := [thread for thread in list(_threads) if thread.is_alive()]:
+    while _stoppables or any(thread.is_alive() for thread in list(_threads)):
         for stoppable in list(_stoppables):  # again each time, since a thread that is compiling makes more
             _stoppables.discard(stoppable)
             stoppable.abort()
-        running[0].join(0.05)
+        for thread in [thread for thread in list(_threads) if thread.is_alive()][:1]:
+            thread.join(0.05)
 
 
 def after_fork(repair: Callable[[], object]) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 import hetero_async as ha
 from tests.models import LIGHT_NETWORKS, light_network, minilm, ort_outputs, tokenize
-from tests.runtime.parts import gather
+from tests.scheduling.parts import gather
 
 SENTENCES = [
     f"{who} {what} {when}."

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from hetero_async.api.inputs import InputReader
 from hetero_async.errors import HeteroError, InputError, ModelError, suggest
 from hetero_async.formats import ModelSource, read_model
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import constant_of
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.planning.plan import ports_of
-from hetero_async.runtime.inputs import InputReader
 
 from .binding import CPU, MAX_OPSET
 

@@ -6,7 +6,6 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
 from typing import Any, Literal
 
 import ray
@@ -17,6 +16,7 @@ from hetero_async.graph.arrays import owned
 from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, is_computing
+from hetero_async.lazy import cached_property
 from hetero_async.planning.device_list import PYTHON
 from hetero_async.planning.support import Verdict, verdict_of
 

@@ -7,7 +7,6 @@ import numpy as np
 from attrs import frozen
 
 from hetero_async.formats.blob.graphs import GraphDecoder, GraphEncoder
-from hetero_async.graph.bulk import collector_paused
 from hetero_async.graph.model import Model
 from hetero_async.graph.python_op import Function
 
@@ -18,12 +17,10 @@ class Shipment:
     loose: list[Any]
     """Arrays, which the workers on a node then share in Ray's store, and Python functions."""
 
-    @collector_paused()
     def unpacked(self) -> Model:
         return _Unpacker(self.loose).model(json.loads(self.graph))
 
 
-@collector_paused()
 def packed(model: Model, *, with_functions: bool) -> Shipment:
     """Functions that stay with the driver need not be picklable."""
     packer = _Packer(with_functions)

@@ -8,10 +8,10 @@ from zipfile import BadZipFile
 import click
 import numpy as np
 
+from ..api.inputs import InputReader
+from ..api.warming import random_inputs
 from ..errors import InputError
 from ..graph.types import Port
-from ..runtime.inputs import InputReader
-from ..runtime.warming import random_inputs
 
 model_argument = click.argument("model", type=click.Path(path_type=Path))
 devices_option = click.option(

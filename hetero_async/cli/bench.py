@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ..api.compiled import CompiledModel
 from ..core import Core
 from ..experiments.load import Load
 from ..experiments.measuring import Experiment
@@ -19,7 +20,6 @@ from ..graph.types import type_of
 from ..report.markup import Markup
 from ..report.profiling import ProfilingInfo
 from ..report.saving import check_target
-from ..runtime.compiled import CompiledModel
 from .bench_inputs import frames_per_call, reshape, samples_for
 from .bench_options import HINTS, PARAMETERS
 from .bench_report import FamiliarReport, counter_lines, save_counters

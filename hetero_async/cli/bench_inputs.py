@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from ..api.inputs import InputReader
 from ..errors import InputError
 from ..graph.model import Model
 from ..graph.node import Value
 from ..graph.reshaping import set_batch
 from ..graph.types import Array, Port, Shape, TensorType, parse_shape
 from ..planning.plan import ports_of
-from ..runtime.inputs import InputReader
 from .arguments import load_inputs
 
 _NAMED_SHAPES = r"([^\[\]]*)((?:\[[^\[\]]*\])+),?"

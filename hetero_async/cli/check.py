@@ -47,13 +47,13 @@ def check(model: Path, devices: str | None, inputs: Sequence[str], reference: st
     core = Core()
     graph = core.read_model(model)
     with core.compile_model(graph, devices, performance_hint="latency", verify=False) as compiled:
-        fleet, plan = core._fleet(reference, compiled.options), compiled.plan
+        hosted, plan = core.hosted_devices(reference, compiled.options), compiled.plan
 
         def audit(stage: StagePlan) -> Audit:
-            own = fleet.local(stage.device)
+            own = hosted.local(stage.device)
             assert own is not None
-            hosts = Hosts(own, (), fleet.local)
-            references = [hosts.reference if name == REFERENCE else fleet.local(name) for name in fleet.names]
+            hosts = Hosts(own, (), hosted.local)
+            references = [hosts.reference if name == REFERENCE else hosted.local(name) for name in hosted.names]
             allowed = evolve(own.tolerance(stage.model.get_ordered_ops()), relative=tolerance)
             settings = Settings(threads=thread_budget())
             return Audit(stage.model, hosts, settings, list(filter(None, references)), allowed, Cancel())

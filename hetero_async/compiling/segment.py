@@ -15,7 +15,7 @@ from .pieces import Piece, Values
 from .programs import Build
 
 _REMEMBERED_SHAPES = 4096
-_LARGE_BATCH = 8
+LARGE_BATCH = 8
 """Kernels treat several rows at once from about here on, so a batch this large is compared again."""
 
 # Fused kernels go wrong by shape. Where a comparison takes only milliseconds, the first shapes each get one.
@@ -95,7 +95,7 @@ class Segment:
             return set()
         axes = zip(shapes, self._open_axes, strict=True)
         sizes = [n for shape, opened in axes for i, n in enumerate(shape or ()) if not opened or opened[i]]
-        kinds = {f"{checklist.signature} {''.join([str(min(n, 2)) for n in sizes])} {callers >= _LARGE_BATCH}"}
+        kinds = {f"{checklist.signature} {''.join([str(min(n, 2)) for n in sizes])} {callers >= LARGE_BATCH}"}
         if self._is_light and len(self.verified) < _LIGHT_SHAPES and sum(map(_count, shapes)) <= _LIGHT_ELEMENTS:
             kinds.add(f"{checklist.signature} {sizes}")
         return kinds - self.verified

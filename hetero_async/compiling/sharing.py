@@ -29,8 +29,8 @@ class SharingCheck:
         record = self._records.get(self._name) if self._records else {}
         self.refusal = str(record.get("refusal", ""))
         """Why calls may no longer share a run."""
-        is_wanted = any(each.verify_seconds and each.hosts.own.device.needs_verifying for each in contexts)
-        self.is_due = is_wanted and not record
+        self.is_wanted = any(each.verify_seconds and each.hosts.own.device.needs_verifying for each in contexts)
+        self.is_due = self.is_wanted and not record
 
     def passes(
         self, run: Callable[[Calls], Calls], calls: Calls, results: Calls, own_inputs: Sequence[int]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..api.compiled import CompiledModel
 from ..core import Core, default_core
 from ..errors import ConfigError, InputError
 from ..graph.model import Model
 from ..planning.plan import Plan
-from ..runtime.compiled import CompiledModel
 
 if TYPE_CHECKING:
     from ..formats import ModelSource

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from ..planning.describing import counted, duration
-from ..runtime.statistics import StageStatistics
+from ..scheduling.statistics import StageStatistics
 
 _SATURATED = 0.75
 _HELD_UP_SECONDS = 0.002  # an idle loop's timers are up to a millisecond late

@@ -13,9 +13,9 @@ import anyio.abc
 import anyio.to_thread
 from attrs import Attribute, field, frozen
 
+from ..api.awaiting import in_thread
+from ..api.compiled import CompiledModel
 from ..errors import ConfigError, Overloaded
-from ..runtime.awaiting import in_thread
-from ..runtime.compiled import CompiledModel
 from .samples import Samples
 
 Progress: TypeAlias = Callable[[float, int], object]
@@ -179,7 +179,7 @@ class Traffic:
 def _enough_callers(compiled: CompiledModel, load: Load) -> int:
     """At a fixed rate: one more than the model admits and queues, so that its own limits are the ones met."""
     if load.rate:
-        return compiled._pipeline.max_in_flight + (compiled.options.max_queued or 0) + 1
+        return compiled.parts.dispatcher.scheduler.max_in_flight + (compiled.options.max_queued or 0) + 1
     return 1 if load.blocking else compiled.optimal_number_of_infer_requests
 
 

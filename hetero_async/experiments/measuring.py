@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
+from ..api.compiled import CompiledModel
+from ..api.warming import random_inputs
 from ..config import Options
 from ..core import Core
 from ..errors import ConfigError, HeteroError, InputError
 from ..graph.model import Model
 from ..planning.plan import Plan
-from ..runtime.compiled import CompiledModel
-from ..runtime.lane import LoopLane
-from ..runtime.warming import random_inputs
+from ..scheduling.statistics import Statistics
 from .bottleneck import name_bottleneck
 from .load import Load, Progress, Traffic
 from .results import LOAD_AXES, BenchmarkResult, Failure, SweepResult
@@ -43,14 +43,16 @@ class Experiment:
             await compiled.warm_up(samples[0])
             await Traffic(compiled, samples, evolve(load, duration=load.warmup, iterations=None)).run()
         traffic = Traffic(compiled, samples, load)
-        compiled.reset_statistics()
+        recorder = compiled.recorder()
         try:
             await traffic.run(self._report)
         except BaseException as error:
             if traffic.latencies.count and not isinstance(error, Exception):
-                self.results.append(evolve(_result(compiled, traffic, load, settings), unserved=0))
+                self.results.append(
+                    evolve(_result(compiled, recorder.statistics(), traffic, load, settings), unserved=0)
+                )
             raise
-        self.results.append(result := _result(compiled, traffic, load, settings))
+        self.results.append(result := _result(compiled, recorder.statistics(), traffic, load, settings))
         _log.info("measured %.1f requests/s with %s", result.throughput, settings)
         return result
 
@@ -111,14 +113,15 @@ def _combinations(axes: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]
 
 def _ready(compiled: CompiledModel, inputs: Any) -> dict[str, Any]:
     """Checked and converted once, so that neither is timed."""
-    values = compiled._reader.read(random_inputs(compiled.inputs) if inputs is None else inputs)
+    values = compiled.parts.reader.read(random_inputs(compiled.inputs) if inputs is None else inputs)
     return {port.name: value for port, value in zip(compiled.inputs, values, strict=True)}
 
 
-def _result(compiled: CompiledModel, traffic: Traffic, load: Load, settings: Mapping[str, Any]) -> BenchmarkResult:
-    stages, pipeline = compiled.statistics().stages, compiled._pipeline
-    awaited = {station for lane in pipeline.lanes if isinstance(lane, LoopLane) for station in lane.stations}
-    pools = [None if station in awaited else station.workers.pool for station in pipeline.stations]
+def _result(
+    compiled: CompiledModel, statistics: Statistics, traffic: Traffic, load: Load, settings: Mapping[str, Any]
+) -> BenchmarkResult:
+    stages = statistics.stages
+    pools = [None if stage.is_async else stage.workers.pool for stage in compiled.parts.dispatcher.stages]
     lag = traffic.lags.summary()
     return BenchmarkResult(
         model=compiled.plan.name,

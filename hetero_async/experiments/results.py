@@ -15,7 +15,7 @@ from ..report.charts import Bar, Point, draw_bars, draw_curves
 from ..report.markup import Canvas, block, colours_of, tag
 from ..report.saving import AnyPath, save
 from ..report.tables import csv_table, html_table, text_table
-from ..runtime.statistics import StageStatistics
+from ..scheduling.statistics import StageStatistics
 from .samples import Durations
 
 SUFFIXES = (".json", ".csv", ".svg", ".html")

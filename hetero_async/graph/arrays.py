@@ -4,13 +4,36 @@ from typing import Any
 
 import numpy as np
 
+from .types import Array, DType
+
+
+class Unconverted:
+    """A large input of another element type. It is converted when its call starts, so waiting costs no memory."""
+
+    def __init__(self, array: Array, dtype: DType) -> None:
+        self.array, self.dtype, self.shape = array, dtype, array.shape
+        self.nbytes = array.size * dtype.itemsize
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return self.array.astype(self.dtype)
+
+
+class WithUnconverted(list[Any]):
+    """Values among which there may be such inputs."""
+
+
+def converted(value: Any) -> Any:
+    return np.asarray(value) if type(value) is Unconverted else value
+
 
 def owned(value: Any) -> Any:
     """A writable copy that shares memory with nothing."""
     if isinstance(value, np.ndarray | np.generic):
         return np.array(value, order="C")
     if isinstance(value, list):
-        return [owned(item) for item in value]
+        return type(value)(map(owned, value))
+    if isinstance(value, Unconverted):
+        return Unconverted(owned(value.array), value.dtype)
     return value.copy() if isinstance(value, dict) else value
 
 

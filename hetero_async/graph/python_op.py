@@ -61,3 +61,7 @@ def functions_inside(node: Node) -> list[PythonOp]:
 
 def calls_function(node: Node) -> bool:
     return isinstance(node, PythonOp) or bool(node.bodies and functions_inside(node))
+
+
+def is_rowwise(node: Node) -> bool:
+    return isinstance(node, PythonOp) and node.function.rowwise

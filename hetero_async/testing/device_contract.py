@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+from ..api.compiled import CompiledModel
 from ..core import Core
 from ..device import Device
 from ..errors import InputError
@@ -14,7 +15,6 @@ from ..graph import ops
 from ..graph.model import Model
 from ..graph.node import Node, is_computing
 from ..graph.types import Array
-from ..runtime.compiled import CompiledModel
 
 _WEIGHTS = np.linspace(-1, 1, 16, dtype=np.float32).reshape(4, 4)
 

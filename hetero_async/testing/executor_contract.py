@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pytest
 
+from ..api.compiled import CompiledModel
 from ..core import Core
 from ..errors import ClosedError, InputError
 from ..executor import Executor
 from ..graph import ops
 from ..graph.model import Model
-from ..runtime.compiled import CompiledModel
 
 _TABLE = np.arange(10, dtype=np.float32)
 

@@ -14,7 +14,7 @@ import hetero_async as ha
 from examples.service import INPUTS, compile_minilm, create_app
 from hetero_async import ops
 from tests.models import minilm, ort_outputs, tokenize
-from tests.runtime.parts import PATIENCE, Gate, compile_on
+from tests.scheduling.parts import PATIENCE, Gate, compile_on
 
 pytestmark = pytest.mark.asyncio
 

@@ -10,7 +10,7 @@ import pytest
 from jupyter_client.manager import run_kernel
 from nbclient import NotebookClient
 
-from tests.runtime.parts import PATIENCE
+from tests.scheduling.parts import PATIENCE
 
 TUTORIAL = Path(__file__).parents[2] / "examples/tutorial.ipynb"
 SETUP = """

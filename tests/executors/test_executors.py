@@ -10,7 +10,7 @@ from hetero_async.testing import ExecutorContract
 from hetero_async.threads import thread_budget
 from hetero_devices.simulated import SimulatedDevice
 from hetero_executors import StreamsExecutor
-from tests.runtime.parts import Gate, call_in_order, compile_on, doubling_chain, gather, row
+from tests.scheduling.parts import Gate, call_in_order, compile_on, doubling_chain, gather, row
 
 
 class TestExecutors(ExecutorContract):
@@ -122,7 +122,7 @@ async def test_a_lone_call_gets_every_core_and_a_crowd_one_each(hint, builds):
         await compiled.infer(row(1))
         assert spy.compiled == builds[:1]
         await gather(compiled.infer, [row(1)] * 16)
-        compiled._pipeline.stations[0].await_orders()
+        compiled.parts.dispatcher.stages[0].await_orders()
     assert spy.compiled == builds
 
 

@@ -8,9 +8,9 @@ import hetero_async as ha
 from hetero_async import ops
 from hetero_async.experiments.bottleneck import name_bottleneck
 from hetero_async.experiments.samples import Samples
-from hetero_async.runtime.statistics import Percentiles, StageStatistics
+from hetero_async.scheduling.statistics import Percentiles, StageStatistics
 from hetero_devices.simulated import SimulatedDevice
-from tests.runtime.parts import Gate, compile_on, row
+from tests.scheduling.parts import Gate, compile_on, row
 
 
 async def test_it_counts_exactly_the_calls_that_it_made_and_takes_the_samples_in_turn():

@@ -4,7 +4,7 @@ import json
 import pytest
 
 import hetero_async as ha
-from tests.runtime.parts import Gate, doubling_chain, row
+from tests.scheduling.parts import Gate, doubling_chain, row
 
 QUICK = {"iterations": 4, "warmup": 0}
 

@@ -13,7 +13,7 @@ import pytest
 import hetero_async as ha
 from hetero_async import ops
 from tests.models import parse
-from tests.runtime.parts import PATIENCE, gather
+from tests.scheduling.parts import PATIENCE, gather
 
 USER = ContextVar("user")
 X = np.float32([[1, 2]])

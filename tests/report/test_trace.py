@@ -9,7 +9,7 @@ import pytest
 import hetero_async as ha
 from hetero_async import ops
 from hetero_devices.simulated import SimulatedDevice
-from tests.runtime.parts import Caller, Gate, compile_on, gather, row
+from tests.scheduling.parts import Caller, Gate, compile_on, gather, row
 
 
 def lanes_of(trace):
@@ -30,7 +30,7 @@ async def test_each_request_passes_each_stage_and_only_within_the_block(tmp_path
         with compiled.trace() as trace:
             await gather(compiled.infer, [row(n) for n in range(5)])
         await compiled.infer(row(0))
-    assert not compiled._pipeline.observers
+    assert not compiled.parts.dispatcher.observers
     runs = {(run.requests, run.stage): run for run in trace.runs}
     assert set(runs) == {((n,), stage) for n in range(5) for stage in (0, 1)}
     for first, second in ((runs[(n,), 0], runs[(n,), 1]) for n in range(5)):

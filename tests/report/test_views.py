@@ -11,7 +11,7 @@ from hetero_async.report.markup import CHARACTER_WIDTH
 from hetero_async.report.tables import csv_table
 from hetero_devices.simulated import SimulatedDevice
 from tests.report import split
-from tests.runtime.parts import compile_on, doubling_chain, gather, row
+from tests.scheduling.parts import compile_on, doubling_chain, gather, row
 
 ODD = '=<b/a="&">\x00\ud800'
 SPELT = '=<b/a="&">\\x00\\ud800'

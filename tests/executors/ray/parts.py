@@ -80,7 +80,7 @@ def start(compiled, command, tag):
 
 
 def replicas_of(compiled, stage=0):
-    return list(compiled._pipeline.stations[stage].device._replicas._replicas)
+    return list(compiled.parts.dispatcher.stages[stage].device._replicas._replicas)
 
 
 def inside(replica, question):

@@ -73,7 +73,7 @@ async def test_cancelled_work_that_is_queued_at_an_actor_never_starts_and_close_
         await start(compiled, ECHO, 3)
         await until(lambda: not replica.busy)
         assert queued.cancelled() and not puppet.runs(2)
-        stored = compiled._pipeline.stations[0].lone.builds[0].program._cargo.order.hex().encode()
+        stored = compiled.parts.dispatcher.stages[0].variants()[0].builds[0].program._cargo.order.hex().encode()
         assert stored in held_objects()
     await until(lambda: not psutil.pid_exists(pid))
     await until(lambda: stored not in held_objects())

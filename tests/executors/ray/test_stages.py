@@ -55,7 +55,7 @@ def test_stages_run_on_the_nodes_asked_for(lookup):
 def test_only_a_tensor_between_two_remote_stages_stays_in_the_store(lookup, monkeypatch):
     kinds = []
     monkeypatch.setattr(
-        lookup._pipeline, "observers", (lambda station, flight, *_: kinds.append(type(flight.values[-1])),)
+        lookup.parts.dispatcher, "observers", [lambda stage, batch, *_: kinds.append(type(batch.values[-1]))]
     )
     np.testing.assert_array_equal(lookup.infer_sync([3])["y"], TABLE[[3]] * 2 + 1)
     assert kinds == [Stored, np.ndarray, np.ndarray]

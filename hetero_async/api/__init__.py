@@ -1,0 +1,1 @@
+"""What users hold: compiled models, requests, stages and their inputs and outputs."""

@@ -1,0 +1,124 @@
+"""From a plan to a compiled model: find each stage its workers, and compile it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from typing import Any
+
+from ..compiling.context import Context
+from ..compiling.devices import HostedDevices
+from ..compiling.findings import Findings
+from ..compiling.hosts import Host, Hosts
+from ..compiling.stage import CompiledStage
+from ..config import Options, for_device
+from ..device import Settings
+from ..executor import Demand, Workers
+from ..planning.device_list import effective_properties
+from ..planning.legs import runs_user_code
+from ..planning.plan import Plan
+from ..planning.replicas import members_of
+from ..report.dot import dump_plan
+from ..scheduling.dispatcher import Dispatcher
+from ..scheduling.lifetime import ModelHandle
+from .compiled import CompiledModel
+
+_NAMED_ORIGINS = 32
+
+
+def assemble(
+    plan: Plan,
+    devices: HostedDevices,
+    options: Options,
+    forms: Mapping[int, bytes] | None = None,
+    stored_findings: Any = None,
+) -> CompiledModel:
+    """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
+    devices.check_stage_keys(len(plan.stages))
+    dump_plan(plan, options.dump_dir)  # first, since a stage that fails is a reason to look
+    hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
+    resident = _resident_outputs(plan, [device.memory for _, device in hosts])
+    workers: dict[tuple[int, str | int, bool], Workers] = {}
+    compiled, findings, input_names = [], Findings(stored_findings), _input_names(plan)
+    with ExitStack() as undo:
+        for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
+            may_block = runs_user_code(stage)
+            key = id(executor), stage.device if executor.shares_workers else stage.index, may_block
+            if key not in workers:
+                streams = options.streams
+                if isinstance(streams, Mapping):
+                    streams = for_device(streams, stage.device) or for_device(streams, device.kind)
+                streams = streams or (plan.forecast.streams.get(stage.device) if plan.forecast else None)
+                workers[key] = executor.workers(
+                    Demand(
+                        stage.device,
+                        device,
+                        streams,
+                        options.threads,
+                        options.pin_threads,
+                        options.performance_hint,
+                        may_block,
+                    )
+                )
+                undo.callback(workers[key].pool.release)
+            settings = Settings(
+                workers[key].threads,
+                workers[key].streams,
+                effective_properties(stage.device, device, options),
+                options.profiling,
+                options.dump_dir,
+                resident[stage.index],
+            )
+            own = Host(stage.device, workers[key].device or device, settings.properties)
+            first = members_of(stage.device)[0]
+            later = plan.devices[plan.devices.index(first) + 1 :] if first in plan.devices else ()
+            context = Context(
+                f"stage {stage.index} on {stage.device}",
+                Hosts(own, later, devices.local),
+                [input_names[blob] for blob in stage.reads],
+                findings.section(f"stage {stage.index}", own.fingerprint),
+                options.verify_seconds if options.verify and not may_block else 0.0,
+            )
+            compiled.append(CompiledStage(stage, context, executor, workers[key], settings))
+            compiled[-1].compile((forms or {}).get(stage.index))
+        _prepare_lifting(plan, compiled, options)
+        dispatcher = Dispatcher(plan, compiled, options)
+        undo.pop_all()
+    return CompiledModel(ModelHandle(dispatcher, list(workers.values())), plan, findings)
+
+
+def _input_names(plan: Plan) -> dict[str, str]:
+    """Each blob as an error names it. A caller knows only the model's inputs."""
+    origins = {port.name: {port.name: None} for port in plan.inputs}
+    names = {port.name: repr(port.name) for port in plan.inputs}
+    for stage in plan.stages:
+        sources = dict.fromkeys(islice((name for blob in stage.reads for name in origins[blob]), _NAMED_ORIGINS))
+        origins |= dict.fromkeys(stage.writes, sources)
+        names |= {
+            blob: f"{blob!r}, made from {', '.join(map(repr, sources)) or 'constants'}" for blob in stage.writes
+        }
+    return names
+
+
+def _prepare_lifting(plan: Plan, compiled: Sequence[CompiledStage], options: Options) -> None:
+    for leg in plan.legs:
+        for index, model in zip(leg.stages, (leg.batching and leg.batching.lifted) or (), strict=False):
+            compiled[index].lifted_model = model
+            if options.max_batch_size or options.max_batch_delay:  # batches were asked for, so have them at once
+                compiled[index].order("lifted")
+                compiled[index].await_orders()
+
+
+def _resident_outputs(plan: Plan, memories: Sequence[str | None]) -> list[frozenset[int]]:
+    """For each stage, the outputs that the caller, batching and other memories do not need."""
+    on_host = {source for source in plan.sources if isinstance(source, str)}
+    on_host.update(blob for leg in plan.legs if leg.batching for blob in (*leg.reads, *leg.writes))
+    wanted_in: dict[str, set[str | None]] = {}
+    for stage, memory in zip(plan.stages, memories, strict=True):
+        for blob in stage.reads:
+            wanted_in.setdefault(blob, set()).add(memory)
+    return [
+        frozenset(
+            i for i, b in enumerate(stage.writes) if memory and b not in on_host and wanted_in.get(b) == {memory}
+        )
+        for stage, memory in zip(plan.stages, memories, strict=True)
+    ]

@@ -1,0 +1,26 @@
+"""A compiled model as a blob."""
+
+import io
+
+from ..formats.blob import Blob, BlobTarget, CompiledForm, write_blob
+from .parts import Parts
+
+
+def export(parts: Parts, target: BlobTarget | None) -> io.BytesIO | None:
+    stream = io.BytesIO()
+    write_blob(blob_of(parts), stream if target is None else target, parts.functions)
+    stream.seek(0)
+    return stream if target is None else None
+
+
+def blob_of(parts: Parts) -> Blob:
+    parts.dispatcher.check_open()
+    forms = {}
+    for index, stage in enumerate(parts.dispatcher.stages):
+        try:
+            data = stage.export()
+        except Exception as error:
+            raise stage.error("failed to export", error) from error
+        if data is not None:
+            forms[index] = CompiledForm(data, stage.context.hosts.own.fingerprint())
+    return Blob(parts.plan, parts.dispatcher.options, forms, findings=parts.findings.to_json())

@@ -1,0 +1,149 @@
+"""A stage with its workers and its variants."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+from attrs import evolve
+
+from ..device import KernelReport, Settings
+from ..errors import ClosedError, HeteroError, InputError, StageError
+from ..executor import Executor, Workers
+from ..graph.model import Model
+from ..planning.plan import StagePlan
+from ..threads import after_fork, start_thread
+from .context import Context
+from .gate import Shapes
+from .variant import BadCall, Variant, compile_variant
+
+_log = logging.getLogger("hetero_async")
+_building = threading.Lock()  # builds in the background take turns, to leave the cores to requests
+
+
+def _after_fork() -> None:
+    global _building
+    _building = threading.Lock()
+
+
+after_fork(_after_fork)
+
+
+class CompiledStage:
+    """The "lone" variant is compiled first. "crowd" and "lifted" are built when needed, in the background."""
+
+    def __init__(
+        self, plan: StagePlan, context: Context, executor: Executor, workers: Workers, settings: Settings
+    ) -> None:
+        self.plan, self.executor, self.workers, self.settings = plan, executor, workers, settings
+        self.device = context.hosts.own.device
+        self.context = evolve(context, is_closed=lambda: self._is_closed)
+        self.lifted_model: Model | None = None
+        """Takes any number of rows, where the stage's own model does not."""
+        self.is_async = False
+        self._variants: dict[str, Variant] = {}
+        self._orders: dict[str, threading.Thread] = {}
+        self._ordering = threading.Lock()
+        self._is_closed = False
+
+    def compile(self, form: bytes | None = None) -> None:
+        """Also to compile again, after `settings` has changed."""
+        lone_threads = self.workers.lone_threads
+        settings = evolve(self.settings, threads=lone_threads, streams=1) if lone_threads else self.settings
+        try:
+            lone = compile_variant(self.context, "own", self.plan.model, settings, form)
+            for build in lone.builds:
+                if not self.workers.pool.initialise(build.initialise_worker):
+                    build.stock(settings.streams)
+        except Exception as error:
+            raise self.error("failed to compile", error) from error
+        self.await_orders()
+        lifted = {"lifted": self._variants["lifted"]} if "lifted" in self._variants else {}
+        self._variants = {"lone": lone, **({} if lone_threads else {"crowd": lone}), **lifted}
+        self.is_async = lone.is_async
+        self._orders.pop("crowd", None)
+        if lifted:
+            self._build("lifted")
+
+    def choose(self, is_shared: bool, is_crowded: bool, may_order: bool = True) -> tuple[str, Variant]:
+        """The variant for a run, and its name."""
+        variants = self._variants
+        name = "lifted" if is_shared and self.lifted_model else "crowd" if is_crowded else "lone"
+        if name in variants:
+            return name, variants[name]
+        if may_order:
+            self.order(name)
+        return "lone", variants["lone"]
+
+    @property
+    def takes_batches(self) -> bool:
+        return self.lifted_model is None or "lifted" in self._variants
+
+    def admits(self, shapes: Shapes) -> bool:
+        return (lone := self._variants.get("lone")) is not None and lone.admits(shapes)
+
+    def order(self, name: str) -> None:
+        """Start to build a variant, unless that has been done or the stage has no use for it."""
+        if name not in self._orders and name not in self._variants and (name != "lifted" or self.lifted_model):
+            with self._ordering:
+                if name not in self._orders:
+                    self._orders[name] = start_thread(partial(self._build, name), "builder")
+
+    def await_orders(self) -> None:
+        for thread in list(self._orders.values()):
+            thread.join()
+
+    def _build(self, name: str) -> None:
+        model = self.lifted_model if name == "lifted" and self.lifted_model else self.plan.model
+        try:
+            with _building:
+                if self._is_closed:
+                    return
+                variant = compile_variant(self.context, "own" if name == "crowd" else name, model, self.settings)
+                for build in variant.builds:
+                    build.stock(self.settings.streams)
+        except Exception:
+            if not self._is_closed:  # which ends a remote build
+                _log.warning("%s goes on without its %s variant", self, name, exc_info=True)
+        else:
+            if not self._is_closed:
+                self._variants = {**self._variants, name: variant}
+
+    def variants(self, *names: str) -> list[Variant]:
+        """Those that are built, or those of these names."""
+        if self._is_closed:
+            raise ClosedError("the compiled model is closed")
+        return list(dict.fromkeys(each for name, each in self._variants.items() if name in names or not names))
+
+    def export(self) -> bytes | None:
+        return self.variants()[0].export()
+
+    def kernels(self) -> Sequence[KernelReport] | None:
+        """Of the variant that has run most."""
+        reports = [kernels for variant in self.variants() if (kernels := variant.kernels()) is not None]
+        return max(reports, key=lambda kernels: max((kernel.runs for kernel in kernels), default=0), default=None)
+
+    def close(self) -> None:
+        self._is_closed, self._variants = True, {}
+
+    def error(self, what: str, cause: BaseException) -> HeteroError:
+        """It cannot fail, or a caller would wait for ever."""
+        try:
+            text = "".join(str(cause))
+        except BaseException:
+            text = "its message cannot be shown"
+        if isinstance(cause, BadCall):
+            return InputError(text)
+        error = StageError(f"{self} {what}: {type(cause).__name__}: {text}", self.plan.index, self.plan.device)
+        error.__cause__ = cause
+        return error
+
+    def __str__(self) -> str:
+        nodes = self.plan.nodes
+        span = repr(nodes[0]) if len(nodes) == 1 else f"{nodes[0]!r} to {nodes[-1]!r}"
+        return f"stage {self.plan.index} on {self.plan.device} ({span})"
+
+
+def streams_of(stages: Sequence[CompiledStage]) -> int:
+    """Stages that share a pool share its streams."""
+    return sum({id(stage.workers.pool): stage.workers.streams for stage in stages}.values())

@@ -1,0 +1,283 @@
+"""Does what the scheduler says: asks pools for workers, runs cheap batches in place, and wakes callers."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
+from numbers import Real
+from time import perf_counter
+from typing import Any
+
+from ..compiling.stage import CompiledStage, streams_of
+from ..config import Options
+from ..errors import ClosedError, HeteroError, InputError
+from ..graph.types import Array
+from ..planning.legs import runs_user_code
+from ..planning.plan import Leg, Plan
+from ..threads import start_thread
+from .call import DONE, HELD, QUEUED, Batch, Call
+from .legs import AsyncLegRunner, HandOver, LegRunner, Observer
+from .nesting import HOLDER, Holder
+from .queue import Queue, Request
+from .route import Route
+from .scheduler import Actions, Scheduler, pieces_of
+from .statistics import Meter
+from .wakers import Action, running_waker
+
+_BORROWED_SECONDS = 1e-3  # how long cheap stages may keep a thread that has other duties
+_CALLS_PER_STREAM = 32  # in flight by default, where calls share runs or wait on something other than the cores
+
+
+class Dispatcher:
+    def __init__(self, plan: Plan, stages: Sequence[CompiledStage], options: Options) -> None:
+        self.options, self.stages = options, stages
+        self.meters = [Meter() for _ in stages]
+        self.observers: list[Observer] = []
+        self.on_drained: Action = bool
+        self.slots = max(1, streams_of(stages) + (len(stages) > 1))
+        """How many calls keep every stage busy, batching aside."""
+        waits = any(stage.is_async or stage.workers.most_streams for stage in stages)
+        self.is_roomy = waits or any(leg.batching for leg in plan.legs)
+        per_slot = max(options.max_batch_size or 0, _CALLS_PER_STREAM * (8 if len(plan.legs) == 1 else 1))
+        usual = self.slots * (per_slot if self.is_roomy else 2)
+        self.scheduler = Scheduler(options.max_in_flight, usual, options.max_queued, self.slots)
+        self.resources = frozenset([self, *(stage.workers.pool for stage in stages)])
+        """What a call of this model may have to wait for."""
+        self._alarms: set[Queue] = set()
+        self.route = self.add_route(plan.legs, [port.name for port in plan.inputs], plan.sources)
+
+    def add_route(self, legs: Sequence[Leg], inputs: Sequence[str], sources: Sequence[str | Array]) -> Route:
+        self.check_open()
+        route = Route(legs, inputs, sources)
+        for leg, queue in zip(route.legs, route.queues, strict=True):
+            first = self.stages[leg.stages[0]]
+            queue.leg = (AsyncLegRunner if first.is_async else LegRunner)(self, leg, queue)
+            route.has_python |= runs_user_code(first.plan)
+            route.has_async |= first.is_async
+        self.scheduler.add_queues(route.queues)
+        return route
+
+    @contextmanager
+    def observing(self, observer: Observer) -> Iterator[None]:
+        self.observers.append(observer)
+        try:
+            yield
+        finally:
+            self.observers.remove(observer)
+
+    def check_open(self) -> None:
+        if self.scheduler.refusal:
+            raise ClosedError(self.scheduler.refusal)
+
+    # The caller's side. Whoever submits a call must see it delivered or abandoned, whatever is raised meanwhile.
+
+    def new_call(self, route: Route, priority: float) -> Call:
+        if type(priority) is not int and not (isinstance(priority, Real) and math.isfinite(priority)):
+            raise InputError(f"priority must be a number, not {priority!r}")
+        call = Call(route, priority)
+        if route.has_python:
+            call.context, call.loop = copy_context(), running_waker()
+        if holder := HOLDER.get():
+            holder.adopt(call, self)
+        return call
+
+    def submit(self, call: Call, inputs: list[Any] | None, *, bounded: bool = False) -> bool:
+        """Accept a call, and queue it unless its inputs come later. True if it must now be started."""
+        route = call.route
+        if inputs is None or call.holder or not route.legs:
+            self.scheduler.submit(call, None, bounded=bounded)
+            return inputs is not None and self.enqueue(call, inputs)
+        if route.is_direct:
+            first, call.queue, call.values = call, route.queues[0], inputs
+        else:
+            first = route.enter(call, inputs) or call
+        first.key, first.costs, first.rows = first.queue.leg.joiner.classify(first.values)
+        return self.scheduler.submit(call, first, bounded=bounded)
+
+    def enqueue(self, call: Call, inputs: list[Any]) -> bool:
+        """Give an accepted call its inputs. It needs no start."""
+        if not (call.holder and call.holder.defers(call, partial(self.enqueue, call, inputs))):
+            if call.route.is_direct:
+                first, call.queue, call.values = call, call.route.queues[0], inputs
+            else:
+                first = call.route.enter(call, inputs) or call
+            self.dispatch(self._enqueued([first]), has_time=False)
+        return False
+
+    def expects_inline(self, call: Call) -> bool:
+        """Whether a queued call is likely to run on the thread that starts it."""
+        first = call if call.parts is None else call.parts.get(0, call)
+        return first.state == QUEUED and (first.costs.runs_inline or first.queue.inline == "always")
+
+    def start(self, call: Call, *, has_time: bool = True) -> None:
+        first = call if call.parts is None else call.parts.get(0, call)
+        if first.state == QUEUED:
+            self.dispatch([first.queue], has_time=has_time, until=first)
+
+    def deliver(self, call: Call) -> list[Any]:
+        """The outputs of a call that has ended, or its error."""
+        self.scheduler.deliver(call)
+        if call.holder:
+            call.holder.release(call)
+        if call.error is not None:
+            try:
+                raise call.error
+            finally:
+                call.error = None  # else the traceback would hold the call, and the call the traceback
+        return call.outputs if call.parts is None else call.route.outputs(call)
+
+    def abandon(self, call: Call, error: BaseException | None = None) -> None:
+        """For a caller that has left, or with an error to fail the call."""
+        self.act(self.scheduler.cancel(call, error))
+        if call.holder and error is None:
+            call.holder.release(call)
+
+    def leave(self, call: Call, cause: BaseException) -> None:
+        """The caller is passing on an exception. If a signal handler raised it, it may have struck anywhere."""
+        self.abandon(call)
+        if not isinstance(cause, HeteroError | asyncio.CancelledError) and type(cause).__module__ != "trio":
+            self.recover()
+
+    def recover(self) -> None:
+        self._alarms.clear()
+        self.act(self.scheduler.recover())
+
+    def lend(self, holder: Holder, call: Call) -> None:
+        """A call that waits already turns out to have been made for this stage."""
+        holder.adopt(call, self)
+        if call.holder:
+            call.runs_on = call.waker
+            if not call.holder.defers(call, pass_queues := partial(self._pass_queues, call)):
+                pass_queues()
+
+    def _pass_queues(self, call: Call) -> None:
+        self.act(self.scheduler.enqueue([piece for piece in pieces_of(call) if piece.state == QUEUED]))
+
+    def safely(self, action: Action) -> None:
+        """For the garbage collector, which may have interrupted this very thread while it held the lock."""
+        if self.scheduler.is_locked:
+            start_thread(action, "clean-up")
+        else:
+            action()
+
+    # Starting batches
+
+    def dispatch(self, queues: list[Queue], *, has_time: bool, until: Call | None = None) -> None:
+        """See that the calls in these queues will start: on this thread while that is cheaper, else on workers."""
+        deadline = perf_counter() + _BORROWED_SECONDS
+        while queues:
+            queue = queues.pop()
+            found = self.scheduler.dispatch(queue, has_time)
+            if type(found) is Batch:
+                later = self._run(found)
+                # Callers that queued behind this one are about to start their own calls, unless they found no room.
+                is_left = until and queue is until.queue and until.state > QUEUED and queue not in later
+                if queue.count and not is_left:
+                    queues.append(queue)
+                until = None if queue in later else until
+                queues += later
+                has_time = has_time and (not queues or perf_counter() < deadline)
+            elif type(found) is Request:
+                self._request(queue, found)
+            elif isinstance(found, float) and queue not in self._alarms:
+                self._set_alarm(queue, found)
+
+    def _request(self, queue: Queue, request: Request) -> None:
+        for _ in range(request.workers):
+            queue.leg.pool.submit_ranked(partial(self._serve, queue), self, request.priority, request.seconds)
+
+    def _set_alarm(self, queue: Queue, seconds: float) -> None:
+        def ring() -> None:
+            self._alarms.discard(queue)
+            self.dispatch([queue], has_time=False)
+
+        self._alarms.add(queue)
+        timer = threading.Timer(seconds, ring)
+        timer.daemon = True
+        timer.start()
+
+    def _serve(self, queue: Queue) -> None:
+        """A worker takes one batch after another, while nobody else wants it."""
+        pool, later = queue.leg.pool, list[Queue]()
+        batch = self.scheduler.next_batch(queue, True)
+        while batch:
+            if batch.request:
+                self._request(queue, batch.request)
+            batch.is_crowded = batch.is_crowded or pool.has_others(self)
+            later = self._run(batch, pool)
+            if not queue.count or pool.is_wanted() or any(each.inline == "always" for each in later):
+                break
+            if later:
+                self.dispatch(later, has_time=False)
+            batch = self.scheduler.next_batch(queue, False)
+        if is_busy := queue.count > 0:
+            self.dispatch([queue], has_time=False)
+        self.dispatch(later, has_time=not is_busy)
+
+    def _run(self, batch: Batch, pool: object = None) -> list[Queue]:
+        """Run stages until the batch ends or passes to another pool. Returns the queues to dispatch next."""
+        if batch.unblocked:
+            parts, batch.unblocked = batch.unblocked, ()
+            self.dispatch(self._enqueued(parts), has_time=True)
+        try:
+            outcome = batch.queue.leg.run(batch, pool)
+        except HandOver:
+            self._hand_over(batch)
+            return []
+        return self._perform(self.scheduler.finish(batch, outcome))
+
+    def _hand_over(self, batch: Batch) -> None:
+        first = batch.calls[0]
+        if batch.has_worker:
+            self.scheduler.leave_worker(batch)
+        if (leg := batch.queue.leg).is_async:
+            leg.spawn(batch)
+        elif waker := (first.whole or first).runs_on:
+            waker.post(partial(self._resume, batch, None))
+        else:
+            batch.is_waiting, pool = True, leg.pool_of(batch)
+            pool.submit_ranked(partial(self._resume, batch, pool), self, first.priority, None)
+        batch.thread = None
+
+    def _resume(self, batch: Batch, pool: object) -> None:
+        batch.is_waiting, queue = False, batch.queue
+        later = self._run(batch, pool)
+        self.dispatch([*later, *([queue] if queue.count else [])], has_time=True)
+
+    # Acting
+
+    def act(self, actions: Actions, *, has_time: bool = False) -> None:
+        self.dispatch(self._perform(actions), has_time=has_time)
+
+    def _perform(self, actions: Actions) -> list[Queue]:
+        for batch in actions.interrupt:
+            batch.cancel.request()
+        if actions.is_drained:
+            self.on_drained()
+        if actions.wake:
+            _wake(actions.wake, self.abandon)
+        for batch in actions.start:
+            self._hand_over(batch)
+        return [*actions.dispatch, *self._enqueued(actions.unblocked)] if actions.unblocked else [*actions.dispatch]
+
+    def _enqueued(self, calls: Iterable[Call]) -> list[Queue]:
+        for call in calls:
+            if call.route.legs and call.state == HELD:
+                call.key, call.costs, call.rows = call.queue.leg.joiner.classify(call.values)
+        return self._perform(self.scheduler.enqueue(calls))
+
+
+def _wake(calls: Sequence[Call], abandon: Callable[[Call], None]) -> None:
+    """Each event loop is woken once for all its calls."""
+    wakers = {call.waker for call in calls}
+    for waker in filter(None, wakers):
+        own = calls if len(wakers) == 1 else [call for call in calls if call.waker is waker]
+        if not waker.wake(own):  # its loop has ended
+            for call in own:
+                if call.state >= DONE:
+                    abandon(call)

@@ -1,0 +1,113 @@
+"""The calls that wait for one leg: higher priority first, then in order of arrival, with like calls together."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from attrs import define, field
+
+from .call import QUEUED, Batch, Call
+from .costs import Costs
+
+
+class Group(deque[Call]):
+    """Calls of one priority that may share a run."""
+
+    __slots__ = ("costs", "key")
+
+    key: Hashable
+    costs: Costs
+
+
+class Request(NamedTuple):
+    """Asks a pool for workers. Each takes the next batch when it comes, from whoever waits by then."""
+
+    workers: int
+    priority: float
+    seconds: float | None
+    """How long a run is likely to take, if that is known."""
+
+
+@define(eq=False)
+class Queue:
+    """A call that has ended stays in it until it is met or swept, so that leaving costs nothing."""
+
+    leg: Any = None
+    """What runs its batches. The scheduler never looks at it."""
+    is_entrance: bool = True
+    """Calls are admitted as they leave it."""
+    streams: int = 1
+    """How many batches all its stages usually run at once."""
+    most_workers: int = 1
+    """How many may be in its first stage."""
+    most_batches: float = math.inf
+    inline: Literal["never", "cheap", "always"] = "never"
+    keeps_order: bool = False
+    """Each call takes its own place in the pool's queue."""
+    delay: float = 0.0
+    can_batch: bool = True
+    is_steady: Callable[[], bool] = bool
+    """Whether a run's time follows from its shapes. It is asked only once runs have been timed."""
+
+    # All that follows is the scheduler's.
+    count: int = 0
+    batches: set[Batch] = field(factory=set)
+    workers: int = 0
+    requested: int = 0
+    """Workers that have been asked for and have not come yet."""
+    requested_priority: float = 0
+    wastes_requests: bool = False
+    busy_streak: int = 0
+    """How many batches in a row have found other calls about."""
+    _groups: dict[Hashable, Group] = field(factory=dict)
+    _heap: list[tuple[float, float, int, Group]] = field(factory=list)
+
+    def add(self, call: Call) -> None:
+        key = (call.key, call.priority) if call.priority else call.key
+        group = self._groups.get(key)
+        if group is None:
+            group = self._groups[key] = Group()
+            group.key, group.costs = key, call.costs
+            heapq.heappush(self._heap, (-call.priority, call.queued_at, id(group), group))
+        group.append(call)
+        self.count += 1
+
+    def first(self) -> Group | None:
+        """The group of the call whose turn it is."""
+        while self._heap:
+            group = self._heap[0][3]
+            if group[0].state == QUEUED:
+                return group
+            self.take(group, 0, 0)
+        return None
+
+    def take(self, group: Group, most_calls: int, most_rows: int) -> tuple[list[Call], int]:
+        """Calls from the front of the first group, and how many rows they have. One call may exceed `most_rows`."""
+        before, calls, rows = len(group), list[Call](), 0
+        while group:
+            call = group[0]
+            if call.state == QUEUED:
+                if len(calls) >= most_calls or (rows + call.rows > most_rows and calls):
+                    break
+                calls.append(call)
+                rows += call.rows
+            group.popleft()
+        self.count -= before - len(group)
+        if group:
+            heapq.heapreplace(self._heap, (self._heap[0][0], group[0].queued_at, id(group), group))
+        else:
+            heapq.heappop(self._heap)
+            del self._groups[group.key]
+        return calls, rows
+
+    def calls(self) -> Iterator[Call]:
+        return (call for group in self._groups.values() for call in group if call.state == QUEUED)
+
+    def refill(self, calls: list[Call]) -> None:
+        self._groups, self._heap, self.count = {}, [], 0
+        for call in sorted(calls, key=lambda call: call.queued_at):
+            self.add(call)

@@ -1,0 +1,457 @@
+"""The one owner of a model's lock, queues and counts. It runs nothing: its methods say what to do next."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from time import perf_counter
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from ..errors import ClosedError, Overloaded, RequestError
+from ..graph.arrays import size_of
+from .call import CANCELLED, DELIVERED, DONE, FAILED, HELD, QUEUED, RUNNING, Batch, Call
+from .queue import Group, Queue, Request
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_PARKED_BYTES = 4 << 20
+_SUSTAINED = 8
+"""Calls that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
+
+
+class Counts(NamedTuple):
+    completed: int
+    failed: int
+    cancelled: int
+    rejected: int
+    in_flight: int
+    queued: int
+
+
+class Actions:
+    """What is to be done once the lock is free."""
+
+    wake: Sequence[Call] = ()
+    interrupt: Sequence[Batch] = ()
+    """Nobody waits for these any more."""
+    unblocked: Sequence[Call] = ()
+    """Parts to be queued."""
+    start: Sequence[Batch] = ()
+    """Batches to be handed to their pools."""
+    dispatch: Sequence[Queue] = ()
+    """Queues that may have calls to start."""
+    is_drained = False
+    """The model is closed, and its last call has ended."""
+
+
+def _atomic(
+    method: Callable[Concatenate[Scheduler, _Arguments], _Result],
+) -> Callable[Concatenate[Scheduler, _Arguments], _Result]:
+    """A signal handler can raise between any two lines. Whoever takes the lock next mends what that left."""
+
+    @wraps(method)
+    def locked(self: Scheduler, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with self._lock:
+            if self._is_torn:
+                self._rebuild()
+            self._is_torn = True
+            result = method(self, *arguments, **keywords)
+            self._is_torn = False
+        return result
+
+    return locked
+
+
+class Scheduler:
+    """A call is in flight from when its first batch starts, until it has ended and no batch carries it."""
+
+    def __init__(self, max_in_flight: int | None, usual_in_flight: int, max_queued: int | None, slots: int) -> None:
+        """Without `max_in_flight`, the queue that `max_queued` limits begins after `slots` calls."""
+        self.max_in_flight = max_in_flight or usual_in_flight
+        self.refusal = ""
+        """Why no call is accepted any more."""
+        self._watches_memory = max_in_flight is None
+        self._max_queued, self._slots = math.inf if max_queued is None else max_queued, max_in_flight or slots
+        self._lock = threading.Lock()
+        self._queues: list[Queue] = []
+        self._stalled: set[Queue] = set()
+        self._accepted: set[Call] = set()
+        self._in_flight: set[Call] = set()
+        self._undelivered: set[Call] = set()
+        """Their callers will mostly call again, so they count as demand."""
+        self._completed = self._failed = self._cancelled = self._rejected = self._unswept = 0
+        self._drops_queued = self._is_torn = False
+
+    @_atomic
+    def add_queues(self, queues: Iterable[Queue]) -> None:
+        self._queues += queues
+
+    @property
+    def is_locked(self) -> bool:
+        return self._lock.locked()
+
+    # Accepting
+
+    def submit(self, call: Call, first: Call | None, *, bounded: bool = False) -> bool:
+        """Accept a call, and queue `first`: itself or its first part. True if that queue must now be dispatched.
+
+        A `bounded` caller is never told Overloaded. This is the hot path, so it does without `_atomic`.
+        """
+        with self._lock:
+            if self._is_torn:
+                self._rebuild()
+            if self.refusal and not (call.holder and self._accepted and not self._drops_queued):
+                raise ClosedError(self.refusal)
+            if len(self._accepted) >= self._max_queued and not (bounded or call.holder):
+                self._check_load()
+            self._is_torn = True
+            self._accepted.add(call)
+            must_start = first is not None and self._queue(first)
+            self._is_torn = False
+        return must_start
+
+    def _check_load(self) -> None:
+        if len(self._accepted) >= max(self._slots, len(self._in_flight)) + self._max_queued:
+            self._rejected += 1
+            raise Overloaded(f"{len(self._accepted)} calls are under way, and max_queued is {self._max_queued}")
+
+    def _queue(self, call: Call) -> bool:
+        queue = call.queue
+        call.queued_at = perf_counter()
+        call.state = QUEUED
+        queue.add(call)
+        if queue.requested and not (queue.keeps_order or queue.delay):
+            return call.priority > queue.requested_priority
+        return queue.workers < queue.most_workers or queue.keeps_order
+
+    @_atomic
+    def enqueue(self, calls: Iterable[Call]) -> Actions:
+        """For parts, and for calls that were accepted without their inputs. A nested call passes the queue."""
+        actions = Actions()
+        queues, batches = dict[Queue, None](), list[Batch]()
+        for call in calls:
+            whole = call.whole or call
+            if call.state > (QUEUED if whole.holder else HELD) or whole.state >= DONE:
+                continue
+            if self._drops_queued and whole not in self._in_flight:
+                self._end([whole], ClosedError(self.refusal), actions)
+            elif not whole.route.legs:
+                actions.wake = self._complete([whole], [whole.staged[-1]])
+            elif whole.holder:
+                call.queued_at = perf_counter()
+                batches.append(self._start(call.queue, [call], call.rows))
+            else:
+                self._queue(call)
+                queues[call.queue] = None
+        actions.start, actions.dispatch = batches, list(queues)
+        return self._noting_drain(actions)
+
+    # Starting
+
+    @_atomic
+    def dispatch(self, queue: Queue, has_time: bool) -> Batch | Request | float | None:
+        """A batch for the thread that asks, a request for workers, or the seconds for which to let a batch fill."""
+        group = self._due(queue)
+        if not isinstance(group, Group):
+            return group
+        if queue.inline == "always" or (has_time and self._is_cheap(queue, group, len(group))):
+            batch = self._take(queue, group, len(group))
+            batch.is_crowded = len(self._accepted) > 1
+            return batch
+        return self._request(queue, group)
+
+    @_atomic
+    def next_batch(self, queue: Queue, was_requested: bool) -> Batch | None:
+        """For a worker."""
+        queue.requested = max(0, queue.requested - was_requested)
+        group = self._due(queue) if queue.workers < queue.most_workers else None
+        if not isinstance(group, Group):
+            queue.wastes_requests = queue.count > 0
+            return None
+        demand = len(self._accepted) + len(self._undelivered)
+        self._is_cheap(queue, group, demand)
+        # One batch of everything would leave the other streams idle.
+        batch = self._take(queue, group, len(group) if queue.delay else -(-demand // queue.streams))
+        batch.thread, batch.has_worker, queue.workers = None, True, queue.workers + 1
+        queue.busy_streak = queue.busy_streak + 1 if demand > 1 else 0
+        is_lasting = queue.busy_streak > _SUSTAINED or demand > 3 * queue.streams
+        batch.is_crowded = 2 * demand > queue.streams and is_lasting
+        if queue.count and not queue.requested and (following := queue.first()):
+            batch.request = self._request(queue, following)
+        return batch
+
+    def _due(self, queue: Queue) -> Group | float | None:
+        if (group := queue.first()) is None:
+            return None
+        if len(queue.batches) >= queue.most_batches or (queue.is_entrance and self._is_full(group[0])):
+            self._stalled.add(queue)
+            return None
+        if queue.delay and not self.refusal and len(group) * group[0].rows < group.costs.limit:
+            left = group[0].queued_at + queue.delay - perf_counter()
+            return left if left > 0 else group
+        return group
+
+    def _is_full(self, oldest: Call) -> bool:
+        if len(self._in_flight) >= self.max_in_flight:
+            return True
+        return (
+            self._watches_memory and oldest.whole is not None and any(map(_is_backed_up, oldest.route.queues[1:]))
+        )
+
+    def _is_cheap(self, queue: Queue, group: Group, calls: int) -> bool:
+        costs = group.costs
+        costs.runs_inline = queue.inline == "cheap" and costs.is_cheap(calls, group[0].rows) and queue.is_steady()
+        return costs.runs_inline
+
+    def _request(self, queue: Queue, group: Group) -> Request | None:
+        """One worker at a time, which asks for the next. So threads are woken only while others are busy."""
+        oldest = group[0]
+        if queue.keeps_order and not queue.wastes_requests:
+            wanted = queue.count - queue.requested
+        else:
+            is_urgent = not queue.requested or oldest.priority > queue.requested_priority
+            wanted = is_urgent and queue.workers < queue.most_workers
+        if wanted <= 0:
+            return None
+        queue.requested, queue.requested_priority = queue.requested + wanted, oldest.priority
+        seconds = group.costs.seconds(min(len(group) * oldest.rows, max(group.costs.limit, oldest.rows)))
+        return Request(wanted, oldest.priority, seconds if seconds < math.inf and queue.is_steady() else None)
+
+    def _take(self, queue: Queue, group: Group, most_calls: int) -> Batch:
+        if queue.is_entrance:
+            most_calls = min(most_calls, self.max_in_flight - len(self._in_flight))
+        could_grow = not queue.can_batch and min(most_calls, len(group), group.costs.limit) > 1
+        batch = self._start(queue, *queue.take(group, most_calls if queue.can_batch else 1, group.costs.limit))
+        if could_grow:
+            batch.could_grow = True
+        return batch
+
+    def _start(self, queue: Queue, calls: list[Call], rows: int) -> Batch:
+        batch = Batch(queue, calls, rows)
+        for call in calls:
+            call.state, call.batch = RUNNING, batch
+        if calls[0].whole is None:
+            self._in_flight.update(calls)
+        elif queue.is_entrance:
+            batch.unblocked = [part for call in calls for part in self._admit(call.whole or call)]
+        queue.batches.add(batch)
+        return batch
+
+    def _admit(self, whole: Call) -> list[Call]:
+        whole.state = RUNNING
+        self._in_flight.add(whole)
+        return whole.route.unblocked(whole, None)
+
+    @_atomic
+    def leave_worker(self, batch: Batch) -> None:
+        """The batch goes on to another pool, so its first stage can take the next."""
+        batch.queue.workers, batch.has_worker = batch.queue.workers - batch.has_worker, False
+
+    # Ending
+
+    @_atomic
+    def finish(self, batch: Batch, outcome: list[list[Any]] | BaseException | None) -> Actions:
+        """With each call's outputs, an error for them all, or None to run those that are left again, in halves."""
+        actions, queue, calls = Actions(), batch.queue, batch.calls
+        if batch not in queue.batches:
+            return actions
+        if batch.variant and isinstance(outcome, list):
+            calls[0].costs.observe(batch.variant, batch.rows, batch.seconds, under_load=batch.is_crowded)
+        if isinstance(outcome, list) and calls[0].whole is None:
+            actions.wake = self._complete(calls, outcome)
+        elif isinstance(outcome, list):
+            self._pass_on(queue, calls, outcome, actions)
+        elif outcome is not None or batch.cancel.requested:
+            # If it was interrupted, its callers have left or the process is ending.
+            error = ClosedError(self.refusal) if batch.cancel.requested else outcome
+            self._end([call.whole or call for call in calls], error, actions)
+        elif left := [call for call in calls if call.state == RUNNING]:
+            halves = filter(None, (left[: len(left) // 2], left[len(left) // 2 :]))
+            actions.start = [self._start(queue, half, sum(call.rows for call in half)) for half in halves]
+        queue.batches.remove(batch)
+        queue.workers -= batch.has_worker
+        if actions.start or calls[0].whole:
+            self._release([call.whole or call for call in calls])
+        else:
+            self._accepted.difference_update(calls)
+            self._in_flight.difference_update(calls)
+        batch.calls = batch.values = []  # a call keeps its last batch, which must not keep the others
+        return self._noting_room(actions) if self._stalled or self.refusal else actions
+
+    def _complete(self, calls: list[Call], results: Sequence[list[Any]]) -> list[Call]:
+        """Returns those whose callers sleep."""
+        ended = [call for call in calls if call.state < DONE]
+        self._undelivered.update(ended)
+        for call, outputs in zip(calls, results):  # noqa: B905  (it is the hot path)
+            if call.state < DONE:
+                call.outputs, call.state = outputs, DONE
+        if calls[0].parts is not None:
+            self._release(ended)
+        return [call for call in ended if call.waker]
+
+    def _pass_on(self, queue: Queue, parts: list[Call], results: list[list[Any]], actions: Actions) -> None:
+        unblocked, through = list[Call](), list[Call]()
+        for part, outputs in zip(parts, results, strict=True):
+            if part.state == RUNNING and (whole := part.whole):
+                whole.route.pass_on(whole, queue, outputs)
+                part.state, part.values = DONE, []
+                if following := whole.route.unblocked(whole, queue):
+                    unblocked += following
+                elif whole.route.is_through(whole):
+                    through.append(whole)
+        actions.unblocked = unblocked
+        actions.wake = self._complete(through, [whole.staged[-1] for whole in through]) if through else ()
+
+    def deliver(self, call: Call) -> None:
+        """Only now is a call complete, since its caller might have left. It needs no lock."""
+        call.state, self._completed = DELIVERED, self._completed + (call.state == DONE)
+        self._undelivered.discard(call)
+
+    @_atomic
+    def cancel(self, call: Call, error: BaseException | None = None) -> Actions:
+        """Give a call up for a caller that has left, or fail it. Running work ends unseen."""
+        actions = Actions()
+        if call.state >= DONE and error is None:
+            if call.state == DONE:
+                call.state, self._cancelled = CANCELLED, self._cancelled + 1
+            self._undelivered.discard(call)
+        elif call in self._accepted:
+            self._end([call], error, actions)
+        return self._noting_room(actions)
+
+    def _end(self, calls: list[Call], error: BaseException | None, actions: Actions) -> None:
+        calls = [call for call in calls if call.state < DONE]
+        for call in calls:
+            if error is None:
+                call.state, self._cancelled = CANCELLED, self._cancelled + 1
+            else:
+                self._undelivered.add(call)
+                call.error, call.state, self._failed = error, FAILED, self._failed + 1
+            for part in (call.parts or {}).values():
+                part.state = max(part.state, CANCELLED)
+        batches = {batch for call in calls for batch in _batches_of(call)}
+        actions.interrupt = [batch for batch in batches if all(call.state >= DONE for call in batch.calls)]
+        actions.wake = calls if error else ()
+        self._release(calls)
+        self._unswept += len(calls)
+        if self._unswept > len(self._accepted):
+            self._unswept = 0
+            for queue in filter(lambda queue: queue.count, self._queues):
+                queue.refill(list(queue.calls()))
+
+    def _release(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            if call.state >= DONE and not _batches_of(call):
+                self._accepted.discard(call)
+                self._in_flight.discard(call)
+                if call.parts:
+                    call.parts, call.staged = {}, []
+
+    @_atomic
+    def close(self, refusal: str, *, drop_queued: bool) -> Actions:
+        actions = Actions()
+        self.refusal, self._drops_queued = refusal, self._drops_queued or drop_queued
+        if drop_queued:
+            queued = list(self._accepted - self._in_flight)
+            for call in queued:
+                self._end([call], ClosedError("the compiled model was closed before the call started"), actions)
+            actions.wake = queued
+        self._stalled.update(self._queues)  # no batch waits to fill any more
+        return self._noting_room(actions)
+
+    def _noting_room(self, actions: Actions) -> Actions:
+        actions.dispatch = [*actions.dispatch, *self._stalled]
+        self._stalled.clear()
+        return self._noting_drain(actions)
+
+    def _noting_drain(self, actions: Actions) -> Actions:
+        actions.is_drained = bool(self.refusal) and not self._accepted
+        return actions
+
+    # After an exception from a signal handler
+
+    @_atomic
+    def recover(self) -> Actions:
+        """Take back the batches of this thread, and repeat whatever it may have been about to do."""
+        actions = Actions()
+        for queue in self._queues:
+            queue.batches -= {batch for batch in queue.batches if batch.thread == threading.get_ident()}
+            queue.requested = 0  # requests that did reach a pool are merely extra
+        self._rebuild()
+        self._is_torn = True
+        pieces = [piece for call in self._accepted for piece in pieces_of(call)]
+        orphans = [piece for piece in pieces if piece.state == RUNNING and not _batches_of(piece)]
+        # A user's function may have run already, and must not run twice.
+        lost = [
+            piece.whole or piece for piece in orphans if piece.route.has_python and piece.queue.inline == "always"
+        ]
+        for call in lost:
+            self._end([call], RequestError("the thread that ran the call was interrupted"), actions)
+        actions.start = [self._start(each.queue, [each], each.rows) for each in orphans if each.state == RUNNING]
+        actions.unblocked = [piece for piece in pieces if piece.state == HELD and piece.whole in self._in_flight]
+        actions.wake = [call for call in self._undelivered.copy() if call.state >= DONE]
+        live = (batch for queue in self._queues for batch in queue.batches)
+        actions.interrupt = [batch for batch in live if all(call.state >= DONE for call in batch.calls)]
+        self._stalled.update(self._queues)
+        return self._noting_room(actions)
+
+    def _rebuild(self) -> None:
+        """Each call's state is the truth. Queues and counts follow from those."""
+        for call in list(self._accepted):
+            for part in (call.parts or {}).values() if call.state >= DONE else ():
+                part.state = max(part.state, CANCELLED)
+            if call.state < DONE and any(piece.state >= RUNNING for piece in pieces_of(call)):
+                self._in_flight.add(call)
+                if call.parts is not None:
+                    for queue in (None, *call.route.queues):
+                        call.route.unblocked(call, queue)
+                    if call.route.is_through(call):
+                        self._complete([call], [call.staged[-1]])
+        self._release(list(self._accepted | self._in_flight))
+        waiting = [piece for call in self._accepted for piece in pieces_of(call) if piece.state == QUEUED]
+        for queue in self._queues:
+            queue.refill([piece for piece in waiting if piece.queue is queue])
+            queue.workers = sum(batch.has_worker for batch in queue.batches)
+        self._is_torn = False
+
+    def after_fork(self, refusal: str) -> None:
+        """The threads that held the lock or ran the batches are gone."""
+        self._lock, self.refusal, self._drops_queued = threading.Lock(), refusal, True
+
+    # Looking
+
+    @_atomic
+    def counts(self) -> Counts:
+        load = len(self._in_flight), len(self._accepted) - len(self._in_flight)
+        return Counts(self._completed, self._failed, self._cancelled, self._rejected, *load)
+
+    @_atomic
+    def waiting(self) -> list[tuple[Queue, int, int]]:
+        """How many calls wait before which step of which leg."""
+        found = [(queue, 0, sum(1 for _ in queue.calls())) for queue in self._queues]
+        handed_over = (batch for queue in self._queues for batch in queue.batches if batch.is_waiting)
+        return found + [(b.queue, b.step, sum(call.state < DONE for call in b.calls)) for b in handed_over]
+
+    @_atomic
+    def running(self) -> list[Batch]:
+        return [batch for queue in self._queues for batch in queue.batches]
+
+
+def pieces_of(call: Call) -> Iterable[Call]:
+    """What waits in queues and runs in batches on this call's behalf."""
+    return [call] if call.parts is None else list(call.parts.values())
+
+
+def _batches_of(call: Call) -> list[Batch]:
+    return [batch for piece in pieces_of(call) if (batch := piece.batch) and batch in batch.queue.batches]
+
+
+def _is_backed_up(queue: Queue) -> bool:
+    """More calls wait than its streams will soon take, and they hold enough memory to matter."""
+    group = queue.first()
+    if group is None or queue.count < 2 * queue.streams * group.costs.limit:
+        return False
+    return queue.count * size_of(group[0].values) > _PARKED_BYTES
