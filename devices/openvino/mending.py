@@ -118,6 +118,18 @@ def _zeros_for_flat_boxes(node: Any) -> Sequence[Any] | None:
     ]
 
 
+def _gathered_without_batch(node: Any) -> Sequence[Any] | None:
+    """A Gather within each row may end the process if the batch is fixed at one row."""
+    data, indices, axis = node.input_values()
+    shape, count = indices.get_partial_shape(), node.get_attributes().get("batch_dims", 0)
+    if not count or shape.rank.is_dynamic:
+        return None
+    batch_axes = list(range(count if count > 0 else count + len(shape)))
+    if not batch_axes or any(shape[each].is_dynamic or shape[each].get_length() != 1 for each in batch_axes):
+        return None
+    return [ops.gather(data, ops.squeeze(indices, np.array(batch_axes, np.int64)), axis)]
+
+
 def _rounded_to_halves(node: Any) -> None:
     """Computing in float32, OpenVINO drops a conversion to 16 bits that is undone at once."""
     x, target = node.input_value(0), _HALVES.get(node.get_output_element_type(0).get_type_name())
@@ -136,6 +148,7 @@ def _rounded_to_halves(node: Any) -> None:
 
 _MENDS: dict[str, Callable[[Any], Sequence[Any] | None]] = {
     "Convert": _rounded_to_halves,
+    "Gather": _gathered_without_batch,
     "IsFinite": _below_infinity,
     "IsInf": _compared_with_infinity,
     "Range": _stop_at_start,

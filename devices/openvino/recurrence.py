@@ -56,7 +56,8 @@ def _forwards(node: Any, x: Any, states: list[Any], lengths: Any, weights: list[
     build = {"GRUSequence": ops.gru_sequence, "LSTMSequence": ops.lstm_sequence, "RNNSequence": ops.rnn_sequence}
     layer = build[node.get_type_name()](x, *states, whole, w, r, bias, **given | {"direction": "forward"})
     y = ops.select(ops.unsqueeze(is_within, np.array([1], np.int64)), layer.output(0), zero)
-    last = ops.gather(y, ops.maximum(ops.subtract(lengths, np.int32(1)), np.int32(0)), 2, batch_dims=1)
+    is_last = ops.equal(ops.add(steps, np.int32(1)), ops.unsqueeze(lengths, np.array([1, 2, 3], np.int64)))
+    last = ops.reduce_sum(ops.select(is_last, y, zero), np.array([2], np.int64))
     has_steps = ops.unsqueeze(ops.less(np.int32(0), lengths), np.array([1, 2], np.int64))
     return [y, last, *(ops.select(has_steps, cell, zero) for cell in layer.outputs()[2:])]
 

@@ -330,6 +330,13 @@ def test_nan_and_infinity_that_the_model_makes_are_not_lost(source, reader):
         np.testing.assert_allclose(gated(text, half=np.float32(0.5))(x)[0], reference.infer_sync(x)[0], rtol=1e-5)
 
 
+def test_a_gather_within_a_batch_of_one_row_is_right(tmp_path):
+    x, at = ops.parameter([1, 1, 2, 8], np.float32), ops.parameter([1], np.int32)
+    source = ov.Model([ops.gather(x, ops.abs(at), 2, batch_dims=1)], [x, at])
+    (y,) = caller(read_ir(saved(source, tmp_path)))(floats(1, 1, 2, 8), np.int32([1]))
+    np.testing.assert_array_equal(y, floats(1, 1, 2, 8)[:, :, 1])
+
+
 def test_products_of_bytes_do_not_saturate():
     text = """g (float[N,64] x) => (y) { codes = QuantizeLinear(x, one, zero) a = DequantizeLinear(codes, one, zero)
         b = DequantizeLinear(w, one) y = MatMul(a, b) }"""
