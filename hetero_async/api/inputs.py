@@ -48,29 +48,41 @@ class InputReader:
             values = []
             for name, dtype, shapes in known:
                 value = inputs.get(name)
-                if type(value) is not np.ndarray or value.dtype != dtype or value.shape not in shapes:
+                if type(value) is not np.ndarray or value.dtype != dtype:
+                    break
+                if value.shape not in shapes and not self._learn(len(values), value.shape):
                     break
                 values.append(value)
             else:
                 return values
         elif type(inputs) is np.ndarray and len(known) == 1:
             _, dtype, shapes = known[0]
-            if inputs.dtype == dtype and inputs.shape in shapes:
+            if inputs.dtype == dtype and (inputs.shape in shapes or self._learn(0, inputs.shape)):
                 return [inputs]
         values = [self.conform(i, value, may_defer=True) for i, value in enumerate(self._arrange(inputs))]
         return WithUnconverted(values) if Unconverted in map(type, values) else values
 
     def conform(self, position: int, given: Any, *, may_defer: bool = False) -> Any:
         port, (_, dtype, shapes) = self._ports[position], self._known[position]
-        if type(given) is np.ndarray and given.dtype == dtype and given.shape in shapes:
+        if (
+            type(given) is np.ndarray
+            and given.dtype == dtype
+            and (given.shape in shapes or self._learn(position, given.shape))
+        ):
             return given
         try:
             value = (may_defer and _deferred(given, port.type)) or conformed(given, port.type)
         except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
             raise InputError(f"input {port.name!r}: expected {port.type}, given {error}") from None
-        if dtype is not None and dtype != STRING and len(shapes) < _REMEMBERED_SHAPES:
-            shapes.add(value.shape)
         return value
+
+    def _learn(self, position: int, shape: tuple[int, ...]) -> bool:
+        """Whether an array of the right element type and this shape can be passed on as it is."""
+        wanted, (_, dtype, shapes) = self._ports[position].type, self._known[position]
+        fits = isinstance(wanted, TensorType) and dtype is not None and not dtype.hasobject and wanted.admits(shape)
+        if fits and len(shapes) < _REMEMBERED_SHAPES:
+            shapes.add(shape)
+        return fits
 
     def _arrange(self, inputs: Any) -> list[Any]:
         """What was given for each input, in order."""

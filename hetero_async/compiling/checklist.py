@@ -145,6 +145,8 @@ class Checklist:
         """The first condition that fails: assumptions before errors, and errors before doubts."""
         if (failure := self._on_everything(inputs)) is None:
             return None
+        if failure[0] < 0:
+            return Broken("error", "a size that is worked out from the inputs is not a finite number", [])
         check, complaint = self._checks[failure[0]], self._checks[failure[0]].complaint
         for number in failure[1:]:
             complaint = complaint.replace("{}", str(number), 1)
@@ -174,7 +176,15 @@ class Checklist:
                 lines.append(f"  if not t{check.step}:")
                 write(shown, "   ")
                 lines.append(f"   return {number}, {', '.join(f't{index}' for index in shown)}")
-        source = ["def test(inputs):", *lines, "  return None"]
+        # A scale or a bound that is not finite cannot be rounded to a size.
+        source = [
+            "def test(inputs):",
+            " try:",
+            *lines,
+            "  pass",
+            " except (OverflowError, ValueError):",
+            "  return (-1,)",
+        ]
         names: dict[str, Any] = {**FORMULA_NAMES, **READINGS}
         exec("\n".join(source), names)
         return names.pop("test")  # type: ignore[no-any-return]

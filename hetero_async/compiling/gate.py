@@ -41,6 +41,7 @@ class Gate:
         self._on_change = on_change
         self._declared = tuple(map(outline_of, model.inputs))
         self._checklists: list[tuple[_Outlines, Checklist]] = []
+        self._last_passed: tuple[Shapes, object, list[Checklist] | None] = (), None, None
         lists = [v for v, dims in zip(model.inputs, self._declared, strict=True) if dims in (None, (None,))]
         deciding = deciding_values(model) if lists else set()
         self._may_hold_sizes = [value in lists and value in deciding for value in model.inputs]
@@ -63,6 +64,15 @@ class Gate:
         """The lists at hand for such shapes. Each holds only if its assumptions do."""
         outlines = self._outlines(shapes)
         return [checklist for each, checklist in self._checklists if each == outlines]
+
+    def passed_by(self, shapes: Shapes) -> list[Checklist] | None:
+        """Those of the lists whose conditions on sizes hold. None if there is no list for such shapes yet."""
+        last = self._last_passed  # a call is asked about before it joins a batch, and again before it runs
+        if last[0] != shapes or last[1] is not self._checklists:
+            checklists, candidates = self._checklists, self.candidates(shapes)
+            passed = [each for each in candidates if not each.on_shapes(shapes)] if candidates else None
+            last = self._last_passed = shapes, checklists, passed
+        return last[2]
 
     def judge(self, inputs: Sequence[Any]) -> tuple[Checklist, Broken | None]:
         """The list for this call, and the condition that it breaks. It may analyse, and raise Undecided."""

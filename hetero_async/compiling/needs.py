@@ -8,7 +8,7 @@ from ..graph.model import Model
 from ..graph.node import Node, Value, constant_of, is_computing
 from ..graph.sizes.analysis import Analysis
 from ..graph.sizes.dependence import deciding_values, masks_among
-from ..graph.sizes.expressions import Dim, all_of, is_known, less, symbol, unknown
+from ..graph.sizes.expressions import Dim, all_of, is_known, less, lowest, symbol, unknown
 from ..graph.sizes.facts import Fact, Need
 from ..graph.sizes.inputs import Outline, entering
 from ..graph.sizes.non_finite import may_leave_domain
@@ -79,13 +79,12 @@ def _is_undecided(device: Device, need: Need, site: Site) -> bool:
 
 def _doubts(device: Device, site: Site) -> Iterator[Need]:
     node, conditions = site.node, list(device.limits(site))
-    operands = [fact for value, fact in zip(node.inputs, site.inputs, strict=True) if _varies(value, fact)]
-    is_understood = not node.is_onnx or node.qualified_type in RULES
-    results = [f for v, f in zip(node.outputs, site.outputs, strict=True) if is_understood and _varies(v, f)]
-    # A result whose rank or size only this node can tell cannot be checked before it.
-    is_filled = all_of([*map(_is_filled, operands), *filter(is_known, map(_is_filled, results))])
-    if is_filled != 1 and not device.takes_empty(node):
-        conditions.append(is_filled)
+    if not device.takes_empty(node):
+        operands = [fact for value, fact in zip(node.inputs, site.inputs, strict=True) if _varies(value, fact)]
+        is_understood = not node.is_onnx or node.qualified_type in RULES
+        results = [f for v, f in zip(node.outputs, site.outputs, strict=True) if is_understood and _varies(v, f)]
+        # A result whose rank or size only this node can tell cannot be checked before it.
+        conditions.append(all_of([*map(_is_filled, operands), *filter(is_known, map(_is_filled, results))]))
     return (Need(holds, node, is_limit=True) for holds in conditions if holds != 1)
 
 
@@ -97,7 +96,7 @@ def _varies(value: Value | None, fact: Fact | None) -> bool:
 def _is_filled(fact: Fact | None) -> Dim:
     if fact is None or fact.dims is None:
         return unknown(0, 1)
-    return all_of(less(0, dim) for dim in fact.dims)
+    return all_of(less(0, dim) for dim in fact.dims if lowest(dim) < 1)
 
 
 def _first_exposed(device: Device, model: Model) -> Node | None:

@@ -65,9 +65,9 @@ class Segment:
         return self.build.run(inputs, cancel)
 
     def _clear(self, shapes: Shapes, inputs: Sequence[Any], callers: int) -> Test:
-        for checklist in self.gate.candidates(shapes) if self.is_compiled else ():
+        for checklist in (self.is_compiled and self.gate.passed_by(shapes)) or ():
             test = self._on_host(checklist.on_contents) if checklist.on_contents else _passes
-            if not (checklist.on_shapes(shapes) or test(inputs) or self.unverified(checklist, shapes, callers)):
+            if not (test(inputs) or self.unverified(checklist, shapes, callers)):
                 if len(self._cleared) >= _REMEMBERED_SHAPES:
                     self._cleared.clear()
                 self._cleared[shapes] = test
@@ -86,8 +86,7 @@ class Segment:
 
     def admits(self, shapes: Shapes) -> bool:
         """False if a call of these shapes is known to be bad, or to need the reference."""
-        checklists = self.gate.candidates(shapes)
-        return not all(checklist.on_shapes(shapes) for checklist in checklists) if checklists else True
+        return self.gate.passed_by(shapes) != []
 
     def unverified(self, checklist: Checklist, shapes: Shapes, callers: int) -> set[str]:
         """The kinds that this call is of, if it should be compared."""
@@ -95,7 +94,9 @@ class Segment:
             return set()
         axes = zip(shapes, self._open_axes, strict=True)
         sizes = [n for shape, opened in axes for i, n in enumerate(shape or ()) if not opened or opened[i]]
-        kinds = {f"{checklist.signature} {''.join([str(min(n, 2)) for n in sizes])} {callers >= LARGE_BATCH}"}
+        kinds = {
+            f"{checklist.signature} {''.join(['2' if n > 1 else str(n) for n in sizes])} {callers >= LARGE_BATCH}"
+        }
         if self._is_light and len(self.verified) < _LIGHT_SHAPES and sum(map(_count, shapes)) <= _LIGHT_ELEMENTS:
             kinds.add(f"{checklist.signature} {sizes}")
         return kinds - self.verified

@@ -106,11 +106,17 @@ class Stacker:
         for shape, batch_axis, length_axes in zip(shapes, self._in_axes, self._in_lengths, strict=True):
             if shape is None or 0 in shape:  # the proof takes every size to be at least 1
                 return None, 1
-            if max(batch_axis or 0, *length_axes, 0) >= len(shape) and batch_axis is not None:
-                return None, 1
-            rows.update([] if batch_axis is None else [shape[batch_axis]])
-            lengths.update(shape[axis] for axis in length_axes)
-            rest.append(tuple(n for axis, n in enumerate(shape) if axis != batch_axis and axis not in length_axes))
+            if batch_axis is not None:
+                if max(batch_axis, 0, *length_axes) >= len(shape):
+                    return None, 1
+                rows.add(shape[batch_axis])
+            sizes = list(shape)
+            for axis in length_axes:
+                lengths.add(shape[axis])
+                sizes[axis] = 0
+            if batch_axis is not None:
+                sizes[batch_axis] = 0
+            rest.append(tuple(sizes))
         if len(rows) != 1 or len(lengths) > 1:
             return None, 1
         return (*rest, *map(_bucket, lengths)), rows.pop()
