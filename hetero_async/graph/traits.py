@@ -58,7 +58,7 @@ _have("STFT", sizing=(1, 3), data=(0, 2))
 _have("CastLike Compress CumProd CumSum Gather GatherElements GatherND ReverseSequence Trilu", data=(0,))
 _have("Scatter ScatterElements ScatterND", data=(0, 2))
 _have("Where", data=(1, 2))
-_have("NonMaxSuppression", data=(0, 1))
+_have("NonMaxSuppression RoiAlign", data=(0, 1))
 _have("EyeLike RandomNormalLike RandomUniformLike Shape Size", data=(), reads_shape=True)
 
 _have("ImageDecoder MaxRoiPool NonMaxSuppression NonZero RoiAlign Unique", steering=EVERY)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from ..traits import traits_of
-from .expressions import Dim, absolute, highest, less, lowest, maximum, minimum, product, select, unknown
+from .expressions import Dim, absolute, highest, is_known, less, lowest, maximum, minimum, product, select, unknown
 from .facts import Fact, Span, hull, span_of_numbers, span_of_type
 from .site import Site
 
@@ -118,6 +118,8 @@ def _range(site: Site, *_: Span) -> Span:
     last = start + (site.outputs[0].count - 1) * step
     if lowest(step) > 0:  # there is a last element only if there is a first, so the order is known
         return Span(start, last if isinstance(step, int) or last == start else site.entry(1), isinstance(step, int))
+    if not is_known(last):
+        return hull([Span(start, start), Span(site.entry(1), site.entry(1))])
     return Span(select(less(0, step), start, last), select(less(0, step), last, start), True)
 
 
