@@ -67,7 +67,7 @@ class Comparison:
         self._on_device, self._on_reference, self._reference_takes = on_device, on_reference, reference_takes
         self._compiled = lru_cache(maxsize=3)(partial(_compiled, cutter))
         self.has_differed = False
-        """Results have differed, and that has not been explained yet."""
+        """Results have differed where no rounding is amplified, and that has not been explained yet."""
 
     def difference(
         self, nodes: Sequence[Node], given: Values, found: Values | Exception | None
@@ -88,7 +88,9 @@ class Comparison:
         if expected is not None and found is not None:
             if not self._first_wrong(subject.leaving, found, expected):
                 return None
-            self.has_differed = True
+            moved = _following([node for node in nodes if any(amplified([node], [node]))], nodes)
+            steady = [value for value in subject.leaving if value.node not in moved]
+            self.has_differed = bool(self._first_wrong(steady, found, expected))
         difference = self._by_stretches(subject, found, expected)
         self.has_differed = difference is not None
         return difference

@@ -18,7 +18,6 @@ from ..graph.sizes.dependence import deciding_values
 from .closeness import is_float
 from .comparison import Comparison, Difference, named
 from .context import Context
-from .gate import Undecided
 from .hosts import Host
 from .layout import Layout
 from .pieces import Values
@@ -108,7 +107,9 @@ class SelfCheck:
                 return None
             difference = comparison.difference(nodes, given, _attempt(segment, given) if is_harmless else None)
             return None if difference is None or comparison.leaves_range(nodes, given) else difference
-        except (OperandError, Undecided):
+        except (InterruptedError, DeviceError):
+            raise
+        except Exception:
             return None  # such inputs are not for this model
 
     def _repair(self, layout: Layout, segment: Segment, difference: Difference, failure: Exception | None) -> None:

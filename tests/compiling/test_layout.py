@@ -1,6 +1,7 @@
-"""How a stage is divided when its device fails to compile it, or its gate cannot see far enough."""
+"""When a stage is divided or moved, and how a call goes through its segments."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -63,3 +64,16 @@ async def test_a_later_segment_is_never_checked_on_the_event_loop():
         device.calls.clear()
         assert (await compiled.infer(np.float32([0, 1, 1])))[0].tolist() == [[-1, -2]]
     assert threading.get_ident() not in [thread for thread, _, [x] in device.calls if x.dtype == np.int64]
+
+
+def test_a_quantised_model_stays_on_its_device_when_time_runs_out():
+    def one_code_off(y):
+        time.sleep(0.3 * (len(device.calls) > 1))  # the run that would explain it
+        return y + (y.dtype == np.float32) * (np.arange(y.size).reshape(y.shape) == 0) * 0.125
+
+    text = "g (float[n,4] x) => (y) { codes = QuantizeLinear(x, step) y = DequantizeLinear(codes, step) }"
+    device = Mock({"QuantizeLinear"}, one_code_off)
+    with compile_on(device, parse(text, step=np.float32(0.125)), verify_seconds=0.25) as compiled:
+        compiled.infer_sync(rows(1))
+        (note,) = compiled.plan.notes
+    assert "ran out of time" in note
