@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import random
+import subprocess
+import sys
 import threading
 from collections import Counter
 
@@ -45,11 +47,7 @@ async def caller(compiled, rng, calls, seen):
             seen["failed"] += 1
 
 
-@pytest.mark.asyncio
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("executor", ["auto", "streams"])
-@pytest.mark.parametrize("calls", [10_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
-async def test_soak(calls, executor):
+async def soak(calls, executor):
     rng, seen, footprints = random.Random(0), Counter(), []
     async with ha.compile_model(
         model(), "ORT,NUMPY", executor=executor, cuts=["found"], max_in_flight=40
@@ -66,3 +64,16 @@ async def test_soak(calls, executor):
     assert (statistics.in_flight, statistics.queued) == (0, 0)
     assert footprints[-1][0] - footprints[1][0] < 8 << 20
     assert footprints[-1][1] <= footprints[0][1]
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("executor", ["auto", "streams"])
+@pytest.mark.parametrize("calls", [10_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_soak(calls, executor):
+    """In a process of its own, so that no other test's memory or threads are counted."""
+    ended = subprocess.run([sys.executable, __file__, str(calls), executor], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+
+
+if __name__ == "__main__":
+    asyncio.run(soak(int(sys.argv[1]), sys.argv[2]))
