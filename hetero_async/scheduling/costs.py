@@ -42,11 +42,11 @@ class Costs:
 
     def is_cheap(self, calls: int, rows_each: int) -> bool:
         """Whether running so many calls in place takes less than handing them over would."""
-        together = min(calls, self.limit // rows_each or 1)
+        together = calls if calls * rows_each <= self.limit else self.limit // rows_each or 1
         beyond_hop = (self.seconds(together * rows_each) - _RUN_SECONDS) * calls / together
         return beyond_hop < _HOP_SECONDS + _WAKE_SECONDS * calls
 
-    def observe(self, variant: str, rows: int, seconds: float, *, under_load: bool) -> None:
+    def observe(self, variant: str, rows: int, seconds: float, under_load: bool) -> None:
         if seconds < self._least.get(rows, math.inf) and len(self._least) <= MOST_ROWS:
             self._least[rows] = seconds
         if not (self._learns and under_load and rows <= MOST_ROWS):

@@ -203,8 +203,8 @@ class Dispatcher:
 
     def _serve(self, queue: Queue) -> None:
         """A worker takes one batch after another, while nobody else wants it."""
-        pool, later = queue.leg.pool, list[Queue]()
-        batch = self.scheduler.next_batch(queue, True)
+        later: list[Queue] = []
+        pool, batch = queue.leg.pool, self.scheduler.next_batch(queue, True)
         while batch:
             if batch.request:
                 self._request(queue, batch.request)

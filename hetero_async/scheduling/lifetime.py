@@ -35,7 +35,7 @@ class Lifetime:
         dispatcher = self._dispatcher
         if dispatcher.scheduler.refusal != _FORKED:
             dispatcher.on_drained = self._on_drained
-            dispatcher.act(dispatcher.scheduler.close(_CLOSED, drop_queued=drop_queued))
+            dispatcher.act(dispatcher.scheduler.close(_CLOSED, drop_queued))
 
     async def aclose(self) -> None:
         waker = own_waker()

@@ -6,6 +6,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
+from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
 from attrs import define, field
@@ -66,7 +67,10 @@ class Queue:
     _groups: dict[Hashable, Group] = field(factory=dict)
     _heap: list[tuple[float, float, int, Group]] = field(factory=list)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: Call) -> bool:
+        """True unless a worker is on its way, or about to come free."""
+        if call.state != QUEUED:
+            call.queued_at, call.state = perf_counter(), QUEUED
         key = (call.key, call.priority) if call.priority else call.key
         group = self._groups.get(key)
         if group is None:
@@ -75,6 +79,9 @@ class Queue:
             heapq.heappush(self._heap, (-call.priority, call.queued_at, id(group), group))
         group.append(call)
         self.count += 1
+        if self.requested and not (self.keeps_order or self.delay):
+            return call.priority > self.requested_priority
+        return self.workers < self.most_workers or self.keeps_order
 
     def first(self) -> Group | None:
         """The group of the call whose turn it is."""
@@ -87,12 +94,14 @@ class Queue:
 
     def take(self, group: Group, most_calls: int, most_rows: int) -> tuple[list[Call], int]:
         """Calls from the front of the first group, and how many rows they have. One call may exceed `most_rows`."""
-        before, calls, rows = len(group), list[Call](), 0
+        calls: list[Call] = []
+        before, rows = len(group), 0
         while group:
             call = group[0]
             if call.state == QUEUED:
-                if len(calls) >= most_calls or (rows + call.rows > most_rows and calls):
+                if not most_calls or (rows + call.rows > most_rows and calls):
                     break
+                most_calls -= 1
                 calls.append(call)
                 rows += call.rows
             group.popleft()

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from time import perf_counter
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from ..errors import ClosedError, Overloaded, RequestError
 from ..graph.arrays import size_of
 from .call import CANCELLED, DELIVERED, DONE, FAILED, HELD, QUEUED, RUNNING, Batch, Call
 from .queue import Group, Queue, Request
 
-_Arguments = ParamSpec("_Arguments")
+_Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 _PARKED_BYTES = 4 << 20
@@ -47,18 +47,16 @@ class Actions:
     """The model is closed, and its last call has ended."""
 
 
-def _atomic(
-    method: Callable[Concatenate[Scheduler, _Arguments], _Result],
-) -> Callable[Concatenate[Scheduler, _Arguments], _Result]:
+def _atomic(method: Callable[[Scheduler, *_Arguments], _Result]) -> Callable[[Scheduler, *_Arguments], _Result]:
     """A signal handler can raise between any two lines. Whoever takes the lock next mends what that left."""
 
     @wraps(method)
-    def locked(self: Scheduler, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+    def locked(self: Scheduler, *arguments: *_Arguments) -> _Result:
         with self._lock:
             if self._is_torn:
                 self._rebuild()
             self._is_torn = True
-            result = method(self, *arguments, **keywords)
+            result = method(self, *arguments)
             self._is_torn = False
         return result
 
@@ -109,7 +107,7 @@ class Scheduler:
                 self._check_load()
             self._is_torn = True
             self._accepted.add(call)
-            must_start = first is not None and self._queue(first)
+            must_start = first is not None and first.queue.add(first)
             self._is_torn = False
         return must_start
 
@@ -118,20 +116,12 @@ class Scheduler:
             self._rejected += 1
             raise Overloaded(f"{len(self._accepted)} calls are under way, and max_queued is {self._max_queued}")
 
-    def _queue(self, call: Call) -> bool:
-        queue = call.queue
-        call.queued_at = perf_counter()
-        call.state = QUEUED
-        queue.add(call)
-        if queue.requested and not (queue.keeps_order or queue.delay):
-            return call.priority > queue.requested_priority
-        return queue.workers < queue.most_workers or queue.keeps_order
-
     @_atomic
     def enqueue(self, calls: Iterable[Call]) -> Actions:
         """For parts, and for calls that were accepted without their inputs. A nested call passes the queue."""
         actions = Actions()
-        queues, batches = dict[Queue, None](), list[Batch]()
+        queues: dict[Queue, None] = {}
+        batches: list[Batch] = []
         for call in calls:
             whole = call.whole or call
             if call.state > (QUEUED if whole.holder else HELD) or whole.state >= DONE:
@@ -144,7 +134,7 @@ class Scheduler:
                 call.queued_at = perf_counter()
                 batches.append(self._start(call.queue, [call], call.rows))
             else:
-                self._queue(call)
+                call.queue.add(call)
                 queues[call.queue] = None
         actions.start, actions.dispatch = batches, list(queues)
         return self._noting_drain(actions)
@@ -221,12 +211,12 @@ class Scheduler:
         return Request(wanted, oldest.priority, seconds if seconds < math.inf and queue.is_steady() else None)
 
     def _take(self, queue: Queue, group: Group, most_calls: int) -> Batch:
-        if queue.is_entrance:
-            most_calls = min(most_calls, self.max_in_flight - len(self._in_flight))
-        could_grow = not queue.can_batch and min(most_calls, len(group), group.costs.limit) > 1
-        batch = self._start(queue, *queue.take(group, most_calls if queue.can_batch else 1, group.costs.limit))
-        if could_grow:
-            batch.could_grow = True
+        if queue.is_entrance and (room := self.max_in_flight - len(self._in_flight)) < most_calls:
+            most_calls = room
+        calls, rows = queue.take(group, most_calls if queue.can_batch else 1, group.costs.limit)
+        batch = self._start(queue, calls, rows)
+        if not queue.can_batch:
+            batch.could_grow = bool(group) and min(most_calls, group.costs.limit) > 1
         return batch
 
     def _start(self, queue: Queue, calls: list[Call], rows: int) -> Batch:
@@ -258,16 +248,17 @@ class Scheduler:
         actions, queue, calls = Actions(), batch.queue, batch.calls
         if batch not in queue.batches:
             return actions
-        if batch.variant and isinstance(outcome, list):
-            calls[0].costs.observe(batch.variant, batch.rows, batch.seconds, under_load=batch.is_crowded)
-        if isinstance(outcome, list) and calls[0].whole is None:
-            actions.wake = self._complete(calls, outcome)
-        elif isinstance(outcome, list):
-            self._pass_on(queue, calls, outcome, actions)
-        elif outcome is not None or batch.cancel.requested:
-            # If it was interrupted, its callers have left or the process is ending.
-            error = ClosedError(self.refusal) if batch.cancel.requested else outcome
-            self._end([call.whole or call for call in calls], error, actions)
+        if type(outcome) is list:
+            if batch.variant:
+                calls[0].costs.observe(batch.variant, batch.rows, batch.seconds, batch.is_crowded)
+            if calls[0].whole is None:
+                actions.wake = self._complete(calls, outcome)
+            else:
+                self._pass_on(queue, calls, outcome, actions)
+        elif batch.cancel.requested:  # its callers have left, or the process is ending
+            self._end([call.whole or call for call in calls], ClosedError(self.refusal), actions)
+        elif isinstance(outcome, BaseException):
+            self._end([call.whole or call for call in calls], outcome, actions)
         elif left := [call for call in calls if call.state == RUNNING]:
             halves = filter(None, (left[: len(left) // 2], left[len(left) // 2 :]))
             actions.start = [self._start(queue, half, sum(call.rows for call in half)) for half in halves]
@@ -283,17 +274,20 @@ class Scheduler:
 
     def _complete(self, calls: list[Call], results: Sequence[list[Any]]) -> list[Call]:
         """Returns those whose callers sleep."""
-        ended = [call for call in calls if call.state < DONE]
-        self._undelivered.update(ended)
+        sleeping, note = [], self._undelivered.add
         for call, outputs in zip(calls, results):  # noqa: B905  (it is the hot path)
             if call.state < DONE:
+                note(call)
                 call.outputs, call.state = outputs, DONE
+                if call.waker:
+                    sleeping.append(call)
         if calls[0].parts is not None:
-            self._release(ended)
-        return [call for call in ended if call.waker]
+            self._release(calls)
+        return sleeping
 
     def _pass_on(self, queue: Queue, parts: list[Call], results: list[list[Any]], actions: Actions) -> None:
-        unblocked, through = list[Call](), list[Call]()
+        unblocked: list[Call] = []
+        through: list[Call] = []
         for part, outputs in zip(parts, results, strict=True):
             if part.state == RUNNING and (whole := part.whole):
                 whole.route.pass_on(whole, queue, outputs)
@@ -351,7 +345,7 @@ class Scheduler:
                     call.parts, call.staged = {}, []
 
     @_atomic
-    def close(self, refusal: str, *, drop_queued: bool) -> Actions:
+    def close(self, refusal: str, drop_queued: bool) -> Actions:
         actions = Actions()
         self.refusal, self._drops_queued = refusal, self._drops_queued or drop_queued
         if drop_queued:

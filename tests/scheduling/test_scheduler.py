@@ -120,7 +120,7 @@ class World:
         self.endings[call] += 1
 
     def close(self):
-        self.act(self.scheduler.close("closed", drop_queued=self.random.random() < 0.5))
+        self.act(self.scheduler.close("closed", self.random.random() < 0.5))
 
     def pick(self, items):
         return items.pop(self.random.randrange(len(items)))
