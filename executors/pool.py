@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import os
 import threading
 from bisect import insort
@@ -86,12 +87,13 @@ class ThreadPool(Pool):
         return len(running) > 1 and any(entry.owner is not owner for entry, _ in list(running.values()))
 
     def _call_worker(self) -> None:
-        if self._next() is None or self._bell.qsize() >= len(self._waiting):
+        if self._next() is None:
             return
-        if self._bell.qsize() >= self._idle and len(self._threads) < self._most_threads:
+        if self._bell.qsize() < len(self._waiting):
+            self._bell.put(None)
+        if self._bell.qsize() > self._idle and len(self._threads) < self._most_threads:
             with suppress(RuntimeError):  # no more threads are to be had, so the task waits for one of the others
                 self._add_thread((), _SPARE_SECONDS)
-        self._bell.put(None)
 
     def _next(self) -> _Entry | None:
         if len(self._running) < self._size:
@@ -100,11 +102,13 @@ class ThreadPool(Pool):
 
     def _may_overtake(self, entry: _Entry) -> bool:
         now, rivals = perf_counter(), 0
+        # A task of unknown length may be slow itself, so the last threads are kept for those known to be quick.
+        may_be_quick = entry.seconds is not None or len(self._running) < 2 * self._size
         for other, since in list(self._running.values()):
-            is_far_slower = other.seconds is None or max(other.seconds, now - since) > _FAR_SLOWER * (
-                entry.seconds or 0
-            )
-            rivals += other.owner is entry.owner or (other.rank[0], is_far_slower) <= (entry.rank[0], False)
+            longest = math.inf if other.seconds is None else max(other.seconds, now - since)
+            is_far_slower = may_be_quick and longest > _FAR_SLOWER * (entry.seconds or 0)
+            yields = other.rank[0] > entry.rank[0] or (other.rank[0] == entry.rank[0] and is_far_slower)
+            rivals += other.owner is entry.owner or not yields
         return rivals < self._size
 
     def _work(self, cores: Sequence[int], idle_seconds: float | None) -> None:

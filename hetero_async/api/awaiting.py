@@ -36,6 +36,8 @@ async def outcome(dispatcher: Dispatcher, call: Call, submit: Submit, inputs: li
             await waker.checkpoint()
         elif must_start:
             await checkpoint_if_cancelled()
+        if call.holder:
+            dispatcher.borrow(call)
         if must_start and call.state < DONE:
             dispatcher.start(call)
         if call.state < DONE or not yields_first:
@@ -57,18 +59,20 @@ async def outcome(dispatcher: Dispatcher, call: Call, submit: Submit, inputs: li
 
 def blocking_outcome(dispatcher: Dispatcher, call: Call, submit: Submit, inputs: list[Any]) -> list[Any]:
     try:
-        if call.runs_on:
-            call.runs_on = ThreadWaker()
-        if submit(call, inputs):
+        must_start, waker = submit(call, inputs), None
+        if call.holder:
+            dispatcher.borrow(call, waker := ThreadWaker())
+        if must_start:
             dispatcher.start(call)
-        if call.state < DONE:
-            waker = call.waker = call.runs_on if isinstance(call.runs_on, ThreadWaker) else ThreadWaker()
+        if call.state < DONE or waker:
+            call.waker = waker = waker or ThreadWaker()
             while call.state < DONE:
                 try:
                     action = waker.inbox.get(timeout=_POLL_SECONDS)
                 except Empty:
                     if not call.holder and (holder := holder_waiting_for_this_thread()):
-                        dispatcher.lend(holder, call)
+                        holder.adopt(call, dispatcher)
+                    dispatcher.borrow(call, waker)
                 else:
                     action()
             while not waker.inbox.empty():  # a branch that a failure has made useless still has to give up its slot

@@ -29,7 +29,7 @@ class BackgroundCall:
         """One of `keep` and `give_up` is called, once. `keep` gives what `wait` is to return."""
         self.is_settled = False
         self._dispatcher, self._call = dispatcher, call
-        self._endings = [(keep, give_up, callback and partial(copy_context().run, _logging_errors, callback))]
+        self._endings = [(keep, give_up, callback and partial(copy_context().run, _call_once, [callback]))]
         self._loop = running_waker()
         self._lock = threading.Lock()
         self._waiters: list[Action] = []
@@ -71,14 +71,14 @@ class BackgroundCall:
             self._error = error
             give_up()
         else:
-            self._result = keep(self._dispatcher.deliver(self._call))
+            self._result, self._call.values = keep(self._dispatcher.deliver(self._call)), []
         with self._lock:
             self.is_settled = True
             if callback and self._loop:
                 self._loop.post(callback)  # before the waiters are woken, so that `wait` returns after it
         if callback and not self._loop:
             Waker().post(callback)  # on a thread of its own, since it may block
-        for wake in self._waiters:
+        for wake in self._waiters.copy():
             wake()
 
     def _fail_if_loop_closed(self) -> None:
@@ -96,19 +96,23 @@ class BackgroundCall:
         if self._loop is not waker:
             self._fail_if_loop_closed()
         with self._lock:
+            self._waiters.append(wake)
             if self.is_settled:
                 wake()
-            else:
-                self._waiters.append(wake)
-        await sleeper
+        try:
+            self._dispatcher.borrow(self._call)
+            await sleeper
+        finally:
+            self._waiters.remove(wake)
         if self._error:
             raise self._error
         return self._result
 
 
-def _logging_errors(callback: Action) -> None:
+def _call_once(callbacks: list[Action]) -> None:
     try:
-        callback()
+        if callbacks:
+            callbacks.pop()()
     except Exception as error:
         reraise_interrupt(error, from_user_code=True)
         _log.exception("a callback failed")

@@ -71,7 +71,7 @@ class InputReader:
         ):
             return given
         try:
-            value = (may_defer and _deferred(given, port.type)) or conformed(given, port.type)
+            value = conformed(given, port.type, may_defer=may_defer and not isinstance(given, list | tuple))
         except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
             raise InputError(f"input {port.name!r}: expected {port.type}, given {error}") from None
         return value
@@ -143,7 +143,7 @@ def _listing(ports: Sequence[Port]) -> str:
     return ", ".join(f"{port.name!r} ({port.type})" for port in ports) or "none"
 
 
-def conformed(given: Any, wanted: ValueType) -> Any:
+def conformed(given: Any, wanted: ValueType, *, may_defer: bool = False) -> Any:
     """`given` as a value of this type. Raises an error whose text describes what was given."""
     if isinstance(wanted, OptionalType):
         return None if given is None else conformed(given, wanted.element)
@@ -159,23 +159,25 @@ def conformed(given: Any, wanted: ValueType) -> Any:
     assert dtype is not None
     if not wanted.admits(array.shape):
         raise ValueError(_described(array))
-    return _as_strings(array) if dtype == STRING else _as_numbers(array, dtype)
+    if dtype == STRING:
+        return _as_strings(array)
+    if may_defer and array.size > _CONVERTED_AT_ONCE and array.dtype != dtype and _surely_fits(array, dtype):
+        return Unconverted(array, dtype)
+    return _as_numbers(array, dtype)
 
 
-def _deferred(given: Any, wanted: ValueType) -> Unconverted | None:
-    if not (isinstance(given, np.ndarray) and isinstance(wanted, TensorType) and given.size > _CONVERTED_AT_ONCE):
-        return None
-    if wanted.dtype is None or wanted.dtype in (given.dtype, STRING) or given.dtype.kind not in "biuf":
-        return None
-    # If the extremes fit, all elements do. Otherwise a whole conversion says what is wrong, if anything.
-    extremes = given.flat[:1] if np.can_cast(given.dtype, wanted.dtype) else np.array([given.min(), given.max()])
+def _surely_fits(array: Array, dtype: DType) -> bool:
+    """Raises if it does not, unless only a whole conversion can say what is wrong."""
+    if array.dtype.kind not in "biuf":
+        return False
+    extremes = array.flat[:1] if np.can_cast(array.dtype, dtype) else np.array([array.min(), array.max()])
     try:
-        _as_numbers(extremes, wanted.dtype)
+        _as_numbers(extremes, dtype)
     except (TypeError, ValueError):
-        return None
-    if not (np.isfinite(extremes).all() and wanted.admits(given.shape)):
-        conformed(given, wanted)
-    return Unconverted(np.asarray(given), wanted.dtype)
+        return False
+    if not np.isfinite(extremes).all():  # they say nothing about the other elements
+        _as_numbers(array, dtype)
+    return True
 
 
 def _described(array: Array) -> str:

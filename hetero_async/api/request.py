@@ -44,6 +44,9 @@ class HeteroAsyncInferRequest:
         values = self._read(inputs)
         try:
             return self._keep(call, await outcome(self._dispatcher, call, self._submit, values))
+        except GeneratorExit:
+            self._dispatcher.safely(partial(self._give_up, call))
+            raise
         except BaseException:
             self._give_up(call)
             raise

@@ -31,6 +31,7 @@ class Window:
         self._dispatcher, self._reader, self._priority = parts.dispatcher, parts.reader, priority
         self._sizes: deque[int] = deque()
         self._bytes = 0
+        self._gathers = parts.dispatcher.route.is_direct and not parts.dispatcher.route.has_async
 
     @property
     def has_room(self) -> bool:
@@ -51,7 +52,9 @@ class Window:
         call, size = dispatcher.new_call(dispatcher.route, self._priority), size_of(inputs)
         try:
             # Cheap calls gather until the first of them is awaited, and then run as a batch.
-            if dispatcher.submit(call, inputs, bounded=True) and not dispatcher.expects_inline(call):
+            if dispatcher.submit(call, inputs, bounded=True) and not (
+                self._gathers and dispatcher.expects_inline(call)
+            ):
                 dispatcher.start(call)
             self._sizes.append(size)
             self._bytes += size

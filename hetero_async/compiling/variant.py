@@ -135,7 +135,7 @@ class _Paused(NotCleared):
     """A segment has raised. The call goes on from there, so that the work of the earlier ones is kept."""
 
     def __init__(self, progress: _Progress, segment: Segment, error: Exception) -> None:
-        self.progress, self.segment, self.error = progress, segment, error
+        self.progress, self.segment, self.error, self.__cause__ = progress, segment, error, error
 
 
 class _Gated(Variant):

@@ -61,8 +61,10 @@ class Call:
 
     # If it was made inside a Python stage, and might have to wait for that very stage.
     holder: Holder | None = None
+    has_loan = False
+    """That stage waits for it, and has lent it its slot."""
     runs_on: Waker | None = None
-    """The thread of that stage, which does the call's work while it waits for it."""
+    """The thread that does its work meanwhile, in place of the stage's worker."""
 
     def __init__(self, route: Route, priority: float) -> None:
         self.route = route

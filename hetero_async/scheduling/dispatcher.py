@@ -22,12 +22,12 @@ from ..planning.plan import Leg, Plan
 from ..threads import start_thread
 from .call import DONE, HELD, QUEUED, Batch, Call
 from .legs import AsyncLegRunner, HandOver, LegRunner, Observer
-from .nesting import HOLDER, Holder
+from .nesting import HOLDER
 from .queue import Queue, Request
 from .route import Route
-from .scheduler import Actions, Scheduler, pieces_of
+from .scheduler import Actions, Scheduler
 from .statistics import Meter
-from .wakers import Action, running_waker
+from .wakers import Action, Waker, running_waker
 
 _BORROWED_SECONDS = 1e-3  # how long cheap stages may keep a thread that has other duties
 _CALLS_PER_STREAM = 32  # in flight by default, where calls share runs or wait on something other than the cores
@@ -89,25 +89,25 @@ class Dispatcher:
     def submit(self, call: Call, inputs: list[Any] | None, *, bounded: bool = False) -> bool:
         """Accept a call, and queue it unless its inputs come later. True if it must now be started."""
         route = call.route
-        if inputs is None or call.holder or not route.legs:
-            self.scheduler.submit(call, None, bounded=bounded)
-            return inputs is not None and self.enqueue(call, inputs)
+        if inputs is None or not route.legs:
+            self.scheduler.submit(call, None, bounded)
+            if inputs is not None:
+                self.enqueue(call, inputs)
+            return False
         if route.is_direct:
             first, call.queue, call.values = call, route.queues[0], inputs
         else:
             first = route.enter(call, inputs) or call
         first.key, first.costs, first.rows = first.queue.leg.joiner.classify(first.values)
-        return self.scheduler.submit(call, first, bounded=bounded)
+        return self.scheduler.submit(call, first, bounded)
 
-    def enqueue(self, call: Call, inputs: list[Any]) -> bool:
+    def enqueue(self, call: Call, inputs: list[Any]) -> None:
         """Give an accepted call its inputs. It needs no start."""
-        if not (call.holder and call.holder.defers(call, partial(self.enqueue, call, inputs))):
-            if call.route.is_direct:
-                first, call.queue, call.values = call, call.route.queues[0], inputs
-            else:
-                first = call.route.enter(call, inputs) or call
-            self.dispatch(self._enqueued([first]), has_time=False)
-        return False
+        if call.route.is_direct:
+            first, call.queue, call.values = call, call.route.queues[0], inputs
+        else:
+            first = call.route.enter(call, inputs) or call
+        self.dispatch(self._enqueued([first]), has_time=False)
 
     def expects_inline(self, call: Call) -> bool:
         """Whether a queued call is likely to run on the thread that starts it."""
@@ -123,7 +123,7 @@ class Dispatcher:
         """The outputs of a call that has ended, or its error."""
         self.scheduler.deliver(call)
         if call.holder:
-            call.holder.release(call)
+            call.holder.pass_on()
         if call.error is not None:
             try:
                 raise call.error
@@ -134,8 +134,8 @@ class Dispatcher:
     def abandon(self, call: Call, error: BaseException | None = None) -> None:
         """For a caller that has left, or with an error to fail the call."""
         self.act(self.scheduler.cancel(call, error))
-        if call.holder and error is None:
-            call.holder.release(call)
+        if call.holder:
+            call.holder.pass_on()
 
     def leave(self, call: Call, cause: BaseException) -> None:
         """The caller is passing on an exception. If a signal handler raised it, it may have struck anywhere."""
@@ -147,19 +147,14 @@ class Dispatcher:
         self._alarms.clear()
         self.act(self.scheduler.recover())
 
-    def lend(self, holder: Holder, call: Call) -> None:
-        """A call that waits already turns out to have been made for this stage."""
-        holder.adopt(call, self)
-        if call.holder:
-            call.runs_on = call.waker
-            if not call.holder.defers(call, pass_queues := partial(self._pass_queues, call)):
-                pass_queues()
-
-    def _pass_queues(self, call: Call) -> None:
-        self.act(self.scheduler.enqueue([piece for piece in pieces_of(call) if piece.state == QUEUED]))
+    def borrow(self, call: Call, own_thread: Waker | None = None) -> None:
+        """For whoever waits for a nested call. One that blocks offers its thread, and a loop must stay free."""
+        if holder := call.holder:
+            runs_on = (own_thread or Waker()) if holder.blocks_worker else None
+            holder.lend(call, lambda: self.act(self.scheduler.let_pass(call, runs_on)))
 
     def safely(self, action: Action) -> None:
-        """For the garbage collector, which may have interrupted this very thread while it held the lock."""
+        """For finalisers and signal handlers, which may have interrupted this thread while it held the lock."""
         if self.scheduler.is_locked:
             start_thread(action, "clean-up")
         else:
@@ -179,7 +174,7 @@ class Dispatcher:
                 is_left = until and queue is until.queue and until.state > QUEUED and queue not in later
                 if queue.count and not is_left:
                     queues.append(queue)
-                until = None if queue in later else until
+                until = None if until and until.queue in later else until
                 queues += later
                 has_time = has_time and (not queues or perf_counter() < deadline)
             elif type(found) is Request:
@@ -229,7 +224,9 @@ class Dispatcher:
         except HandOver:
             self._hand_over(batch)
             return []
-        return self._perform(self.scheduler.finish(batch, outcome))
+        actions = self.scheduler.finish(batch, outcome)
+        del outcome  # an error's traceback holds this frame
+        return self._perform(actions)
 
     def _hand_over(self, batch: Batch) -> None:
         first = batch.calls[0]

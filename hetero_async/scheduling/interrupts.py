@@ -6,17 +6,23 @@ from itertools import pairwise
 
 
 def reraise_interrupt(error: BaseException, *, from_user_code: bool) -> None:
-    """Handlers run on the main thread only, where a cheap or an immediate stage may be running."""
+    if interrupt := interrupt_in(error, from_user_code=from_user_code):
+        raise interrupt from interrupt.__cause__
+
+
+def interrupt_in(error: BaseException, *, from_user_code: bool) -> BaseException | None:
+    """Handlers run on the main thread only, where a cheap, an immediate or an async stage may be running."""
     if threading.current_thread() is not threading.main_thread():
-        return
+        return None
     if isinstance(error, KeyboardInterrupt) or not (from_user_code or isinstance(error, Exception)):
-        raise error
-    chain: list[BaseException | None] = [error]
+        return error
+    chain = [error]
     for each in chain:  # grows as it is walked, since a device may have wrapped the exception
-        if each is not None:
-            if _comes_from_handler(each):
-                raise each from None
-            chain += [each.__cause__] if each.__cause__ not in chain else []
+        if _comes_from_handler(each):
+            return each
+        if each.__cause__ is not None and each.__cause__ not in chain:
+            chain.append(each.__cause__)
+    return None
 
 
 def _comes_from_handler(error: BaseException) -> bool:

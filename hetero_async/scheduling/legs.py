@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -26,7 +27,7 @@ from ..graph.sizes.dependence import is_steady
 from ..planning.legs import runs_user_code
 from ..planning.plan import Leg, StagePlan
 from .call import DONE, Batch, Call
-from .interrupts import reraise_interrupt
+from .interrupts import interrupt_in, reraise_interrupt
 from .joining import Joinable, Joiner, Stacker
 from .nesting import Holder
 from .queue import Queue
@@ -137,6 +138,7 @@ class LegRunner:
             raise
         except BaseException as error:
             reraise_interrupt(error, from_user_code=self._has_python)
+            _clear_own_frames(error)
             # A batch is run again in halves, until each error has one owner. A lost device is no caller's fault.
             return None if is_shared and not isinstance(error, DeviceError) else stage.error("failed", error)
         return None
@@ -232,6 +234,13 @@ class LegRunner:
                     self._may_share([values] * count, self._run_apart([values] * count))
 
 
+def _clear_own_frames(error: BaseException) -> None:
+    """Those that passed the error on hold it, and the cycle would keep the call's arrays."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").startswith("hetero_async.compiling"):
+            frame.clear()
+
+
 def _are_steady(stages: Sequence[StagePlan]) -> bool:
     return all(is_steady(stage.model) for stage in stages)
 
@@ -274,13 +283,18 @@ class AsyncLegRunner(LegRunner):
             loop.post(cancel_task)
             self._finish(batch, None)
 
-        whole.async_stages += (ended,)
-        cancel_task = loop.spawn(partial(self._await, batch, holder), holder.context(whole.context.copy()), end)
-        batch.cancel.interrupt = interrupt
+        try:
+            context = holder.context(whole.context.copy())
+            cancel_task = loop.spawn(partial(self._await, batch, whole, holder), context, end)
+            whole.async_stages += (ended,)
+            batch.cancel.interrupt = interrupt
+        except BaseException:
+            end()
+            raise
         if batch.cancel.requested:
             cancel_task()
 
-    async def _await(self, batch: Batch, holder: Holder) -> None:
+    async def _await(self, batch: Batch, whole: Call, holder: Holder) -> None:
         step, start = self._steps[0], perf_counter()
         try:
             with holder:
@@ -291,11 +305,18 @@ class AsyncLegRunner(LegRunner):
         except (anyio.get_cancelled_exc_class(), GeneratorExit):
             raise
         except BaseException as error:
-            reraise_interrupt(error, from_user_code=True)
-            self._finish(batch, step.stage.error("failed", error))
+            # This task is nobody's, so a signal handler's exception is raised in the caller's if that waits.
+            interrupt = interrupt_in(error, from_user_code=True)
+            if interrupt and not (whole.waker is whole.loop and whole.state < DONE):
+                raise interrupt from None
+            self._finish(batch, interrupt or step.stage.error("failed", error))
         else:
             self._finish(batch, [[batch.values[position] for position in self._leaving]])
 
     def _finish(self, batch: Batch, outcome: Any) -> None:
         batch.cancel.interrupt = None
-        self._dispatcher.act(self._dispatcher.scheduler.finish(batch, outcome), has_time=True)
+        try:
+            self._dispatcher.act(self._dispatcher.scheduler.finish(batch, outcome), has_time=True)
+        except BaseException:
+            self._dispatcher.recover()
+            raise

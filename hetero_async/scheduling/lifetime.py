@@ -35,7 +35,8 @@ class Lifetime:
         dispatcher = self._dispatcher
         if dispatcher.scheduler.refusal != _FORKED:
             dispatcher.on_drained = self._on_drained
-            dispatcher.act(dispatcher.scheduler.close(_CLOSED, drop_queued))
+            dispatcher.scheduler.refuse(_CLOSED)
+            dispatcher.safely(lambda: dispatcher.act(dispatcher.scheduler.close(drop_queued)))
 
     async def aclose(self) -> None:
         waker = own_waker()
@@ -91,7 +92,7 @@ class ModelHandle:
     def __init__(self, dispatcher: Dispatcher, workers: Sequence[Workers]) -> None:
         self.dispatcher = dispatcher
         self.lifetime = Lifetime(dispatcher, workers)
-        weakref.finalize(self, dispatcher.safely, partial(self.lifetime.close, drop_queued=False)).atexit = False
+        weakref.finalize(self, self.lifetime.close, drop_queued=False).atexit = False
 
 
 def _after_fork() -> None:

@@ -1,7 +1,7 @@
 """Calls made inside a Python stage that could end up waiting for that very stage.
 
-Such a call borrows what the stage holds: its slot, and its thread if it has one. One call borrows at a time, and
-only while the stage runs, so the model's limits still hold.
+Such a call queues like any other. Once it is waited for, it may also borrow what the stage holds: its slot, and its
+thread if it has one. One call borrows at a time, and only while the stage runs, so the model's limits still hold.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from ..forking import stacks_by_thread
 from ..threads import after_fork
-from .call import Call
-from .wakers import Action, Waker, running_waker
+from .call import DONE, Call
+from .wakers import Action
 
 if TYPE_CHECKING:
     from .dispatcher import Dispatcher
@@ -51,7 +51,7 @@ class Holder:
         self._held, self._has_worker = held, has_worker
 
     def context(self, context: Context) -> Context:
-        self._outer = context.get(HOLDER)
+        self._outer = (outer := context.get(HOLDER)) and next(outer._open_ones(), None)
         context.run(HOLDER.set, self)
         return context
 
@@ -74,14 +74,13 @@ class Holder:
         self.close()
 
     def close(self) -> None:
-        """Calls that still wait to borrow, as in a task that outlives the stage, become ordinary ones."""
+        """Calls that outlive the stage, as in a task that it started, become ordinary ones."""
         self._is_open = False
         if self._line is not None:
             with _lock:
-                line, self._line = self._line, {}
-            for call, enqueue in line.items():
-                call.holder = call.runs_on = None
-                enqueue()
+                if self._borrower:
+                    self._borrower.has_loan, self._borrower.runs_on = False, None
+                self._line, self._borrower = {}, None
 
     def _open_ones(self) -> Iterator[Holder]:
         holder: Holder | None = self
@@ -94,33 +93,28 @@ class Holder:
         holders = list(self._open_ones())
         if holders and _could_deadlock(frozenset().union(*(each._held for each in holders)), target):
             call.holder = holders[0]
-            if holders[0]._has_worker:
-                call.runs_on = running_waker() or Waker()
-            elif outer := next((each for each in holders if each._has_worker), None):
-                call.runs_on = outer._borrower.runs_on if outer._borrower else None
 
-    def defers(self, call: Call, enqueue: Action) -> bool:
-        """False if the call may go now. Otherwise `enqueue` is called when it may."""
+    @property
+    def blocks_worker(self) -> bool:
+        return any(each._has_worker for each in self._open_ones())
+
+    def lend(self, call: Call, grant: Action) -> None:
+        """`grant` is called when it is this call's turn, if it has not ended by then."""
         with _lock:
             self._line = self._line or {}
-            if not self._is_open:
-                call.holder = call.runs_on = None
-            elif self._borrower in (None, call):
-                self._borrower = call
-            else:
-                self._line[call] = enqueue
-            return call in self._line
+            if self._is_open and call is not self._borrower:
+                self._line[call] = grant
+        self.pass_on()
 
-    def release(self, call: Call) -> None:
+    def pass_on(self) -> None:
+        """Once the borrower has ended, to the next in line."""
         with _lock:
-            line = self._line or {}
-            line.pop(call, None)
-            if self._borrower is not call:
-                return
-            following = self._borrower = next(iter(line), None)
-            enqueue = following and line.pop(following)
-        if enqueue:
-            enqueue()
+            line, grant = self._line, None
+            while line and (self._borrower is None or self._borrower.state >= DONE):
+                self._borrower = next(iter(line))
+                grant = line.pop(self._borrower)
+        if grant:
+            grant()
 
 
 def _could_deadlock(held: frozenset[object], target: Dispatcher) -> bool:

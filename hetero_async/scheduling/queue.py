@@ -58,10 +58,10 @@ class Queue:
     count: int = 0
     batches: set[Batch] = field(factory=set)
     workers: int = 0
-    requested: int = 0
-    """Workers that have been asked for and have not come yet."""
-    requested_priority: float = 0
+    requested: list[float] = field(factory=list)
+    """The priority at which each worker that has not come yet was asked for, in rising order."""
     wastes_requests: bool = False
+    """The last worker that came could start nothing."""
     busy_streak: int = 0
     """How many batches in a row have found other calls about."""
     _groups: dict[Hashable, Group] = field(factory=dict)
@@ -80,7 +80,7 @@ class Queue:
         group.append(call)
         self.count += 1
         if self.requested and not (self.keeps_order or self.delay):
-            return call.priority > self.requested_priority
+            return call.priority > self.requested[-1]
         return self.workers < self.most_workers or self.keeps_order
 
     def first(self) -> Group | None:

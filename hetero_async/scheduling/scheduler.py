@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from bisect import insort
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from time import perf_counter
@@ -13,6 +14,7 @@ from ..errors import ClosedError, Overloaded, RequestError
 from ..graph.arrays import size_of
 from .call import CANCELLED, DELIVERED, DONE, FAILED, HELD, QUEUED, RUNNING, Batch, Call
 from .queue import Group, Queue, Request
+from .wakers import Waker
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
@@ -93,7 +95,7 @@ class Scheduler:
 
     # Accepting
 
-    def submit(self, call: Call, first: Call | None, *, bounded: bool = False) -> bool:
+    def submit(self, call: Call, first: Call | None, bounded: bool = False) -> bool:
         """Accept a call, and queue `first`: itself or its first part. True if that queue must now be dispatched.
 
         A `bounded` caller is never told Overloaded. This is the hot path, so it does without `_atomic`.
@@ -101,7 +103,7 @@ class Scheduler:
         with self._lock:
             if self._is_torn:
                 self._rebuild()
-            if self.refusal and not (call.holder and self._accepted and not self._drops_queued):
+            if self.refusal and not (call.holder and self._accepted):
                 raise ClosedError(self.refusal)
             if len(self._accepted) >= self._max_queued and not (bounded or call.holder):
                 self._check_load()
@@ -118,19 +120,19 @@ class Scheduler:
 
     @_atomic
     def enqueue(self, calls: Iterable[Call]) -> Actions:
-        """For parts, and for calls that were accepted without their inputs. A nested call passes the queue."""
+        """For parts, and for calls that were accepted without their inputs."""
         actions = Actions()
         queues: dict[Queue, None] = {}
         batches: list[Batch] = []
         for call in calls:
             whole = call.whole or call
-            if call.state > (QUEUED if whole.holder else HELD) or whole.state >= DONE:
+            if call.state > HELD or whole.state >= DONE:
                 continue
             if self._drops_queued and whole not in self._in_flight:
                 self._end([whole], ClosedError(self.refusal), actions)
             elif not whole.route.legs:
                 actions.wake = self._complete([whole], [whole.staged[-1]])
-            elif whole.holder:
+            elif whole.has_loan:
                 call.queued_at = perf_counter()
                 batches.append(self._start(call.queue, [call], call.rows))
             else:
@@ -138,6 +140,15 @@ class Scheduler:
                 queues[call.queue] = None
         actions.start, actions.dispatch = batches, list(queues)
         return self._noting_drain(actions)
+
+    @_atomic
+    def let_pass(self, call: Call, runs_on: Waker | None) -> Actions:
+        """From now on, a nested call waits in no queue."""
+        actions, waiting = Actions(), [piece for piece in _pieces_of(call) if piece.state == QUEUED]
+        call.has_loan, call.runs_on = True, runs_on
+        actions.start = [self._start(piece.queue, [piece], piece.rows) for piece in waiting]
+        actions.dispatch = [piece.queue for piece in waiting]  # which drops their entries
+        return actions
 
     # Starting
 
@@ -156,7 +167,8 @@ class Scheduler:
     @_atomic
     def next_batch(self, queue: Queue, was_requested: bool) -> Batch | None:
         """For a worker."""
-        queue.requested = max(0, queue.requested - was_requested)
+        if was_requested and queue.requested:
+            queue.requested.pop()
         group = self._due(queue) if queue.workers < queue.most_workers else None
         if not isinstance(group, Group):
             queue.wastes_requests = queue.count > 0
@@ -169,7 +181,7 @@ class Scheduler:
         queue.busy_streak = queue.busy_streak + 1 if demand > 1 else 0
         is_lasting = queue.busy_streak > _SUSTAINED or demand > 3 * queue.streams
         batch.is_crowded = 2 * demand > queue.streams and is_lasting
-        if queue.count and not queue.requested and (following := queue.first()):
+        if queue.count and not (queue.requested and queue.keeps_order) and (following := queue.first()):
             batch.request = self._request(queue, following)
         return batch
 
@@ -200,13 +212,14 @@ class Scheduler:
         """One worker at a time, which asks for the next. So threads are woken only while others are busy."""
         oldest = group[0]
         if queue.keeps_order and not queue.wastes_requests:
-            wanted = queue.count - queue.requested
+            wanted = queue.count - len(queue.requested)
         else:
-            is_urgent = not queue.requested or oldest.priority > queue.requested_priority
+            is_urgent = not queue.requested or oldest.priority > queue.requested[-1]
             wanted = is_urgent and queue.workers < queue.most_workers
         if wanted <= 0:
             return None
-        queue.requested, queue.requested_priority = queue.requested + wanted, oldest.priority
+        for _ in range(wanted):
+            insort(queue.requested, oldest.priority)
         seconds = group.costs.seconds(min(len(group) * oldest.rows, max(group.costs.limit, oldest.rows)))
         return Request(wanted, oldest.priority, seconds if seconds < math.inf and queue.is_steady() else None)
 
@@ -344,10 +357,14 @@ class Scheduler:
                 if call.parts:
                     call.parts, call.staged = {}, []
 
+    def refuse(self, refusal: str) -> None:
+        """It needs no lock, so that a signal handler may call it. `close` must follow."""
+        self.refusal = refusal
+
     @_atomic
-    def close(self, refusal: str, drop_queued: bool) -> Actions:
+    def close(self, drop_queued: bool) -> Actions:
         actions = Actions()
-        self.refusal, self._drops_queued = refusal, self._drops_queued or drop_queued
+        self._drops_queued |= drop_queued
         if drop_queued:
             queued = list(self._accepted - self._in_flight)
             for call in queued:
@@ -373,10 +390,10 @@ class Scheduler:
         actions = Actions()
         for queue in self._queues:
             queue.batches -= {batch for batch in queue.batches if batch.thread == threading.get_ident()}
-            queue.requested = 0  # requests that did reach a pool are merely extra
+            queue.requested = []  # requests that did reach a pool are merely extra
         self._rebuild()
         self._is_torn = True
-        pieces = [piece for call in self._accepted for piece in pieces_of(call)]
+        pieces = [piece for call in self._accepted for piece in _pieces_of(call)]
         orphans = [piece for piece in pieces if piece.state == RUNNING and not _batches_of(piece)]
         # A user's function may have run already, and must not run twice.
         lost = [
@@ -397,7 +414,7 @@ class Scheduler:
         for call in list(self._accepted):
             for part in (call.parts or {}).values() if call.state >= DONE else ():
                 part.state = max(part.state, CANCELLED)
-            if call.state < DONE and any(piece.state >= RUNNING for piece in pieces_of(call)):
+            if call.state < DONE and any(piece.state >= RUNNING for piece in _pieces_of(call)):
                 self._in_flight.add(call)
                 if call.parts is not None:
                     for queue in (None, *call.route.queues):
@@ -405,7 +422,7 @@ class Scheduler:
                     if call.route.is_through(call):
                         self._complete([call], [call.staged[-1]])
         self._release(list(self._accepted | self._in_flight))
-        waiting = [piece for call in self._accepted for piece in pieces_of(call) if piece.state == QUEUED]
+        waiting = [piece for call in self._accepted for piece in _pieces_of(call) if piece.state == QUEUED]
         for queue in self._queues:
             queue.refill([piece for piece in waiting if piece.queue is queue])
             queue.workers = sum(batch.has_worker for batch in queue.batches)
@@ -413,7 +430,7 @@ class Scheduler:
 
     def after_fork(self, refusal: str) -> None:
         """The threads that held the lock or ran the batches are gone."""
-        self._lock, self.refusal, self._drops_queued = threading.Lock(), refusal, True
+        self._lock, self.refusal, self._accepted, self._in_flight = threading.Lock(), refusal, set(), set()
 
     # Looking
 
@@ -434,13 +451,13 @@ class Scheduler:
         return [batch for queue in self._queues for batch in queue.batches]
 
 
-def pieces_of(call: Call) -> Iterable[Call]:
+def _pieces_of(call: Call) -> Iterable[Call]:
     """What waits in queues and runs in batches on this call's behalf."""
     return [call] if call.parts is None else list(call.parts.values())
 
 
 def _batches_of(call: Call) -> list[Batch]:
-    return [batch for piece in pieces_of(call) if (batch := piece.batch) and batch in batch.queue.batches]
+    return [batch for piece in _pieces_of(call) if (batch := piece.batch) and batch in batch.queue.batches]
 
 
 def _is_backed_up(queue: Queue) -> bool:

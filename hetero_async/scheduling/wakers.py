@@ -61,11 +61,13 @@ class LoopWaker(Waker, ABC):
         self._is_woken = False
 
     def post(self, action: Action) -> bool:
+        """If a signal handler interrupts the action, it is run again."""
         self._posted.append(action)
         try:
             if not self._is_woken or self.is_closed():
                 self._is_woken = True
-                self._call_soon(self._run_posted)
+                next(turn := self._turn())
+                self._call_soon(partial(next, turn, None))
         except BaseException as error:
             self._is_woken = False
             if not (isinstance(error, RuntimeError) and self.is_closed()):
@@ -74,13 +76,20 @@ class LoopWaker(Waker, ABC):
             return False
         return True
 
-    def _run_posted(self) -> None:
-        self._is_woken = False
+    def _turn(self) -> Generator[None, None, None]:
+        """A generator, since a signal handler can raise at a function's entry, which no `try` covers."""
+        action: Action = bool
         try:
+            yield
+            self._is_woken = False
             for _ in range(len(self._posted)):  # later ones wake it themselves, so the loop gets its turns between
-                self._posted.popleft()()
-        except BaseException:
-            self.post(bool)
+                action = self._posted[0]
+                del self._posted[0]
+                action()
+        except BaseException:  # or GeneratorExit, if the loop has lost this callback
+            self._is_woken = False
+            if not self.is_closed():
+                self.post(action)
             raise
 
     def wake(self, calls: Sequence[Call]) -> bool:

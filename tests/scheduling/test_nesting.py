@@ -1,11 +1,16 @@
 """Python stages that call compiled models, with nothing to spare."""
 
+import asyncio
+import gc
+import threading
+
 import anyio
 import pytest
 
 import hetero_async as ha
 from hetero_async import ops
-from tests.scheduling.parts import gather, row
+from hetero_async.scheduling.nesting import Holder
+from tests.scheduling.parts import PATIENCE, gather, row
 
 EXECUTORS = ["auto", "exclusive", "streams", "immediate", {"PYTHON": "immediate"}]
 
@@ -105,3 +110,84 @@ async def test_two_models_may_call_each_other():
     ):
         results = await gather(lambda each: each.infer([3]), [even, odd] * 8)
     assert [each[0] for each in results] == [4] * 16
+
+
+@pytest.mark.parametrize("max_in_flight", [None, 1])
+async def test_a_function_may_infer_while_it_maps(max_in_flight):
+    async def both(x):
+        if x:
+            return sum([(await compiled.infer(each[0] - 1))[0] async for each in compiled.map([x * 0] * 3)])
+        return x
+
+    with around(both, max_in_flight=max_in_flight) as compiled:
+        assert (await compiled.infer([1]))[0] == 4
+
+
+async def test_nested_calls_overlap_where_the_limits_allow():
+    arrived, everyone = [], anyio.Event()
+
+    async def fan_out(x):
+        if x:
+            await gather(compiled.infer, [row(0)] * 10)
+        else:
+            arrived.append(x)
+            if len(arrived) == 10:
+                everyone.set()
+            await everyone.wait()
+        return x
+
+    with around(fan_out) as compiled, anyio.fail_after(PATIENCE):
+        assert (await compiled.infer([1]))[0] == 2
+
+
+async def test_a_call_that_its_stage_does_not_wait_for_borrows_nothing():
+    def start(x):
+        if x:
+            request.start_async(x - 1)
+            queued.append(compiled.statistics().queued)
+        return x
+
+    with around(start, max_in_flight=1) as compiled:
+        request, queued = compiled.create_infer_request(), []
+        await compiled.infer([1])
+        assert ((await request.wait())[0], queued) == (1, [1])
+
+
+@pytest.mark.asyncio
+async def test_a_nested_call_never_blocks_the_loop_that_awaits_it():
+    loop, threads = asyncio.get_running_loop(), set()
+
+    def descend(x):
+        threads.add(threading.current_thread())
+        return asyncio.run_coroutine_threadsafe(compiled.infer(x - 1), loop).result(PATIENCE)[0] if x else x
+
+    with around(descend) as compiled:
+        assert (await compiled.infer([2]))[0] == 3
+    assert threading.current_thread() not in threads
+
+
+def test_a_started_call_may_nest_after_its_model_is_closed():
+    def close_first(x):
+        compiled.close()
+        return compiled.infer_sync(x - 1)[0] if x else x
+
+    compiled = around(close_first)
+    assert compiled.infer_sync([1])[0] == 2
+
+
+@pytest.mark.asyncio
+async def test_a_stage_that_starts_its_own_next_call_keeps_no_earlier_one():
+    tasks = []
+
+    async def again(x):
+        if x:
+            tasks.append(asyncio.create_task(compiled.infer(x - 1)))
+            return x
+        gc.collect()
+        return x + sum(type(each) is Holder for each in gc.get_objects())
+
+    with around(again) as compiled:
+        outputs = await compiled.infer([100])
+        while tasks:
+            outputs = await tasks.pop(0)
+    assert outputs[0] < 10

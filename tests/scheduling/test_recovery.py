@@ -3,13 +3,18 @@
 import asyncio
 import itertools
 import signal
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
 import hetero_async as ha
 from hetero_async import ops
+from hetero_async.scheduling.wakers import own_waker
 from tests.scheduling.interrupting import Alarm, interrupted_at
-from tests.scheduling.parts import Gate, compile_on, doubling_chain, row
+from tests.scheduling.parts import PATIENCE, Gate, compile_on, doubling_chain, row
 
 
 def load_of(compiled):
@@ -80,3 +85,45 @@ def test_a_signal_in_a_function_is_not_taken_for_its_failure(alarm):
         with pytest.raises(Alarm):
             compiled.infer_sync(row(1))
         assert load_of(compiled) == (0, 0)
+
+
+@pytest.mark.asyncio
+async def test_a_wake_up_that_is_interrupted_is_repeated():
+    waker, attempts = own_waker(), itertools.count()
+    first, second = waker.sleeper(), waker.sleeper()
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: None)
+
+    def resume_first():
+        if not next(attempts):
+            raise Alarm
+        waker.resume([first])
+
+    waker.post(resume_first)
+    waker.post(partial(waker.resume, [second]))
+    async with asyncio.timeout(PATIENCE):
+        await asyncio.gather(first, second)
+    assert next(attempts) == 2
+
+
+def test_a_signal_handler_may_close_the_model_at_any_line():
+    for line_number in itertools.count(0, 7):
+        compiled, lines = ha.compile_model(doubling_chain(None), "NUMPY", executor="immediate"), itertools.count()
+
+        def trace(frame, event, argument, compiled=compiled, lines=lines, wanted=line_number):
+            if event == "line" and next(lines) == wanted:
+                compiled.close()
+            return trace if frame.f_code.co_filename.endswith("scheduler.py") else None
+
+        def call(compiled=compiled, trace=trace):
+            sys.settrace(trace)
+            with suppress(ha.ClosedError):
+                compiled.infer_sync(row(1))
+
+        (thread := threading.Thread(target=call, daemon=True)).start()
+        thread.join(PATIENCE)
+        assert not thread.is_alive()
+        if next(lines) <= line_number:
+            break
+        with pytest.raises(ha.ClosedError):
+            compiled.infer_sync(row(1))
+    assert line_number > 30

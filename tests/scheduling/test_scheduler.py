@@ -120,7 +120,8 @@ class World:
         self.endings[call] += 1
 
     def close(self):
-        self.act(self.scheduler.close("closed", self.random.random() < 0.5))
+        self.scheduler.refuse("closed")
+        self.act(self.scheduler.close(self.random.random() < 0.5))
 
     def pick(self, items):
         return items.pop(self.random.randrange(len(items)))
@@ -160,7 +161,7 @@ class World:
         assert [self.endings[call] for call in self.inputs] == [1] * len(self.inputs)
         counts = self.scheduler.counts()
         assert (counts.in_flight, counts.queued, self.scheduler.running()) == (0, 0, [])
-        assert all(queue.workers == queue.requested == 0 for queue in self.route.queues)
+        assert all(queue.workers == 0 and not queue.requested for queue in self.route.queues)
         accepted = [call for call in self.inputs if call.state != HELD]
         assert counts.completed + counts.failed + counts.cancelled == len(accepted)
         assert counts.cancelled == sum(call.state == CANCELLED for call in accepted)

@@ -162,8 +162,10 @@ async def test_a_lower_priority_waits_for_the_cores():
     assert idle.runs == [[3]]
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
-async def test_waiting_callers_hold_no_converted_copy(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "kind"), [(np.uint8, np.asarray), (np.float64, np.asarray), (np.uint8, memoryview)]
+)
+async def test_waiting_callers_hold_no_converted_copy(dtype, kind):
     gate, frame = Gate(), np.ones(1 << 18, dtype)
     model = ha.Model(ops.reduce_sum(ops.parameter(["n"])))
     with compile_on({"A": gate}, model, max_in_flight=1) as compiled:
@@ -171,7 +173,7 @@ async def test_waiting_callers_hold_no_converted_copy(dtype):
             Caller(tasks, compiled.infer, frame)
             await gate.arrival()
             tracemalloc.start()
-            callers = [Caller(tasks, compiled.infer, frame) for _ in range(20)]
+            callers = [Caller(tasks, compiled.infer, kind(frame)) for _ in range(20)]
             await anyio.wait_all_tasks_blocked()
             held = tracemalloc.get_traced_memory()[0]
             tracemalloc.stop()
