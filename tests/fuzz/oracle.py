@@ -108,6 +108,11 @@ class Evaluation:
                 results = FUNCTIONS[step.op_type](*operands, **step.attributes)
             except (ValueError, IndexError) as error:
                 raise Invalid(f"{step.op_type} of {step.outputs[0]}: {error}") from error
+            if step.op_type == "ReduceProd" and floats:  # a partial product may overflow before it meets a zero
+                largest = FUNCTIONS["ReduceProd"](
+                    np.maximum(np.abs(operands[0]), 1), *operands[1:], **step.attributes
+                )
+                undefined_if(np.any(largest > np.finfo(np.float32).max))
             if reads_rounded and (distance := DISTANCE_TO_A_JUMP.get(step.op_type)):
                 margin = 1e-4 * max(1, magnitude(floats))
                 undefined_if(np.any(np.abs(distance(*operands, **step.attributes)) < margin))
