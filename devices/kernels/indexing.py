@@ -52,6 +52,8 @@ def gather_elements(xp: Namespace, x: Tensor, indices: Tensor, *, axis: int = 0)
 
 @kernel("GatherND")
 def gather_nd(xp: Namespace, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if not indices.shape[-1]:
+        raise ValueError("its indices have no coordinates")
     batch = [positions(xp, x.shape[axis], axis, indices.ndim - 1) for axis in range(batch_dims)]
     return x[(*batch, *_columns(indices), ...)]
 

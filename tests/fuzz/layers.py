@@ -51,7 +51,7 @@ def conv(x, w, bias=None, *, strides, pads, dilations, group):
 
 
 def conv_transpose(x, w, bias=None, *, strides, pads):
-    need(x.shape[1] == len(w))
+    need(x.ndim == w.ndim and x.shape[1] == len(w))
     sizes = (np.array(x.shape[2:]) - 1) * strides + w.shape[2:]
     starts, ends = pads[: len(sizes)], sizes - pads[len(sizes) :]
     undefined_if(0 in x.shape[2:] or np.any(ends <= starts))

@@ -49,6 +49,12 @@ def cast(x, *, to):
     return x.astype(dtype)
 
 
+def prelu(x, slope):
+    y = np.where(x < 0, x * slope, x)
+    undefined_if(y.shape != x.shape)  # ONNX stretches only the slope, but runtimes stretch both
+    return y
+
+
 def reduction(function, *, has_identity=True):
     def apply(x, listed=None, *, axes=None, keepdims=1):
         axes = axes if listed is None else listed
@@ -143,6 +149,11 @@ def nd_places(x, indices):
     return tuple(in_range(indices[..., axis], x.shape[axis], touched) for axis in range(indices.shape[-1]))
 
 
+def gather_nd(x, indices):
+    need(indices.shape[-1] > 0)
+    return x[nd_places(x, indices)]
+
+
 def scatter(x, places, updates, reduction):
     need(x[places].shape == updates.shape)
     result = x.copy()
@@ -210,7 +221,7 @@ OPERATORS = {
     "Floor": np.floor,
     "Gather": gather,
     "GatherElements": lambda x, indices, *, axis: x[element_places(x, indices, axis)],
-    "GatherND": lambda x, indices: x[nd_places(x, indices)],
+    "GatherND": gather_nd,
     "Gemm": gemm,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
@@ -233,7 +244,7 @@ OPERATORS = {
     "Or": np.logical_or,
     "Pad": pad,
     "Pow": np.power,
-    "PRelu": lambda x, slope: np.where(x < 0, x * np.broadcast_to(slope, x.shape), x),
+    "PRelu": prelu,
     "QuantizeLinear": quantize,
     "Range": arange,
     "Reciprocal": np.reciprocal,

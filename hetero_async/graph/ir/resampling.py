@@ -109,6 +109,8 @@ def interpolate(
     if is_integer(x):
         require(element.itemsize == 1 and not is_pillow, "pixels that are rounded once")
         x = cast(x, F32)
+    if mode == "linear_onnx" and len(resized) > 2 and rank(x) in (3, 4, 5):
+        resized -= {axis for axis in (0, 1) if ratios.get(axis) is None}  # OpenVINO resizes neither in this mode
     if resized - {2, 3, 4} or rank(x) not in ((4,) if "cubic" in mode or is_pillow else (3, 4, 5)):
         return _rounded(_as_image(x, axes, target, by_scales, resized, how), element)
     return _rounded(_resize(x, axes, target, by_scales, how), element)

@@ -136,6 +136,7 @@ def _column(site: Site, indices: Fact, column: int) -> Fact:
 @rule("GatherND")
 def gather_nd(site: Site) -> Dims:
     dims, indices, leading = site.dims(), site.dims(1, _RANKED), site.attribute("batch_dims", 0)
+    site.need(at_most(1, indices[-1]), "is given indices with no coordinates")
     shared = site.same_dims(indices[:leading], dims[:leading])
     return shared + indices[leading:-1] + dims[leading + _coordinates(site, dims[leading:]) :]
 
