@@ -154,6 +154,12 @@ def gather_nd(x, indices):
     return x[nd_places(x, indices)]
 
 
+def scatter_nd(x, indices, updates, *, reduction):
+    need(updates.shape == indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    undefined_if(not indices.shape[-1])
+    return scatter(x, nd_places(x, indices), updates, reduction)
+
+
 def scatter(x, places, updates, reduction):
     need(x[places].shape == updates.shape)
     result = x.copy()
@@ -261,7 +267,7 @@ OPERATORS = {
     "Reshape": reshape,
     "Round": np.rint,
     "ScatterElements": lambda x, i, new, *, axis, reduction: scatter(x, element_places(x, i, axis), new, reduction),
-    "ScatterND": lambda x, indices, new, *, reduction: scatter(x, nd_places(x, indices), new, reduction),
+    "ScatterND": scatter_nd,
     "Shape": lambda x: np.array(x.shape, np.int64),
     "Sigmoid": sigmoid,
     "Sign": np.sign,
