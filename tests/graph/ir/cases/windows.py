@@ -127,7 +127,10 @@ def resampling():
             (IMAGE, target, [2, 3]),
             {"shape_calculation_mode": how, "coordinate_transformation_mode": grids},
         )
-        yield each("Interpolate-11", *operands, **usual, mode="nearest", nearest_mode=roundings)
+        yield each("Interpolate-11", *operands, **usual, mode="nearest", nearest_mode=roundings - {"floor"})
+        # The middle of 7 pixels is exactly 3. OpenVINO, the oracle here, gets just under that in float32.
+        exact = {"coordinate_transformation_mode": grids - {"half_pixel"}} if target[0] == 1 else {}
+        yield each("Interpolate-11", *operands, **usual | exact, mode="nearest", nearest_mode="floor")
         yield each("Interpolate-11", *operands, **usual, mode={"linear", "linear_onnx", "cubic"})
         yield each(
             "Interpolate-11",
