@@ -12,6 +12,7 @@ from ..graph.sizes.expressions import Dim, all_of, is_known, less, symbol, unkno
 from ..graph.sizes.facts import Fact, Need
 from ..graph.sizes.inputs import Outline, entering
 from ..graph.sizes.non_finite import may_leave_domain
+from ..graph.sizes.rules.control_flow import truth
 from ..graph.sizes.site import RULES, Site
 from ..graph.traits import traits_of
 from ..graph.types import TensorType
@@ -47,7 +48,7 @@ def survey(
     needs: list[Need] = []
     undecided, exposed = None, None if is_last_resort else _first_exposed(device, model)
     for site in analysis.walk(model.get_ordered_ops(), facts):
-        if site.node is exposed or (not is_last_resort and any(_is_undecided(device, n, site) for n in site.needs)):
+        if site.node is exposed or (not is_last_resort and _needs_cut(device, site)):
             undecided = site.node
             break
         needs += site.needs
@@ -68,6 +69,14 @@ def survey(
     for holds in _finite_inputs(device, model):
         writer.add("doubt", holds)
     return Survey(writer.checklist(), undecided, analysis.wants_example)
+
+
+def _needs_cut(device: Device, site: Site) -> bool:
+    """A branch is compared with the reference on its first use, so the gate must see which one a call takes."""
+    is_branching = site.node.op_type == "If" and is_computing(site.node.input_value(0).node)
+    if is_branching and device.needs_verifying and not is_known(truth(site[0])):
+        return True
+    return any(_is_undecided(device, need, site) for need in site.needs)
 
 
 def _is_undecided(device: Device, need: Need, site: Site) -> bool:

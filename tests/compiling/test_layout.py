@@ -77,3 +77,12 @@ def test_a_quantised_model_stays_on_its_device_when_time_runs_out():
         compiled.infer_sync(rows(1))
         (note,) = compiled.plan.notes
     assert "ran out of time" in note
+
+
+def test_each_branch_is_checked_when_a_call_first_takes_it():
+    text = """g (float[1,4] x) => (y) { top = ReduceMax<keepdims = 0>(x) big = Greater(top, five) y = If(big)
+        <then_branch = t () => (float[1,4] a) { a = Neg(x) },
+         else_branch = e () => (float[1,4] b) { b = Abs(x) }> }"""
+    with compile_on(Mock({"If"}, lambda y: y + (y < -5)), parse(text, five=np.float32(5))) as compiled:
+        assert compiled.infer_sync(np.float32([[1, -2, 0, 0]]))[0].tolist() == [[1, 2, 0, 0]]
+        assert compiled.infer_sync(np.float32([[9, -2, 0, 0]]))[0].tolist() == [[-9, 2, 0, 0]]
