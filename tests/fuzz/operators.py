@@ -49,6 +49,12 @@ def cast(x, *, to):
     return x.astype(dtype)
 
 
+def prelu(x, slope):
+    y = np.where(x < 0, x * slope, x)
+    undefined_if(y.shape != x.shape)  # ONNX stretches only the slope, but runtimes stretch both
+    return y
+
+
 def reduction(function, *, has_identity=True):
     def apply(x, listed=None, *, axes=None, keepdims=1):
         axes = axes if listed is None else listed
@@ -143,6 +149,17 @@ def nd_places(x, indices):
     return tuple(in_range(indices[..., axis], x.shape[axis], touched) for axis in range(indices.shape[-1]))
 
 
+def gather_nd(x, indices):
+    need(indices.shape[-1] > 0)
+    return x[nd_places(x, indices)]
+
+
+def scatter_nd(x, indices, updates, *, reduction):
+    need(updates.shape == indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    undefined_if(not indices.shape[-1])
+    return scatter(x, nd_places(x, indices), updates, reduction)
+
+
 def scatter(x, places, updates, reduction):
     need(x[places].shape == updates.shape)
     result = x.copy()
@@ -210,7 +227,7 @@ OPERATORS = {
     "Floor": np.floor,
     "Gather": gather,
     "GatherElements": lambda x, indices, *, axis: x[element_places(x, indices, axis)],
-    "GatherND": lambda x, indices: x[nd_places(x, indices)],
+    "GatherND": gather_nd,
     "Gemm": gemm,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
@@ -233,7 +250,7 @@ OPERATORS = {
     "Or": np.logical_or,
     "Pad": pad,
     "Pow": np.power,
-    "PRelu": lambda x, slope: np.where(x < 0, x * np.broadcast_to(slope, x.shape), x),
+    "PRelu": prelu,
     "QuantizeLinear": quantize,
     "Range": arange,
     "Reciprocal": np.reciprocal,
@@ -250,7 +267,7 @@ OPERATORS = {
     "Reshape": reshape,
     "Round": np.rint,
     "ScatterElements": lambda x, i, new, *, axis, reduction: scatter(x, element_places(x, i, axis), new, reduction),
-    "ScatterND": lambda x, indices, new, *, reduction: scatter(x, nd_places(x, indices), new, reduction),
+    "ScatterND": scatter_nd,
     "Shape": lambda x: np.array(x.shape, np.int64),
     "Sigmoid": sigmoid,
     "Sign": np.sign,
