@@ -45,7 +45,7 @@ class InputReader:
         """An array that is right already is passed on as it is. A large one of another type is only checked."""
         known = self._known
         if type(inputs) is dict and len(inputs) == len(known):
-            values = []
+            values: list[Any] = []
             for name, dtype, shapes in known:
                 value = inputs.get(name)
                 if type(value) is not np.ndarray or value.dtype != dtype:
