@@ -37,13 +37,18 @@ def _is_finite(array: Array, _: int) -> bool:
     return (array.dtype == np.float32 and math.isfinite(np.vdot(array, array))) or bool(np.isfinite(array).all())
 
 
+def _is_usual_mask(array: Array, _: int) -> bool:
+    """Minus infinity may hide all of a row but one element. A softmax of nothing is NaN."""
+    return not array.size or bool(np.isfinite(np.atleast_1d(array).max(-1)).all())
+
+
 READINGS: dict[str, Callable[[Array, int], Any]] = {
     "size": lambda array, axis: array.shape[axis],
     "element": lambda array, index: array.item(index) + 0,
     "least": _extreme(min, np.minimum),
     "greatest": _extreme(max, np.maximum),
     "is_finite": _is_finite,
-    "is_below_infinity": lambda array, _: not array.size or bool(array.max() < np.inf),
+    "is_below_infinity": _is_usual_mask,
 }
 
 
