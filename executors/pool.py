@@ -116,15 +116,16 @@ class ThreadPool(Pool):
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
         while not self._is_ending:
-            with suppress(Empty):
-                self._bell.get(timeout=idle_seconds)
+            try:
+                self._bell.get(True, idle_seconds)
+            except Empty:
+                with self._lock:
+                    if not self._bell.qsize():
+                        self._idle -= 1
+                        self._threads.remove(threading.current_thread())
+                        return
+            else:
                 self._run_tasks()
-                continue
-            with self._lock:
-                if not self._bell.qsize():
-                    self._idle -= 1
-                    return self._threads.remove(threading.current_thread())
-        return None
 
     def _run_tasks(self) -> None:
         own, is_idle = threading.get_ident(), True

@@ -5,9 +5,10 @@ from collections import deque
 
 MOST_ROWS = 256
 
-# What handing work to other threads costs: the trip there and back, the GIL's changes of hands for each run,
-# and waking each caller.
-_HOP_SECONDS, _RUN_SECONDS, _WAKE_SECONDS = 60e-6, 40e-6, 4e-6
+# What handing work to other threads costs. One call pays for the trip there and back. Several also pay for the
+# GIL's changes of hands between the workers and the loop, and for waking each caller.
+_HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 300e-6, 4e-6
+_RUN_SECONDS = 40e-6  # our own work around each run
 
 _TRIALS = 2  # the first run at a new size pays for allocation
 _MEMORY = 4
@@ -27,33 +28,42 @@ class Costs:
         self.runs_inline = False
         """The last batch was cheaper to run in place than to hand over."""
         self._learns = learns and most_rows > 1
-        self._least: dict[int, float] = {}
+        self._least: tuple[dict[int, float], dict[int, float]] = {}, {}
+        """Times by rows: alone, when a run may use every core, and under load."""
         self._per_row: dict[tuple[int, str], deque[float]] = {}
         """Recent times under load, by level and variant."""
         self._best, self._patience = 0, _PATIENCE
         self._wait = self._until_review = _FIRST_REVIEW
         self._reviews_upward = False
 
-    def seconds(self, rows: int) -> float:
+    def seconds(self, rows: int, under_load: bool) -> float:
         """An estimate that errs on the slow side: infinite until a run has been seen."""
-        if rows in self._least:
-            return self._least[rows]
-        return min((seconds * max(1, rows / other) for other, seconds in self._least.items()), default=math.inf)
+        least = self._least[under_load] or self._least[not under_load]
+        if rows in least:
+            return least[rows]
+        estimate = math.inf
+        for other, seconds in least.items():
+            scaled = seconds if other > rows else seconds * rows / other
+            estimate = scaled if scaled < estimate else estimate
+        return estimate
 
     def is_cheap(self, calls: int, rows_each: int) -> bool:
         """Whether running so many calls in place takes less than handing them over would."""
+        if calls == 1:
+            return self.seconds(rows_each, False) < _HOP_SECONDS
         together = calls if calls * rows_each <= self.limit else self.limit // rows_each or 1
-        beyond_hop = (self.seconds(together * rows_each) - _RUN_SECONDS) * calls / together
-        return beyond_hop < _HOP_SECONDS + _WAKE_SECONDS * calls
+        beyond_hop = (self.seconds(together * rows_each, True) - _RUN_SECONDS) * calls / together
+        return beyond_hop < _CROWD_HOP_SECONDS + _WAKE_SECONDS * calls
 
     def observe(self, variant: str, rows: int, seconds: float, under_load: bool) -> None:
-        if seconds < self._least.get(rows, math.inf) and len(self._least) <= MOST_ROWS:
-            self._least[rows] = seconds
+        least = self._least[under_load]
+        if seconds < least.get(rows, math.inf) and len(least) <= MOST_ROWS:
+            least[rows] = seconds
         if not (self._learns and under_load and rows <= MOST_ROWS):
             return
         key = (rows - 1).bit_length(), variant
         recent = self._per_row.get(key) or self._per_row.setdefault(key, deque(maxlen=_MEMORY))
-        recent.append((seconds + _HOP_SECONDS + _RUN_SECONDS) / rows)
+        recent.append((seconds + _HOP_SECONDS) / rows)
         self._until_review -= 1
         self._patience -= 1
         if len(recent) <= _TRIALS or self._until_review <= 0 or not self._patience:
@@ -71,7 +81,7 @@ class Costs:
             self._best, self._wait, self._patience = best, _FIRST_REVIEW, _PATIENCE
         if self._until_review <= 0:
             costs.pop(self._review(best), None)
-        reach = 2 if self._patience > 0 and self.seconds(1 << best) < _SLOW_RUN else 1
+        reach = 2 if self._patience > 0 and self.seconds(1 << best, True) < _SLOW_RUN else 1
         nearby = range(max(best - 1, 0), min(best + reach, (self.most_rows - 1).bit_length()) + 1)
         # A smaller batch may be impossible, when each call brings several rows; then go on upward.
         tried = {level for level, _ in self._per_row}

@@ -20,6 +20,7 @@ _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 _PARKED_BYTES = 4 << 20
+_AMPLE = 24
 _SUSTAINED = 8
 """Calls that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
 
@@ -158,7 +159,8 @@ class Scheduler:
         group = self._due(queue)
         if not isinstance(group, Group):
             return group
-        if queue.inline == "always" or (has_time and self._is_cheap(queue, group, len(group))):
+        demand = len(self._undelivered) + (len(self._accepted) if queue.workers else len(group))
+        if queue.inline == "always" or (has_time and self._is_cheap(queue, group, demand)):
             batch = self._take(queue, group, len(group))
             batch.is_crowded = len(self._accepted) > 1
             return batch
@@ -175,8 +177,10 @@ class Scheduler:
             return None
         demand = len(self._accepted) + len(self._undelivered)
         self._is_cheap(queue, group, demand)
-        # One batch of everything would leave the other streams idle.
-        batch = self._take(queue, group, len(group) if queue.delay else -(-demand // queue.streams))
+        # One batch of everything would leave the other streams idle. With calls enough, one more share is kept
+        # waiting, so that a worker goes on while the loop wakes the callers of its last batch.
+        shares = queue.streams + (demand > _AMPLE * queue.streams)
+        batch = self._take(queue, group, len(group) if queue.delay else -(-demand // shares))
         batch.thread, batch.has_worker, queue.workers = None, True, queue.workers + 1
         queue.busy_streak = queue.busy_streak + 1 if demand > 1 else 0
         is_lasting = queue.busy_streak > _SUSTAINED or demand > 3 * queue.streams
@@ -220,7 +224,8 @@ class Scheduler:
             return None
         for _ in range(wanted):
             insort(queue.requested, oldest.priority)
-        seconds = group.costs.seconds(min(len(group) * oldest.rows, max(group.costs.limit, oldest.rows)))
+        calls = group.costs.limit // oldest.rows or 1
+        seconds = group.costs.seconds(oldest.rows * (len(group) if len(group) < calls else calls), len(group) > 1)
         return Request(wanted, oldest.priority, seconds if seconds < math.inf and queue.is_steady() else None)
 
     def _take(self, queue: Queue, group: Group, most_calls: int) -> Batch:
