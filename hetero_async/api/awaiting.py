@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.1  # a signal that comes just before a wait is handled only af
 
 async def outcome(dispatcher: Dispatcher, call: Call, submit: Submit, inputs: list[Any]) -> list[Any]:
     """Always a checkpoint, and nothing is awaited after the call has its outputs."""
-    waker = own_waker()
+    waker = running_waker() or own_waker()
     try:
         must_start = submit(call, inputs)
         if yields_first := call.state >= DONE or (must_start and dispatcher.expects_inline(call)):

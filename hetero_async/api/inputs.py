@@ -22,6 +22,7 @@ from ..graph.types import (
 )
 from .outputs import PortIndex
 
+_ARRAY = np.ndarray  # NumPy's own attributes are slow to look up
 _REMEMBERED_SHAPES = 1024
 _CONVERTED_AT_ONCE = 1 << 16  # elements
 
@@ -48,14 +49,14 @@ class InputReader:
             values: list[Any] = []
             for name, dtype, shapes in known:
                 value = inputs.get(name)
-                if type(value) is not np.ndarray or value.dtype != dtype:
+                if type(value) is not _ARRAY or value.dtype != dtype:
                     break
                 if value.shape not in shapes and not self._learn(len(values), value.shape):
                     break
                 values.append(value)
             else:
                 return values
-        elif type(inputs) is np.ndarray and len(known) == 1:
+        elif type(inputs) is _ARRAY and len(known) == 1:
             _, dtype, shapes = known[0]
             if inputs.dtype == dtype and (inputs.shape in shapes or self._learn(0, inputs.shape)):
                 return [inputs]

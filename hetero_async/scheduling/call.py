@@ -28,9 +28,9 @@ class Call:
     What most calls never set is left to the class, since making one is on the hot path.
     """
 
-    state = HELD
+    state: int
     outputs: list[Any]
-    error: BaseException | None = None
+    error: BaseException | None
 
     # While it waits for a leg, or runs in one.
     queue: Queue
@@ -44,12 +44,12 @@ class Call:
 
     # On a route of several legs.
     whole: Call | None = None
-    parts: dict[int, Call] | None = None
+    parts: dict[int, Call] | None
     staged: list[Any]
     """The values gathered so far for each leg, and last for the caller."""
 
     # While its caller sleeps.
-    waker: Waker | None = None
+    waker: Waker | None
     sleeper: Any = None
 
     # On a route with Python stages.
@@ -60,15 +60,15 @@ class Call:
     """One for each such stage that has started, set when that has ended."""
 
     # If it was made inside a Python stage, and might have to wait for that very stage.
-    holder: Holder | None = None
+    holder: Holder | None
     has_loan = False
     """That stage waits for it, and has lent it its slot."""
     runs_on: Waker | None = None
     """The thread that does its work meanwhile, in place of the stage's worker."""
 
     def __init__(self, route: Route, priority: float) -> None:
-        self.route = route
-        self.priority = priority
+        self.route, self.priority, self.state = route, priority, HELD
+        self.holder = self.parts = self.waker = self.error = None  # these are read often, and quicker from here
 
 
 class Batch:
@@ -77,10 +77,10 @@ class Batch:
     values: list[Any]
     ready_at: list[float]
     """When each call became ready for the next stage."""
-    step = 0
+    step: int
     """How many of the leg's stages have run."""
-    seconds = 0.0
-    variant = ""
+    seconds: float
+    variant: str
     """The one that ran it. Empty if it took the careful way, so that its time says nothing."""
     has_worker = False
     """It counts against the streams of its leg's first stage."""
@@ -97,6 +97,6 @@ class Batch:
 
     def __init__(self, queue: Queue, calls: list[Call], rows: int) -> None:
         self.queue, self.calls, self.rows = queue, calls, rows
-        self.cancel = Cancel(len(calls))
+        self.cancel, self.step, self.seconds, self.variant = Cancel(len(calls)), 0, 0.0, ""
         self.thread: int | None = get_ident()
         """The one that started it, until a worker has taken over."""

@@ -86,7 +86,7 @@ class Dispatcher:
             holder.adopt(call, self)
         return call
 
-    def submit(self, call: Call, inputs: list[Any] | None, *, bounded: bool = False) -> bool:
+    def submit(self, call: Call, inputs: list[Any] | None, bounded: bool = False) -> bool:
         """Accept a call, and queue it unless its inputs come later. True if it must now be started."""
         route = call.route
         if inputs is None or not route.legs:

@@ -9,9 +9,10 @@ from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
+from attrs import frozen
 
 from ..compiling.gate import Shapes
 from ..compiling.segment import LARGE_BATCH
@@ -46,7 +47,8 @@ class HandOver(Exception):
     """The batch's next stage must run on another thread."""
 
 
-class _Step(NamedTuple):
+@frozen
+class _Step:
     """One stage, with its blobs resolved to positions in a batch's values."""
 
     stage: CompiledStage
