@@ -44,10 +44,10 @@ async def beside_a_slow_model(seconds, rounds):
             await infer(workload.requests[0])
             await closed_loop(infer, workload.requests, SLOW_CALLERS, 1)
     results = {name: [] for name in pairs}
-    for _ in range(rounds):
+    for _ in range(rounds + 1):
         for name, pair in pairs.items():
             results[name].append(await one_round(*pair))
-    figures = {name: [*map(median, zip(*each, strict=True))] for name, each in results.items()}
+    figures = {name: [*map(median, zip(*each[1:], strict=True))] for name, each in results.items()}
     print(f"MiniLM at {QUICK_RATE} calls a second, and {SLOW_CALLERS} callers of Whisper's encoder:\n")
     print_table(
         ["Contender", "MiniLM's median alone, ms", "Beside Whisper", "Whisper's calls/s alone", "Beside MiniLM"],
@@ -61,6 +61,7 @@ def at_half_load(label, names, seconds, rounds):
         medians(processes, 1, "rate", FULL_LOAD[label], 0.3)  # warms them up
         rates = medians(processes, 1, "rate", FULL_LOAD[label], 0.5)
         rate = rates[best_peer(rates) or OURS] / 2
+        percentiles(processes, 1, poisson_arrivals(rate, seconds))  # and so does this, at this load
         figures = percentiles(processes, rounds, poisson_arrivals(rate, seconds))
     best = [min((figures[name][at] for name in figures.keys() & PEERS), default=None) for at in range(2)]
     for name, each in figures.items():

@@ -17,7 +17,7 @@ from ..graph.traits import traits_of
 from .closeness import Tolerance, distance, is_float, mismatch
 from .narrowing import gist, named, narrowest
 from .pieces import Compile, Cutter, Piece, Values
-from .rounding import amplified, draws, nudged, step_of, unrounded
+from .rounding import amplified, draws, jumps, nudged, step_of, unrounded
 
 __all__ = ["Comparison", "Difference", "named"]
 
@@ -70,9 +70,12 @@ class Comparison:
         """Results have differed where no rounding is amplified, and that has not been explained yet."""
 
     def difference(
-        self, nodes: Sequence[Node], given: Values, found: Values | Exception | None
+        self, nodes: Sequence[Node], given: Values, found: Values | Exception | None, *, thorough: bool = False
     ) -> Difference | None:
-        """`found` is what the device made of these nodes, or how it failed. None has them compiled and run here."""
+        """`found` is what the device made of these nodes, or how it failed. None has them compiled and run here.
+
+        A comparison or an ArgMax can hide a wrong value on these inputs. `thorough` looks before each of them too.
+        """
         plain = [node for node in nodes if self._reference_takes(node) and not draws(node)]
         if not plain:
             return None
@@ -86,7 +89,7 @@ class Comparison:
             self.has_differed = True
             return self._located(subject) or _failed(nodes, found)
         if expected is not None and found is not None:
-            if not self._first_wrong(subject.leaving, found, expected):
+            if not (self._first_wrong(subject.leaving, found, expected) or (thorough and any(map(jumps, nodes)))):
                 return None
             moved = _following([node for node in nodes if any(amplified([node], [node]))], nodes)
             steady = [value for value in subject.leaving if value.node not in moved]

@@ -43,14 +43,14 @@ class Segment:
         """Built for the first call that the device cannot be trusted with."""
         self.is_compiled = False
         self._cleared: dict[Shapes, Test] = {}
-        self._is_light = False
+        self.is_light = False
         self._open_axes = [[not isinstance(dim, int) for dim in v.shape or ()] for v in piece.model.inputs]
 
     def compile(self, settings: Settings, form: bytes | None = None) -> None:
         self.build = Build(self.host.device, self.piece.model, settings, form)
         nodes = list(self.piece.model.all_nodes()) if self.verifies else []
         weights = sum(node.array.nbytes for node in nodes if isinstance(node, Constant))
-        self._is_light = weights <= _LIGHT_BYTES and sum(map(is_computing, nodes)) <= _LIGHT_NODES
+        self.is_light = weights <= _LIGHT_BYTES and sum(map(is_computing, nodes)) <= _LIGHT_NODES
         self.is_compiled = True
 
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
@@ -97,7 +97,7 @@ class Segment:
         kinds = {
             f"{checklist.signature} {''.join(['2' if n > 1 else str(n) for n in sizes])} {callers >= LARGE_BATCH}"
         }
-        if self._is_light and len(self.verified) < _LIGHT_SHAPES and sum(map(_count, shapes)) <= _LIGHT_ELEMENTS:
+        if self.is_light and len(self.verified) < _LIGHT_SHAPES and sum(map(_count, shapes)) <= _LIGHT_ELEMENTS:
             kinds.add(f"{checklist.signature} {sizes}")
         return kinds - self.verified
 

@@ -64,7 +64,7 @@ class SelfCheck:
         )
         failure, difference = found if isinstance(found, Exception) else None, None
         try:
-            difference = comparison.difference(nodes, given, found)
+            difference = comparison.difference(nodes, given, found, thorough=segment.is_light)
             if not (difference or failure):
                 difference = self._on_seeded_inputs(comparison, segment, nodes, given)
         except InterruptedError:

@@ -49,7 +49,7 @@ def meaning_of(node: Node) -> tuple[Model, list[int]] | None:
     if model := node.shared_meaning():
         return model, given
     model = expansion(node)
-    return model and (model, [position for position in given if constant_of(node.inputs[position]) is None])
+    return (model, [each for each in given if constant_of(node.inputs[each]) is None]) if model else None
 
 
 def is_lowered(model: Model, keep: Keep | None = None) -> bool:
