@@ -38,8 +38,12 @@ class Build:
         return runner if self._isolated else _guarded(runner)
 
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> Any:
-        if self._own and (runner := self._own.get(threading.get_ident())):
-            return runner(inputs, cancel)
+        # A runner is taken out while it runs, since a function inside it may call this model on the same thread.
+        if self._own and (runner := self._own.pop(thread := threading.get_ident(), None)):
+            try:
+                return runner(inputs, cancel)
+            finally:
+                self._own[thread] = runner
         try:
             runner = self._spare.pop()
         except IndexError:

@@ -105,7 +105,8 @@ class SelfCheck:
         try:
             if segment.gate.judge(inputs)[1]:
                 return None
-            difference = comparison.difference(nodes, given, _attempt(segment, given) if is_harmless else None)
+            found = _attempt(segment, given) if is_harmless else None
+            difference = comparison.difference(nodes, given, found, thorough=segment.is_light)
             return None if difference is None or comparison.leaves_range(nodes, given) else difference
         except (InterruptedError, DeviceError):
             raise

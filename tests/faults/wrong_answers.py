@@ -82,6 +82,16 @@ WRONG_ANSWERS = {
         f32([[30, 41, 52]]),
         {"v": f32([1, 10])},
     ),
+    "transpose_times_a_vector_behind_a_comparison": Fault(
+        """(float[N,2,3] x) => (float[] y) {
+            t = Transpose<perm=[0,2,1]>(x) m = MatMul(t, v) high = Greater(m, bar) y = Where(high, m, bar)
+        }""",
+        lambda x: np.maximum(x[:, 0] + 10 * x[:, 1], 20),
+        [np.zeros((1, 2, 3), np.float32)],
+        [f32([[[0, 1, 2], [3, 4, 5]]])],
+        f32([[30, 41, 52]]),
+        {"v": f32([1, 10]), "bar": f32(20)},
+    ),
     "almost_a_layer_norm": Fault(
         """(float[N,2] x) => (float[] y) {
             mean = ReduceMean<axes=[-1], keepdims=0>(x) centred = Sub(x, mean) squares = Pow(centred, two)
