@@ -7,7 +7,7 @@ MOST_ROWS = 256
 
 # What handing work to other threads costs. One call pays for the trip there and back. Several also pay for the
 # GIL's changes of hands between the workers and the loop, and for waking each caller.
-_HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 300e-6, 4e-6
+_HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 400e-6, 4e-6
 _RUN_SECONDS = 40e-6  # our own work around each run
 
 _TRIALS = 2  # the first run at a new size pays for allocation
