@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 from ..errors import ClosedError, Overloaded, RequestError
 from ..graph.arrays import size_of
 from .call import CANCELLED, DELIVERED, DONE, FAILED, HELD, QUEUED, RUNNING, Batch, Call
+from .costs import Costs
 from .queue import Group, Queue, Request
 from .wakers import Waker
 
@@ -20,9 +21,9 @@ _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 _PARKED_BYTES = 4 << 20
-_AMPLE = 24
-_SUSTAINED = 8
-"""Calls that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
+_AMPLE = 24  # calls for each stream
+_SUSTAINED, _LONG_RUN = 8, 20e-3
+"""Long runs that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
 
 
 class Counts(NamedTuple):
@@ -182,9 +183,7 @@ class Scheduler:
         shares = queue.streams + (demand > _AMPLE * queue.streams)
         batch = self._take(queue, group, len(group) if queue.delay else -(-demand // shares))
         batch.thread, batch.has_worker, queue.workers = None, True, queue.workers + 1
-        queue.busy_streak = queue.busy_streak + 1 if demand > 1 else 0
-        is_lasting = queue.busy_streak > _SUSTAINED or demand > 3 * queue.streams
-        batch.is_crowded = 2 * demand > queue.streams and is_lasting
+        batch.is_crowded = _is_crowd(queue, demand, group.costs, batch.rows)
         if queue.count and not (queue.requested and queue.keeps_order) and (following := queue.first()):
             batch.request = self._request(queue, following)
         return batch
@@ -463,6 +462,13 @@ def _pieces_of(call: Call) -> Iterable[Call]:
 
 def _batches_of(call: Call) -> list[Batch]:
     return [batch for piece in _pieces_of(call) if (batch := piece.batch) and batch in batch.queue.batches]
+
+
+def _is_crowd(queue: Queue, demand: int, costs: Costs, rows: int) -> bool:
+    queue.busy_streak = queue.busy_streak + 1 if demand > 1 else 0
+    if demand == 1 or 2 * demand <= queue.streams:
+        return False
+    return queue.busy_streak > _SUSTAINED or demand > 3 * queue.streams or costs.seconds(rows, False) < _LONG_RUN
 
 
 def _is_backed_up(queue: Queue) -> bool:
