@@ -89,11 +89,12 @@ class ThreadPool(Pool):
     def _call_worker(self) -> None:
         if self._next() is None:
             return
-        if self._bell.qsize() < len(self._waiting):
-            self._bell.put(None)
-        if self._bell.qsize() > self._idle and len(self._threads) < self._most_threads:
+        # An idle worker that takes a task calls the next, so a thread is added only when none is left.
+        if not self._idle and len(self._threads) < self._most_threads:
             with suppress(RuntimeError):  # no more threads are to be had, so the task waits for one of the others
                 self._add_thread((), _SPARE_SECONDS)
+        if self._bell.qsize() < min(self._idle, len(self._waiting)):
+            self._bell.put(None)
 
     def _next(self) -> _Entry | None:
         if len(self._running) < self._size:
