@@ -17,6 +17,9 @@ SOURCE = """
         compiled = ha.compile_model(ha.Model(value), "{device},NUMPY", threads=2)
         assert len(compiled.stages) == 2 * stages
         asyncio.run(compiled.warm_up(X))
+        for thread in threading.enumerate():
+            if thread.name.endswith("loader"):  # it has woken us, and is about to end
+                thread.join()
         return compiled
 
     def idle_seconds(compiled):
@@ -41,6 +44,6 @@ def test_stages_share_their_workers_and_no_thread_spins_between_calls(device, mo
     code, output, errors = ending(program(SOURCE.format(device=device)))
     assert (code, errors) == (0, "")
     python_threads, parked_threads, idle_seconds = json.loads(output)
-    assert python_threads <= 4  # the main one, two workers, and the one that warmed the models up
+    assert python_threads == 3  # the main one and two workers
     assert parked_threads <= 6 * 2  # a runtime parks at most one budget of helpers for each of its stages
     assert min(idle_seconds) < 0.01  # of CPU time, which a busy machine does not lengthen
