@@ -12,7 +12,7 @@ SAMPLE = 100
 # docs/conformance.md gives the reason for each.
 EVERYWHERE = r"bernoulli.*|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 KNOWN_FAILURES = {
-    "NUMPY": rf"{EVERYWHERE}|attention_4d_causal_fp16_expanded",
+    "NUMPY": EVERYWHERE,
     None: rf"{EVERYWHERE}|logsoftmax_small_log_probability_float(32.*|64.*_expanded(_ver18)?)"
     r"|sce_small_loss_float32_.*_expanded|dft_inverse(_opset19)?|geglu_tanh_expanded",
 }
