@@ -1,6 +1,7 @@
 """Models for tests and benchmarks, and plain ONNX Runtime as the oracle."""
 
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -48,6 +49,19 @@ def download(repository, filename):
         if os.environ.get("CI") == "true":
             raise
         pytest.skip(f"cannot download {repository}/{filename}")
+
+
+def kept(name, write, suffix=".onnx"):
+    """Exports take long, so they are kept between runs."""
+    path = Path(tempfile.gettempdir(), "hetero-async-exports", name + suffix)
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as unfinished:
+            write(Path(unfinished, path.name))
+            # A file of weights must be in place before the model that needs it.
+            for file in sorted(Path(unfinished).iterdir(), key=lambda file: file.name == path.name):
+                file.replace(path.with_name(file.name))
+    return path
 
 
 def minilm(filename="onnx/model.onnx"):

@@ -1,10 +1,8 @@
 """The gate and the self-check leave real models alone: no repair, no note, and no call on the reference."""
 
 import asyncio
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,21 +11,11 @@ from attrs import frozen
 import hetero_async as ha
 from hetero_async.compiling.layout import Layout
 from tests.graph import exported
-from tests.models import LIGHT_NETWORKS, download, light_network, minilm, tokenize
+from tests.models import LIGHT_NETWORKS, download, kept, light_network, minilm, tokenize
 
 pytestmark = pytest.mark.slow
 
 SENTENCES = ["the quick brown fox jumps over the lazy dog", "a cat sat", "rain is expected later in the week"]
-
-
-def kept(name, write):
-    """Exports take long, so they are kept between runs."""
-    path = Path(tempfile.gettempdir(), "hetero-async-exports", f"{name}.onnx")
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        write(unfinished := path.with_suffix(".part.onnx"))
-        unfinished.rename(path)
-    return path
 
 
 def statically_quantised(name, source, inputs):

@@ -23,7 +23,7 @@ _RESNET_NAMES = {
 }
 
 
-def _export(network, forward, example, path, inputs, outputs):
+def export(network, forward, example, path, inputs, outputs, dynamo=False, opset=17):
     """`inputs` and `outputs` give each tensor's named dimensions."""
     import torch
 
@@ -35,9 +35,13 @@ def _export(network, forward, example, path, inputs, outputs):
         def forward(self, *tensors):
             return forward(*tensors)
 
+    options = {"input_names": list(inputs), "output_names": list(outputs), "opset_version": opset}
+    if dynamo:
+        options |= {"dynamic_shapes": (tuple(inputs.values()),), "external_data": False, "verbose": False}
+    else:
+        options |= {"dynamic_axes": inputs | outputs}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        names = {"input_names": list(inputs), "output_names": list(outputs), "dynamic_axes": inputs | outputs}
-        torch.onnx.export(Wrapper().eval(), example, path, dynamo=False, opset_version=17, **names)
+        torch.onnx.export(Wrapper().eval(), example, path, dynamo=dynamo, **options)
     return path
 
 
@@ -59,7 +63,7 @@ def distilgpt2(path):
     tokens = {0: "batch", 1: "tokens"}
     inputs = {"input_ids": tokens} | {name: {0: "batch", 2: "past"} for name in GPT2_CACHE}
     outputs = {"logits": tokens} | {name: {0: "batch", 2: "total"} for name in GPT2_CACHE.values()}
-    return _export(network, forward, (torch.ones(2, 3, dtype=torch.int64), *past), path, inputs, outputs)
+    return export(network, forward, (torch.ones(2, 3, dtype=torch.int64), *past), path, inputs, outputs)
 
 
 def detr(path):
@@ -81,7 +85,7 @@ def detr(path):
     inputs = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
     outputs = {"logits": {0: "batch"}, "pred_boxes": {0: "batch"}}
     example = (torch.zeros(2, 3, 128, 160),)
-    return _export(network, lambda image: network(image).to_tuple()[:2], example, path, inputs, outputs)
+    return export(network, lambda image: network(image).to_tuple()[:2], example, path, inputs, outputs)
 
 
 def image_classifier(repository, path):
@@ -90,6 +94,6 @@ def image_classifier(repository, path):
     folder = download(repository, "model.safetensors").parent
     network = transformers.AutoModelForImageClassification.from_pretrained(folder)
     inputs, outputs = {"pixel_values": {0: "batch"}}, {"logits": {0: "batch"}}
-    return _export(
+    return export(
         network, lambda image: network(image).logits, (torch.zeros(2, 3, 224, 224),), path, inputs, outputs
     )
