@@ -17,9 +17,6 @@ SOURCE = """
         compiled = ha.compile_model(ha.Model(value), "{device},NUMPY", threads=2)
         assert len(compiled.stages) == 2 * stages
         asyncio.run(compiled.warm_up(X))
-        for thread in threading.enumerate():
-            if thread.name.endswith("loader"):  # it has woken us, and is about to end
-                thread.join()
         return compiled
 
     def idle_seconds(compiled):
@@ -31,10 +28,13 @@ SOURCE = """
     def native_threads():
         return psutil.Process().num_threads() - threading.active_count()
 
+    # Threads are counted after an idle spell, since one that Python has joined may still be in the system's list.
     short = compiled_in(1)
+    idle_seconds(short)
     before = native_threads()
     long = compiled_in(6)
-    print(json.dumps([threading.active_count(), native_threads() - before, [idle_seconds(long) for _ in range(3)]]))
+    idle = [idle_seconds(long) for _ in range(3)]
+    print(json.dumps([threading.active_count(), native_threads() - before, idle]))
 """
 
 
