@@ -9,6 +9,7 @@ import ray
 from attrs import evolve, frozen
 
 from hetero_async.compiling.hosts import REFERENCE, Host
+from hetero_async.compiling.packed import compile_packed
 from hetero_async.compiling.relaying import FarEnd
 from hetero_async.compiling.variant import Variant, compile_variant
 from hetero_async.device import Cancel, Checks, Device, DeviceSource, KernelReport, Settings
@@ -51,7 +52,10 @@ class Order:
     def build(self, name: str, device: Device) -> Loaded:
         settings = evolve(self.settings, resident_outputs=frozenset())  # what stays, stays in Ray's store
         far_end = FarEnd(self.checks, Host(name, device, settings.properties), _reference)
-        variant = compile_variant(far_end.context, "own", self.model.unpacked(), settings, self.form)
+        if self.checks.packs:
+            variant = compile_packed(far_end.context, self.model.unpacked(), settings)
+        else:
+            variant = compile_variant(far_end.context, "own", self.model.unpacked(), settings, self.form)
         return Loaded(variant, far_end, sorted(self.settings.resident_outputs))
 
 

@@ -80,7 +80,7 @@ def assemble(
             )
             compiled.append(CompiledStage(stage, context, executor, workers[key], settings))
             compiled[-1].compile((forms or {}).get(stage.index))
-        _prepare_lifting(plan, compiled, options)
+        _give_lifted_models(plan, compiled)
         dispatcher = Dispatcher(plan, compiled, options)
         undo.pop_all()
     return CompiledModel(ModelHandle(dispatcher, list(workers.values())), plan, findings)
@@ -99,13 +99,10 @@ def _input_names(plan: Plan) -> dict[str, str]:
     return names
 
 
-def _prepare_lifting(plan: Plan, compiled: Sequence[CompiledStage], options: Options) -> None:
+def _give_lifted_models(plan: Plan, compiled: Sequence[CompiledStage]) -> None:
     for leg in plan.legs:
         for index, model in zip(leg.stages, (leg.batching and leg.batching.lifted) or (), strict=False):
             compiled[index].lifted_model = model
-            if options.max_batch_size or options.max_batch_delay:  # batches were asked for, so have them at once
-                compiled[index].order("lifted")
-                compiled[index].await_orders()
 
 
 def _resident_outputs(plan: Plan, memories: Sequence[str | None]) -> list[frozenset[int]]:

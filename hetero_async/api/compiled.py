@@ -92,11 +92,11 @@ class CompiledModel:
         plan, notes = self._plan, self.parts.findings.notes
         if not notes:
             return plan
-        refusals = (queue.leg.sharing.refusal for queue in self._dispatcher.route.queues)
-        legs = [
-            evolve(leg, batching=None, refusal=why) if why else leg
-            for leg, why in zip(plan.legs, refusals, strict=True)
-        ]
+        legs = []
+        for leg, queue in zip(plan.legs, self._dispatcher.route.queues, strict=True):
+            stacking, packing = queue.leg.sharing.refusals
+            legs.append(evolve(leg, batching=None, refusal=stacking) if stacking else leg)
+            legs[-1] = evolve(legs[-1], packing_refusal=stacking or packing)
         return evolve(plan, legs=tuple(legs), notes=tuple(dict.fromkeys((*plan.notes, *notes))))
 
     @property

@@ -38,7 +38,7 @@ async def warm_up(parts: Parts, stages: Sequence[Stage], inputs: Any) -> None:
             await in_thread(partial(_prime, compiled, stage_inputs))
             if stage.index in legs:
                 leg, runner = legs[stage.index]
-                await in_thread(partial(runner.rehearse, [blobs[blob] for blob in leg.reads]))
+                await in_thread(partial(runner.sharing.rehearse, [blobs[blob] for blob in leg.reads]))
         except Exception as error:
             dispatcher.check_open()
             raise compiled.error("failed", error) from error

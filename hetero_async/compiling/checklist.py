@@ -93,6 +93,14 @@ class ChecklistWriter:
         return self._folded("+", products)
 
 
+def calculator(sizes: Sequence[Dim]) -> Callable[[Sequence[Any]], tuple[int, ...]]:
+    """Works these sizes out from a call's inputs."""
+    writer = ChecklistWriter()
+    writer.add("error", 0, shown=sizes)  # a check that always fails, and shows them
+    test = writer.checklist().on_everything
+    return lambda inputs: (test(inputs) or ())[1:]
+
+
 class Checklist:
     def __init__(self, steps: Sequence[Step], checks: Sequence[Check]) -> None:
         self._steps, self._checks = steps, checks
@@ -138,12 +146,12 @@ class Checklist:
         return self._compiled(is_due) if any(map(is_due, self._checks)) else None
 
     @cached_property
-    def _on_everything(self) -> Test:
+    def on_everything(self) -> Test:
         return self._compiled(lambda check: True)
 
     def broken(self, inputs: Sequence[Any]) -> Broken | None:
         """The first condition that fails: assumptions before errors, and errors before doubts."""
-        if (failure := self._on_everything(inputs)) is None:
+        if (failure := self.on_everything(inputs)) is None:
             return None
         if failure[0] < 0:
             return Broken("error", "a size that is worked out from the inputs is not a finite number", [])

@@ -18,4 +18,6 @@ class Context:
     records: Section | None = None
     verify_seconds: float = 0.0
     """For all the checks of one variant. 0 turns the self-check off."""
+    is_gated: bool = True
+    """False for a packed model, since each of its calls has passed the gate of the model that it was made from."""
     is_closed: Callable[[], bool] = bool

@@ -103,6 +103,16 @@ class Gate:
         ]
 
 
+class OpenGate(Gate):
+    """Lets every call pass."""
+
+    def prepare(self) -> None:
+        self._checklists = [((), Checklist([], []))]
+
+    def _outlines(self, shapes: Shapes) -> _Outlines:
+        return ()
+
+
 def _outline(shape: tuple[int, ...] | None, declared: Outline | None, may_hold_sizes: bool) -> Outline | None:
     if shape is None:
         return None

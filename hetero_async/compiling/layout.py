@@ -17,7 +17,7 @@ from ..graph.node import Node, Parameter
 from ..graph.types import TensorType
 from ..lazy import cached_property
 from .context import Context
-from .gate import Gate, Undecided
+from .gate import Gate, OpenGate, Undecided
 from .hosts import Host
 from .narrowing import gist, named, narrowest
 from .pieces import Cutter, Piece
@@ -34,23 +34,26 @@ _EVERYTHING = range(1 << 62)
 class Layout:
     """Segments are only ever divided, so a call that is under way finds one wherever the last one stopped."""
 
-    def __init__(self, model: Model, context: Context, name: str, settings: Settings, form: bytes | None) -> None:
-        """As the record of this name has it, or else with the cuts that the gate needs."""
+    def __init__(self, model: Model, context: Context, name: str, settings: Settings) -> None:
+        """As the record of this name has it, or else with the cuts that the gate needs. Nothing is compiled yet."""
         self._model, self._context, self._name, self._settings = model, context, name, settings
         self._hosts = context.hosts
         self.segments: dict[int, Segment] = {}
         """By the position of their first node."""
         self._notes: list[str] = []
         self._last_resorts: set[int] = set()
-        restored = self._restored(context.records.get(name) if context.records else {})
-        segments = restored or self._gated(None, self._hosts.own)
+        self._as_restored = self._restored(context.records.get(name) if context.records else {})
+        self.planned = self._as_restored or self._gated(None, self._hosts.own)
+
+    def compile_all(self, form: bytes | None) -> None:
         compiled: list[Segment] = []
-        for segment, own_form in zip(segments, self._forms(form, segments), strict=True):
+        for segment, own_form in zip(self.planned, self._forms(form, self.planned), strict=True):
             # While the list has other devices, a failure is the planner's to mend.
             compiled += self._compiled(segment, own_form, may_repair=not self._hosts.later)
         self.segments = {segment.span.start: segment for segment in compiled}
-        if compiled != restored:
+        if compiled != self._as_restored:
             self.save()
+        self.planned = self._as_restored = []
 
     @cached_property
     def cutter(self) -> Cutter:
@@ -187,7 +190,8 @@ class Layout:
             span, piece = _EVERYTHING, Piece.whole(self._model)
         else:
             piece = self.cutter.piece(self.cutter.nodes[span.start : span.stop])
-        gate = Gate(host.device, piece.model, self.save, is_last_resort=span.start in self._last_resorts)
+        kind = Gate if self._context.is_gated else OpenGate
+        gate = kind(host.device, piece.model, self.save, is_last_resort=span.start in self._last_resorts)
         return Segment(span, piece, host, gate, verifies=self._context.verify_seconds > 0)
 
     # Compiling

@@ -96,7 +96,9 @@ class SelfCheck:
         self, comparison: Comparison, segment: Segment, nodes: Sequence[Node], given: Values
     ) -> Difference | None:
         """The call's own inputs may be all zeros, which hide most faults."""
-        if (inputs := seeded(segment.piece.model, [given[value] for value in segment.piece.reads])) is None:
+        own = [given[value] for value in segment.piece.reads]
+        # Other integers may be bad indices, which only a gate would keep from the device.
+        if (inputs := seeded(segment.piece.model, own, integers=self._context.is_gated)) is None:
             return None
         given = dict(zip(segment.piece.reads, inputs, strict=True))
         # A run of the real program would be counted in a profile, move a seeded generator on, and could not be
@@ -134,7 +136,7 @@ def _attempt(segment: Segment, given: Values) -> Values | Exception:
         return error
 
 
-def seeded(model: Model, inputs: Sequence[Any]) -> list[Any] | None:
+def seeded(model: Model, inputs: Sequence[Any], *, integers: bool = True) -> list[Any] | None:
     """Other floats of the same shapes, and some ones among integers that are all zero. None if none can change."""
     generator, deciding, others = np.random.default_rng(0), deciding_values(model), list(inputs)
     for position, (value, given) in enumerate(zip(model.inputs, inputs, strict=True)):
@@ -145,6 +147,6 @@ def seeded(model: Model, inputs: Sequence[Any]) -> list[Any] | None:
         if is_float(given):
             low = 0 if given.min() >= 0 and given.any() else -1  # a logarithm or a root may follow
             others[position] = np.asarray(low + (1 - low) * generator.random(given.shape, np.float32), given.dtype)
-        elif given.dtype.kind in "biu" and not given.any():
+        elif integers and given.dtype.kind in "biu" and not given.any():
             others[position] = np.asarray(generator.integers(0, 2, given.shape), given.dtype)
     return None if all(map(operator.is_, others, inputs)) else others

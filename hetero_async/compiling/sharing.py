@@ -22,9 +22,10 @@ Calls: TypeAlias = Sequence[list[Any]]
 class SharingCheck:
     """One leg's. While it `is_due`, a shared run must be given to `passes` before its results are delivered."""
 
-    def __init__(self, contexts: Sequence[Context], models: Sequence[Model]) -> None:
-        self._contexts, self._models = contexts, models
-        self._records, self._name = contexts[0].records, f"sharing by {len(models)} stages"
+    def __init__(self, contexts: Sequence[Context], models: Sequence[Model], *, packs: bool = False) -> None:
+        self._contexts, self._models, self._activity = contexts, models, "packing" if packs else "batching"
+        self._records = contexts[0].records
+        self._name = f"{'packing' if packs else 'sharing'} by {len(models)} stages"
         self._lock = threading.Lock()
         record = self._records.get(self._name) if self._records else {}
         self.refusal = str(record.get("refusal", ""))
@@ -43,7 +44,7 @@ class SharingCheck:
                 tolerance = max(tolerances, key=lambda each: each.by_norm)
                 self.refusal = _fault(run, calls, results, own_inputs, self._models, tolerance) or ""
                 notes = (
-                    [f"{self._contexts[0].label}: {self.refusal}; repaired by batching no more"]
+                    [f"{self._contexts[0].label}: {self.refusal}; repaired by {self._activity} no more"]
                     if self.refusal
                     else []
                 )

@@ -15,7 +15,8 @@ from ..planning.plan import StagePlan
 from ..threads import after_fork, start_thread
 from .context import Context
 from .gate import Shapes
-from .variant import BadCall, Variant, compile_variant
+from .packed import compile_packed
+from .variant import PACKED, BadCall, Variant, compile_variant
 
 _log = logging.getLogger("hetero_async")
 _building = threading.Lock()  # builds in the background take turns, to leave the cores to requests
@@ -30,7 +31,7 @@ after_fork(_after_fork)
 
 
 class CompiledStage:
-    """The "lone" variant is compiled first. "crowd" and "lifted" are built when needed, in the background."""
+    """The "lone" variant is compiled first. The others are built when needed, in the background."""
 
     def __init__(
         self, plan: StagePlan, context: Context, executor: Executor, workers: Workers, settings: Settings
@@ -58,22 +59,33 @@ class CompiledStage:
         except Exception as error:
             raise self.error("failed to compile", error) from error
         self.await_orders()
-        lifted = {"lifted": self._variants["lifted"]} if "lifted" in self._variants else {}
-        self._variants = {"lone": lone, **({} if lone_threads else {"crowd": lone}), **lifted}
+        for_batches = {name: each for name, each in self._variants.items() if name in ("lifted", PACKED)}
+        self._variants = {"lone": lone, **({} if lone_threads else {"crowd": lone}), **for_batches}
         self.is_async = lone.is_async
         self._orders.pop("crowd", None)
-        if lifted:
-            self._build("lifted")
+        for name in for_batches:
+            self._build(name)
 
-    def choose(self, is_shared: bool, is_crowded: bool, may_order: bool = True) -> tuple[str, Variant]:
+    def choose(
+        self, is_shared: bool, is_crowded: bool, may_order: bool = True, is_packed: bool = False
+    ) -> tuple[str, Variant]:
         """The variant for a run, and its name."""
         variants = self._variants
+        if is_packed:
+            return PACKED, variants[PACKED]
         name = "lifted" if is_shared and self.lifted_model else "crowd" if is_crowded else "lone"
         if name in variants:
             return name, variants[name]
         if may_order:
             self.order(name)
         return "lone", variants["lone"]
+
+    @property
+    def batch_model(self) -> Model:
+        return self.lifted_model or self.plan.model
+
+    def built(self, name: str) -> Variant | None:
+        return self._variants.get(name)
 
     @property
     def takes_batches(self) -> bool:
@@ -94,12 +106,17 @@ class CompiledStage:
             thread.join()
 
     def _build(self, name: str) -> None:
-        model = self.lifted_model if name == "lifted" and self.lifted_model else self.plan.model
+        model = self.plan.model if name == "crowd" else self.batch_model
         try:
             with _building:
                 if self._is_closed:
                     return
-                variant = compile_variant(self.context, "own" if name == "crowd" else name, model, self.settings)
+                if name == PACKED:
+                    variant = compile_packed(self.context, model, self.settings)
+                else:
+                    variant = compile_variant(
+                        self.context, "own" if name == "crowd" else name, model, self.settings
+                    )
                 for build in variant.builds:
                     build.stock(self.settings.streams)
         except Exception:

@@ -1,4 +1,4 @@
-"""One way to run a stage: for a lone call, for a crowd, or lifted. Its answers are right, or it raises."""
+"""One way to run a stage: for a lone call, for a crowd, lifted or packed. Its answers are right, or it raises."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from .segment import NotCleared, Segment
 from .self_check import SelfCheck
 
 __all__ = ["BadCall", "RunsAlone", "Variant", "compile_variant"]
+
+PACKED = "packed"
 
 
 class Variant(ABC):
@@ -70,16 +72,19 @@ def compile_variant(
     context: Context, name: str, model: Model, settings: Settings, form: bytes | None = None
 ) -> Variant:
     if (device := context.hosts.own.device).is_proxy:
-        checks = checks_for(context, f"{name} on {settings.threads} threads")
-        return _Relayed(Build(device, model, evolve(settings, checks=checks), form))
+        return Relayed(context, name, model, settings, form)
     if waits_for_types(device, model):
         return _Untyped(context, name, model, settings)
     return _Gated(context, f"{name} on {settings.threads} threads", model, settings, form)
 
 
-class _Relayed(Variant):
-    def __init__(self, build: Build) -> None:
-        self._build, self.run = build, build.run
+class Relayed(Variant):
+    """Its device is a proxy, so the gate and the checks are at the far end."""
+
+    def __init__(self, context: Context, name: str, model: Model, settings: Settings, form: bytes | None) -> None:
+        checks = evolve(checks_for(context, f"{name} on {settings.threads} threads"), packs=name == PACKED)
+        self._build = Build(context.hosts.own.device, model, evolve(settings, checks=checks), form)
+        self.run = self._build.run
 
     def run_carefully(self, inputs: Sequence[Any], cancel: Cancel, error: Exception) -> Any:
         raise error
@@ -141,7 +146,8 @@ class _Paused(NotCleared):
 class _Gated(Variant):
     def __init__(self, context: Context, name: str, model: Model, settings: Settings, form: bytes | None) -> None:
         self._context, self._model = context, model
-        self._layout = Layout(model, context, name, settings, form)
+        self._layout = Layout(model, context, name, settings)
+        self._layout.compile_all(form)
         self_check = SelfCheck(context, settings, partial(_trial, context, settings))
         self._careful = CarefulRunner(context, model, self._layout, self_check)
         first = self._layout.segments[0]
@@ -216,5 +222,6 @@ class _Gated(Variant):
 
 
 def _trial(context: Context, settings: Settings, host: Host, model: Model) -> Runner:
-    unchecked = Context(context.label, evolve(context.hosts, own=host), [value.name for value in model.inputs])
+    names = [value.name for value in model.inputs]
+    unchecked = Context(context.label, evolve(context.hosts, own=host), names, is_gated=context.is_gated)
     return compile_variant(unchecked, "trial", model, evolve(host.settings_like(settings), profiling=False)).call

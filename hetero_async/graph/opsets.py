@@ -33,6 +33,8 @@ _CHANGED_IN = {
 }
 """The opsets in which an operator took on another meaning even for a node whose attributes are still valid."""
 
+_OLDEST_WRITTEN = 11
+
 _LAST_SURVEYED = 29
 """The table above covers the opsets up to this one."""
 
@@ -40,6 +42,11 @@ _LAST_SURVEYED = 29
 def upgraded(model: Model, opset: int) -> Model:
     """A copy of a lowered model in which each node is valid in `opset` or a later one."""
     return model.rewritten(partial(_upgrade, opset=opset))
+
+
+def main_opset(model: Model) -> int:
+    """The one in which to add nodes, so that none of the model's own has to be converted for their sake."""
+    return max([_OLDEST_WRITTEN, *(n.opset for n in model.all_nodes() if is_computing(n) and not n.domain)])
 
 
 def is_outdated(node: Node, opset: int) -> bool:

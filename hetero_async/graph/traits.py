@@ -22,6 +22,8 @@ class Traits:
     """Every element of the first output is a copy of an element of a data input."""
     keeps_all: bool = False
     """And every element of the data is in that output, unless it is empty."""
+    looks_up: bool = False
+    """It reads only those parts of a table that a call asks for."""
     reads_shape: bool = False
     """The contents of the input do not matter."""
     jumps: bool = False
@@ -71,6 +73,9 @@ _have(
 _have("Squeeze Tile Transpose Unsqueeze", moves=True, keeps_all=True)
 _have("Compress Gather GatherElements GatherND MaxPool OneHot ReduceMax ReduceMin Slice Split", moves=True)
 _have("TopK Unique Where", moves=True)
+
+_have("Gather GatherElements GatherND RotaryEmbedding Slice com.microsoft::RotaryEmbedding", looks_up=True)
+_have("com.microsoft::EmbedLayerNormalization com.microsoft::GatherBlockQuantized", looks_up=True)
 
 _have("ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual", jumps=True)
 _have("Mod NonMaxSuppression NonZero Round Shrink Sign ThresholdedRelu TopK Unique", jumps=True)

@@ -16,9 +16,9 @@ _LISTED = 4
 
 def describe(plan: Plan) -> str:
     lines = [f"Plan for {plan.name!r} on HETERO:{','.join(plan.devices)}: {counted(len(plan.stages), 'stage')}"]
-    legs = {index: leg for leg in plan.legs for index in leg.stages}
+    batching = {index: text for leg in plan.legs for text in [batching_of(plan, leg)] for index in leg.stages}
     for stage in plan.stages:
-        lines += _stage_lines(stage, legs.get(stage.index))
+        lines += _stage_lines(stage, batching.get(stage.index))
         if forecast := plan.forecast:
             size = forecast.batch_sizes[stage.index]
             batches = f"; under load, best in batches of about {size}" if size > 1 else ""
@@ -27,7 +27,7 @@ def describe(plan: Plan) -> str:
     return "\n".join([*lines, *(f"note: {note}" for note in plan.notes)])
 
 
-def _stage_lines(stage: StagePlan, leg: Leg | None) -> Iterator[str]:
+def _stage_lines(stage: StagePlan, batching: str | None) -> Iterator[str]:
     names = set(stage.nodes)
     kinds = Counter(n.op_type for n in stage.model.get_ordered_ops() if is_computing(n) and n.name in names)
     operators = _some([f"{count} {kind}" for kind, count in kinds.most_common()])
@@ -39,8 +39,22 @@ def _stage_lines(stage: StagePlan, leg: Leg | None) -> Iterator[str]:
         blobs = [f"{blob}: {port.type}" for blob, port in zip(stage.reads, stage.inputs, strict=True)]
         yield f"  reads     {_some(blobs)}"
     yield f"  writes    {_some([str(port) for port in stage.outputs])}"
-    if leg is not None:
-        yield f"  batching  {'yes' if leg.batching else f'no: {leg.refusal}'}"
+    if batching:
+        yield f"  batching  {batching}"
+
+
+def batching_of(plan: Plan, leg: Leg) -> str:
+    from .packing import length_axes, refusal_of  # which needs the classes of a plan
+
+    stages = [plan.stages[index] for index in leg.stages]
+    if not any(length_axes(leg, stages)) or (plan.options and plan.options.max_batch_size == 1):
+        return "yes" if leg.batching else f"no: {leg.refusal}"
+    obstacle = f"what a check found: {leg.packing_refusal}" if leg.packing_refusal else refusal_of(leg, stages)
+    if leg.batching and leg.batching.fills:
+        return "yes, padded" if obstacle else "yes, padded, though the lengths could differ without pad="
+    if not obstacle:
+        return "yes, any length"
+    return f"yes, equal shapes only, because of {obstacle}" if leg.batching else f"no: {leg.refusal}"
 
 
 def _forecast_lines(forecast: Forecast) -> Iterator[str]:

@@ -73,6 +73,8 @@ class Leg:
     batching: Batching | None = None
     refusal: str = ""
     """Why calls are not batched, naming the node at fault."""
+    packing_refusal: str = ""
+    """What the self-check has found against packing them."""
 
 
 @frozen

@@ -157,10 +157,9 @@ def with_legs(plan: Plan, options: Options, devices: DeviceList) -> Plan:
         nodes = filter(is_computing, model.get_ordered_ops())
         return next((f"{node}: {why}" for node in nodes if (why := verdict(node))), None)
 
-    if options.max_batch_size == 1:
-        legs = tuple(evolve(leg, refusal="max_batch_size is 1") for leg in form_legs(plan, [0] * len(plan.stages)))
-    else:
-        legs = plan_legs(plan, options.pad or {}, objection)
+    if options.max_batch_size != 1:
+        return evolve(plan_legs(plan, options.pad or {}, objection), options=options)
+    legs = tuple(evolve(leg, refusal="max_batch_size is 1") for leg in form_legs(plan, [0] * len(plan.stages)))
     return evolve(plan, legs=legs, options=options)
 
 

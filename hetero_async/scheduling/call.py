@@ -90,6 +90,9 @@ class Batch:
     """Other work wants the cores too."""
     could_grow = False
     """More calls would have joined it, had the leg been ready for batches."""
+    could_pack = False
+    """Calls of other shapes were waiting when it was formed."""
+    is_packed = False
     unblocked: Sequence[Call] = ()
     """Parts for other legs that could start as soon as its calls were admitted."""
     request: Request | None = None

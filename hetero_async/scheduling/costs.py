@@ -7,7 +7,7 @@ MOST_ROWS = 256
 
 # What handing work to other threads costs. One call pays for the trip there and back. Several also pay for the
 # GIL's changes of hands between the workers and the loop, and for waking each caller.
-_HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 400e-6, 4e-6
+HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 400e-6, 4e-6
 _RUN_SECONDS = 40e-6  # our own work around each run
 
 _TRIALS = 2  # the first run at a new size pays for allocation
@@ -21,8 +21,10 @@ _FIRST_REVIEW, _LAST_REVIEW = 32, 2048
 class Costs:
     """Rows are grouped in levels: 1, 2, 3-4, 5-8 and so on. Noise only adds time, so the least time counts."""
 
-    def __init__(self, most_rows: int, *, learns: bool) -> None:
+    def __init__(self, most_rows: int, *, learns: bool, length: int = 0) -> None:
         self.most_rows = most_rows
+        self.length = length
+        """How many positions a row has. 0 if such calls cannot be packed with others."""
         self.limit = 1 if learns else most_rows
         """How many rows the next batch may have."""
         self.runs_inline = False
@@ -50,10 +52,14 @@ class Costs:
     def is_cheap(self, calls: int, rows_each: int) -> bool:
         """Whether running so many calls in place takes less than handing them over would."""
         if calls == 1:
-            return self.seconds(rows_each, False) < _HOP_SECONDS
+            return self.seconds(rows_each, False) < HOP_SECONDS
         together = calls if calls * rows_each <= self.limit else self.limit // rows_each or 1
         beyond_hop = (self.seconds(together * rows_each, True) - _RUN_SECONDS) * calls / together
         return beyond_hop < _CROWD_HOP_SECONDS + _WAKE_SECONDS * calls
+
+    def are_cheap_apart(self, calls: int, rows_each: int) -> bool:
+        """The same for calls like these that cannot share a run."""
+        return (self.seconds(rows_each, True) - _RUN_SECONDS) * calls < _CROWD_HOP_SECONDS + _WAKE_SECONDS * calls
 
     def observe(self, variant: str, rows: int, seconds: float, under_load: bool) -> None:
         least = self._least[under_load]
@@ -63,7 +69,7 @@ class Costs:
             return
         key = (rows - 1).bit_length(), variant
         recent = self._per_row.get(key) or self._per_row.setdefault(key, deque(maxlen=_MEMORY))
-        recent.append((seconds + _HOP_SECONDS) / rows)
+        recent.append((seconds + HOP_SECONDS) / rows)
         self._until_review -= 1
         self._patience -= 1
         if len(recent) <= _TRIALS or self._until_review <= 0 or not self._patience:

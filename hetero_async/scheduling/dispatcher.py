@@ -18,6 +18,7 @@ from ..config import Options
 from ..errors import ClosedError, HeteroError, InputError
 from ..graph.types import Array
 from ..planning.legs import runs_user_code
+from ..planning.packing import length_axes
 from ..planning.plan import Leg, Plan
 from ..threads import start_thread
 from .call import DONE, HELD, QUEUED, Batch, Call
@@ -42,7 +43,9 @@ class Dispatcher:
         self.slots = max(1, streams_of(stages) + (len(stages) > 1))
         """How many calls keep every stage busy, batching aside."""
         waits = any(stage.is_async or stage.workers.most_streams for stage in stages)
-        self.is_roomy = waits or any(leg.batching for leg in plan.legs)
+        has_length = (any(length_axes(leg, [plan.stages[index] for index in leg.stages])) for leg in plan.legs)
+        may_pack = options.max_batch_size != 1 and any(has_length)
+        self.is_roomy = waits or may_pack or any(leg.batching for leg in plan.legs)
         per_slot = max(options.max_batch_size or 0, _CALLS_PER_STREAM * (8 if len(plan.legs) == 1 else 1))
         usual = self.slots * (per_slot if self.is_roomy else 2)
         self.scheduler = Scheduler(options.max_in_flight, usual, options.max_queued, self.slots)

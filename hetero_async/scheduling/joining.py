@@ -1,6 +1,8 @@
 """Which calls may share a run, joining their inputs, and parting its outputs."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,11 +18,14 @@ _REMEMBERED_SHAPES = 4096
 _COMPARED_BYTES = 1 << 16  # a larger input without a batch axis is shared only if it is the same array
 _SHORTEST_BUCKET = 8
 
+_key_of = attrgetter("key")
+
 
 class Joinable(NamedTuple):
     """What joining needs of a call."""
 
     values: list[Any]
+    key: Hashable
     rows: int
 
 
@@ -52,8 +57,11 @@ class Stacker:
         writes: Sequence[str],
         fixed_rows: int | None,
         admits: Callable[[Shapes], bool],
+        length_axes: Sequence[Sequence[int]] = (),
     ) -> None:
+        """`length_axes` are those of each input along which calls may differ and still be packed."""
         self._admits = admits
+        self._open_axes = [(position, axis) for position, axes in enumerate(length_axes) for axis in axes]
         self.proven = proof is not None
         proof = proof or Batching(dict.fromkeys([*reads, *writes]))
         self._fixed_rows = fixed_rows
@@ -90,13 +98,20 @@ class Stacker:
         if len(self._seen) >= _REMEMBERED_SHAPES:
             self._seen.clear()
             self._costs.clear()
-        common, rows = self._without_rows(shapes) if self.proven and shapes and self._admits(shapes) else (None, 1)
+        is_admitted = bool(shapes) and (self.proven or self._open_axes) and self._admits(shapes)
+        common, rows = self._without_rows(shapes) if self.proven and is_admitted else (None, 1)
         if common is None:
-            costs = Costs(1, learns=False)
+            costs = Costs(1, learns=False, length=self._length_of(shapes) if is_admitted and not self.proven else 0)
         elif (costs := self._costs.get(common)) is None:  # type: ignore[assignment]
-            costs = self._costs[common] = Costs(self._fixed_rows or MOST_ROWS, learns=not self._fixed_rows)
+            most, length = self._fixed_rows or MOST_ROWS, self._length_of(shapes)
+            costs = self._costs[common] = Costs(most, learns=not self._fixed_rows, length=length)
         known = self._seen[shapes] = costs, costs, rows
         return known
+
+    def _length_of(self, shapes: Shapes) -> int:
+        return max(
+            (size for at, axis in self._open_axes for size in (shapes[at] or ())[axis : axis + 1]), default=0
+        )
 
     def _without_rows(self, shapes: Shapes) -> tuple[Hashable, int]:
         """What calls must have in common, and this one's rows. None if its inputs disagree, as in a broadcast."""
@@ -164,6 +179,36 @@ class Stacker:
             else value
             for value, axes in zip(values, self._out_lengths, strict=True)
         ]
+
+
+class Packer:
+    """Stacks calls of one shape, and gives the packed variant a list of the stacks for each value."""
+
+    def __init__(self, stacker: Stacker, inputs: int) -> None:
+        self._stacker, self.classify = stacker, stacker.classify
+        self.own_inputs = stacker.own_inputs if stacker.proven else range(inputs)
+
+    def join(self, calls: _Calls) -> list[Any]:
+        stacks = [
+            self._stacker.join(alike) if len(alike) > 1 else list(map(converted, alike[0].values))
+            for alike in self._stacks(calls)
+        ]
+        return list(map(list, zip(*stacks, strict=True)))
+
+    def part(self, outputs: Sequence[Any], calls: _Calls, rows: int) -> list[list[Any]]:
+        results = []
+        for index, alike in enumerate(self._stacks(calls)):
+            own = [output[index] for output in outputs]
+            if len(alike) > 1:
+                results += self._stacker.part(own, alike, sum([call.rows for call in alike]))
+            else:
+                results.append(list(map(owned, own)))
+        return results
+
+    def _stacks(self, calls: Sequence[Any]) -> list[list[Any]]:
+        if not self._stacker.proven:
+            return [[call] for call in calls]
+        return [list(alike) for _, alike in groupby(calls, _key_of)]
 
 
 def _pieces(output: Array, axis: int, calls: _Calls, rows: int) -> list[Array]:

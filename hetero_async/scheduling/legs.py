@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 from time import perf_counter
@@ -15,10 +14,7 @@ import anyio
 from attrs import frozen
 
 from ..compiling.gate import Shapes
-from ..compiling.segment import LARGE_BATCH
-from ..compiling.sharing import Calls, SharingCheck
 from ..compiling.stage import CompiledStage, streams_of
-from ..compiling.variant import BadCall, RunsAlone
 from ..device import Cancel
 from ..errors import DeviceError, RequestError
 from ..executor import Pool
@@ -29,9 +25,10 @@ from ..planning.legs import runs_user_code
 from ..planning.plan import Leg, StagePlan
 from .call import DONE, Batch, Call
 from .interrupts import interrupt_in, reraise_interrupt
-from .joining import Joinable, Joiner, Stacker
+from .joining import Joiner
 from .nesting import Holder
 from .queue import Queue
+from .sharing import Sharing
 from .statistics import Meter
 
 if TYPE_CHECKING:
@@ -39,8 +36,6 @@ if TYPE_CHECKING:
 
 Observer: TypeAlias = Callable[[StagePlan, Batch, float, float], object]
 """Called on the thread that ran a stage, with the run's start and end."""
-
-_DELAYED_ROWS = 32  # what a delay waits for, if no batch size is given
 
 
 class HandOver(Exception):
@@ -66,7 +61,6 @@ class LegRunner:
     def __init__(self, dispatcher: Dispatcher, leg: Leg, queue: Queue) -> None:
         options, stages = dispatcher.options, [dispatcher.stages[index] for index in leg.stages]
         self.stages, self.pool = stages, stages[0].workers.pool
-        self.sharing = SharingCheck([stage.context for stage in stages], [stage.plan.model for stage in stages])
         self._dispatcher, self._leg, self._queue = dispatcher, leg, queue
         self._has_python = runs_user_code(stages[0].plan)
         self._is_rowwise = (
@@ -75,9 +69,8 @@ class LegRunner:
         self._lay_out(dispatcher.meters)
 
         first, inline = stages[0].workers, {stage.workers.inline for stage in stages}
-        queue.delay = options.max_batch_delay if leg.batching else 0.0
-        fixed_rows = options.max_batch_size or (_DELAYED_ROWS if queue.delay else None)
-        self.joiner: Joiner = Stacker(leg.batching, leg.reads, leg.writes, fixed_rows, self._admits)
+        self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart)
+        self.joiner = self.sharing.stacked.joiner
         queue.streams, queue.most_workers = streams_of(stages), first.most_streams or first.streams
         queue.keeps_order = first.strict_order
         may_be_cheap = "never" not in inline and not self._has_python
@@ -85,7 +78,6 @@ class LegRunner:
         if inline != {"always"}:  # twice the streams, so that jitter stalls no stage
             queue.most_batches = 2 * max(queue.streams, queue.most_workers)
         queue.is_steady = self._is_steady = cache(partial(_are_steady, [stage.plan for stage in stages]))
-        self._update_batching()
         # An immediate stage may find itself on any of the model's workers.
         self._held = dispatcher.resources if first.inline == "always" else frozenset([dispatcher, self.pool])
 
@@ -104,9 +96,6 @@ class LegRunner:
     def _admits(self, shapes: Shapes) -> bool:
         return self.stages[0].admits(tuple([shapes[position] for position in self._steps[0].reads]))
 
-    def _update_batching(self) -> None:
-        self._queue.can_batch = not self.sharing.refusal and all(stage.takes_batches for stage in self.stages)
-
     def pool_of(self, batch: Batch) -> Pool:
         return self.stages[batch.step].workers.pool
 
@@ -115,13 +104,14 @@ class LegRunner:
         calls, cancel = batch.calls, batch.cancel
         is_lent = (calls[0].whole or calls[0]).runs_on is not None
         is_shared, is_borrowed = len(calls) > 1, pool is None and self._queue.inline == "cheap" and not is_lent
-        is_checked = is_shared and (self.sharing.is_due or self.sharing.refusal)
+        way = self.sharing.packed if batch.is_packed else self.sharing.stacked
+        is_checked = is_shared and (way.check.is_due or way.check.refusal)
         if is_checked and is_borrowed:
             raise HandOver
         stage = self.stages[batch.step]
         try:
             if not batch.step:
-                self._begin(batch)
+                self._begin(batch, way.joiner)
             while not cancel.requested:
                 step = self._steps[batch.step]
                 stage, workers = step.stage, step.stage.workers
@@ -130,12 +120,8 @@ class LegRunner:
                 self._run_step(step, batch, is_borrowed)
                 if batch.step == len(self._steps):
                     outputs = [batch.values[position] for position in self._leaving]
-                    results = self.joiner.part(outputs, calls, batch.rows) if is_shared else [outputs]
-                    return (
-                        None
-                        if is_checked and not self._may_share([call.values for call in calls], results)
-                        else results
-                    )
+                    results = way.joiner.part(outputs, calls, batch.rows) if is_shared else [outputs]
+                    return None if is_checked and not self.sharing.passes(way, calls, results) else results
         except HandOver:
             raise
         except BaseException as error:
@@ -145,21 +131,19 @@ class LegRunner:
             return None if is_shared and not isinstance(error, DeviceError) else stage.error("failed", error)
         return None
 
-    def _begin(self, batch: Batch) -> None:
+    def _begin(self, batch: Batch, joiner: Joiner) -> None:
         calls = batch.calls
-        if batch.could_grow and not self.sharing.refusal:
-            for stage in self.stages:
-                stage.order("lifted")
-            self._update_batching()
+        if batch.could_grow or batch.could_pack:
+            self.sharing.prepare(batch)
         if len(calls) == 1:
             values, batch.ready_at = calls[0].values, [calls[0].queued_at]
             batch.values = values.copy() if type(values) is list else list(map(converted, values))
         else:
-            batch.values, batch.ready_at = self.joiner.join(calls), [call.queued_at for call in calls]
+            batch.values, batch.ready_at = joiner.join(calls), [call.queued_at for call in calls]
 
     def _run_step(self, step: _Step, batch: Batch, is_borrowed: bool) -> None:
         values, cancel = batch.values, batch.cancel
-        name, variant = step.stage.choose(cancel.callers > 1, batch.is_crowded, not is_borrowed)
+        name, variant = step.stage.choose(cancel.callers > 1, batch.is_crowded, not is_borrowed, batch.is_packed)
         inputs = [values[position] for position in step.reads]
         start = perf_counter()
         try:
@@ -198,42 +182,12 @@ class LegRunner:
         first = batch.calls[0].whole or batch.calls[0]
         return Holder.bare(first.context) if self._is_rowwise else first.context.copy()
 
-    # Checking shared runs
-
-    def _may_share(self, calls: Calls, results: Calls) -> bool:
-        passes = self.sharing.passes(
-            self._run_apart, [list(map(converted, each)) for each in calls], results, self.joiner.own_inputs
-        )
-        self._update_batching()
-        return passes
-
-    def _run_apart(self, calls: Calls) -> Calls:
+    def _run_apart(self, values: list[Any], callers: int, is_packed: bool) -> list[Any]:
         """On this thread, and counted nowhere."""
-        joinable = [Joinable(list(values), self.joiner.classify(list(values))[2]) for values in calls]
-        values = self.joiner.join(joinable) if len(calls) > 1 else list(calls[0])
         for step in self._steps:
-            variant = step.stage.choose(len(calls) > 1, len(calls) > 1)[1]
-            values += variant.call([values[position] for position in step.reads], Cancel(len(calls)))
-        outputs = [values[position] for position in self._leaving]
-        return (
-            self.joiner.part(outputs, joinable, sum(each.rows for each in joinable))
-            if len(calls) > 1
-            else [outputs]
-        )
-
-    def rehearse(self, values: list[Any]) -> None:
-        """Build what batches need, and have them checked, on copies of one call."""
-        _, costs, rows = self.joiner.classify(list(values))
-        if not (self._leg.batching and self.sharing.is_wanted) or 2 * rows > costs.most_rows:
-            return
-        for stage in self.stages:
-            stage.order("lifted")
-            stage.await_orders()
-        self._update_batching()
-        for count in (2, LARGE_BATCH):
-            if self._queue.can_batch and count * rows <= costs.most_rows:
-                with suppress(RunsAlone, BadCall):
-                    self._may_share([values] * count, self._run_apart([values] * count))
+            variant = step.stage.choose(callers > 1, callers > 1, True, is_packed)[1]
+            values = values + list(variant.call([values[position] for position in step.reads], Cancel(callers)))
+        return [values[position] for position in self._leaving]
 
 
 def _clear_own_frames(error: BaseException) -> None:
@@ -300,7 +254,7 @@ class AsyncLegRunner(LegRunner):
         step, start = self._steps[0], perf_counter()
         try:
             with holder:
-                self._begin(batch)
+                self._begin(batch, self.joiner)
                 inputs = [batch.values[position] for position in step.reads]
                 outputs = await step.stage.choose(False, False)[1].call(inputs, batch.cancel)
             self._end_step(step, batch, inputs, outputs, start)

@@ -13,6 +13,7 @@ from attrs import define, field
 
 from .call import QUEUED, Batch, Call
 from .costs import Costs
+from .packing_costs import PackingCosts
 
 
 class Group(deque[Call]):
@@ -51,6 +52,9 @@ class Queue:
     """Each call takes its own place in the pool's queue."""
     delay: float = 0.0
     can_batch: bool = True
+    can_stack: bool = True
+    """False if the leg has no proof for that, so that even calls of one shape share a run only when packed."""
+    packing: PackingCosts = field(factory=PackingCosts)
     is_steady: Callable[[], bool] = bool
     """Whether a run's time follows from its shapes. It is asked only once runs have been timed."""
 

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import math
 import threading
-from bisect import insort
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from ..errors import ClosedError, Overloaded, RequestError
-from ..graph.arrays import size_of
+from . import policy
 from .call import CANCELLED, DELIVERED, DONE, FAILED, HELD, QUEUED, RUNNING, Batch, Call
-from .costs import Costs
 from .queue import Group, Queue, Request
 from .wakers import Waker
 
 _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
-
-_PARKED_BYTES = 4 << 20
-_AMPLE = 24  # calls for each stream
-_SUSTAINED, _LONG_RUN = 8, 20e-3
-"""Long runs that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
 
 
 class Counts(NamedTuple):
@@ -161,11 +154,11 @@ class Scheduler:
         if not isinstance(group, Group):
             return group
         demand = len(self._undelivered) + (len(self._accepted) if queue.workers else len(group))
-        if queue.inline == "always" or (has_time and self._is_cheap(queue, group, demand)):
-            batch = self._take(queue, group, len(group))
+        if queue.inline == "always" or (has_time and policy.is_cheap(queue, group, demand)):
+            batch = self._take(queue, group, queue.count)
             batch.is_crowded = len(self._accepted) > 1
             return batch
-        return self._request(queue, group)
+        return policy.request_for(queue, group)
 
     @_atomic
     def next_batch(self, queue: Queue, was_requested: bool) -> Batch | None:
@@ -177,15 +170,12 @@ class Scheduler:
             queue.wastes_requests = queue.count > 0
             return None
         demand = len(self._accepted) + len(self._undelivered)
-        self._is_cheap(queue, group, demand)
-        # One batch of everything would leave the other streams idle. With calls enough, one more share is kept
-        # waiting, so that a worker goes on while the loop wakes the callers of its last batch.
-        shares = queue.streams + (demand > _AMPLE * queue.streams)
-        batch = self._take(queue, group, len(group) if queue.delay else -(-demand // shares))
+        policy.is_cheap(queue, group, demand)
+        batch = self._take(queue, group, policy.share_of(queue, demand))
         batch.thread, batch.has_worker, queue.workers = None, True, queue.workers + 1
-        batch.is_crowded = _is_crowd(queue, demand, group.costs, batch.rows)
+        batch.is_crowded = policy.is_crowd(queue, demand, group.costs, batch.rows)
         if queue.count and not (queue.requested and queue.keeps_order) and (following := queue.first()):
-            batch.request = self._request(queue, following)
+            batch.request = policy.request_for(queue, following)
         return batch
 
     def _due(self, queue: Queue) -> Group | float | None:
@@ -194,7 +184,7 @@ class Scheduler:
         if len(queue.batches) >= queue.most_batches or (queue.is_entrance and self._is_full(group[0])):
             self._stalled.add(queue)
             return None
-        if queue.delay and not self.refusal and len(group) * group[0].rows < group.costs.limit:
+        if queue.delay and not self.refusal and policy.is_filling(queue, group):
             left = group[0].queued_at + queue.delay - perf_counter()
             return left if left > 0 else group
         return group
@@ -203,37 +193,24 @@ class Scheduler:
         if len(self._in_flight) >= self.max_in_flight:
             return True
         return (
-            self._watches_memory and oldest.whole is not None and any(map(_is_backed_up, oldest.route.queues[1:]))
+            self._watches_memory
+            and oldest.whole is not None
+            and any(map(policy.is_backed_up, oldest.route.queues[1:]))
         )
-
-    def _is_cheap(self, queue: Queue, group: Group, calls: int) -> bool:
-        costs = group.costs
-        costs.runs_inline = queue.inline == "cheap" and costs.is_cheap(calls, group[0].rows) and queue.is_steady()
-        return costs.runs_inline
-
-    def _request(self, queue: Queue, group: Group) -> Request | None:
-        """One worker at a time, which asks for the next. So threads are woken only while others are busy."""
-        oldest = group[0]
-        if queue.keeps_order and not queue.wastes_requests:
-            wanted = queue.count - len(queue.requested)
-        else:
-            is_urgent = not queue.requested or oldest.priority > queue.requested[-1]
-            wanted = is_urgent and queue.workers < queue.most_workers
-        if wanted <= 0:
-            return None
-        for _ in range(wanted):
-            insort(queue.requested, oldest.priority)
-        calls = group.costs.limit // oldest.rows or 1
-        seconds = group.costs.seconds(oldest.rows * (len(group) if len(group) < calls else calls), len(group) > 1)
-        return Request(wanted, oldest.priority, seconds if seconds < math.inf and queue.is_steady() else None)
 
     def _take(self, queue: Queue, group: Group, most_calls: int) -> Batch:
         if queue.is_entrance and (room := self.max_in_flight - len(self._in_flight)) < most_calls:
             most_calls = room
-        calls, rows = queue.take(group, most_calls if queue.can_batch else 1, group.costs.limit)
-        batch = self._start(queue, calls, rows)
-        if not queue.can_batch:
-            batch.could_grow = bool(group) and min(most_calls, group.costs.limit) > 1
+        could_pack = group.costs.length and queue.count > (len(group) if queue.can_stack else 1) and most_calls > 1
+        if could_pack and queue.packing.is_on:
+            batch = self._start(queue, *policy.take_packed(queue, group, most_calls))
+            batch.is_packed = len(batch.calls) > 1 and not (queue.can_stack and _are_alike(batch.calls))
+        else:
+            batch = self._start(queue, *queue.take(group, most_calls if queue.can_batch else 1, group.costs.limit))
+            if not queue.can_batch:
+                batch.could_grow = bool(group) and min(most_calls, group.costs.limit) > 1
+        if could_pack:
+            batch.could_pack = True
         return batch
 
     def _start(self, queue: Queue, calls: list[Call], rows: int) -> Batch:
@@ -266,8 +243,11 @@ class Scheduler:
         if batch not in queue.batches:
             return actions
         if type(outcome) is list:
-            if batch.variant:
+            if batch.variant and not batch.is_packed:
                 calls[0].costs.observe(batch.variant, batch.rows, batch.seconds, batch.is_crowded)
+            if batch.variant and batch.is_crowded and calls[0].costs.length:
+                positions = sum([call.rows * call.costs.length for call in calls])
+                queue.packing.observe(positions, batch.seconds, batch.could_pack)
             if calls[0].whole is None:
                 actions.wake = self._complete(calls, outcome)
             else:
@@ -279,6 +259,10 @@ class Scheduler:
         elif left := [call for call in calls if call.state == RUNNING]:
             halves = filter(None, (left[: len(left) // 2], left[len(left) // 2 :]))
             actions.start = [self._start(queue, half, sum(call.rows for call in half)) for half in halves]
+            if batch.is_packed:
+                queue.packing.observe(0, batch.seconds, had_choice=True)
+                for half in actions.start:
+                    half.is_packed = len(half.calls) > 1
         queue.batches.remove(batch)
         queue.workers -= batch.has_worker
         if actions.start or calls[0].whole:
@@ -464,16 +448,5 @@ def _batches_of(call: Call) -> list[Batch]:
     return [batch for piece in _pieces_of(call) if (batch := piece.batch) and batch in batch.queue.batches]
 
 
-def _is_crowd(queue: Queue, demand: int, costs: Costs, rows: int) -> bool:
-    queue.busy_streak = queue.busy_streak + 1 if demand > 1 else 0
-    if demand == 1 or 2 * demand <= queue.streams:
-        return False
-    return queue.busy_streak > _SUSTAINED or demand > 3 * queue.streams or costs.seconds(rows, False) < _LONG_RUN
-
-
-def _is_backed_up(queue: Queue) -> bool:
-    """More calls wait than its streams will soon take, and they hold enough memory to matter."""
-    group = queue.first()
-    if group is None or queue.count < 2 * queue.streams * group.costs.limit:
-        return False
-    return queue.count * size_of(group[0].values) > _PARKED_BYTES
+def _are_alike(calls: list[Call]) -> bool:
+    return all(call.key == calls[0].key for call in calls)

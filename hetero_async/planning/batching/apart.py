@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ...graph.model import Model
-from ...graph.node import Constant, Node, Parameter, Value, is_computing
+from ...graph.node import Node, Parameter, Value, is_computing
 from ...graph.python_op import calls_function
+from ..weights import weights_read
 from . import guesses
 from .facts import Fact, Fork, Refusal
 from .guesses import Label
@@ -18,6 +19,12 @@ _LEAST_BATCHED_SHARE = 0.5
 
 
 def set_apart(model: Model) -> Iterable[Node]:
+    # A classifier's last node makes a list of maps, which cannot be parted. Its trees are work, but no weights.
+    maps = [each.source.node for each in model.results if each.source.node.qualified_type == "ai.onnx.ml::ZipMap"]
+    return maps or _around_heavy_parts(model)
+
+
+def _around_heavy_parts(model: Model) -> Iterable[Node]:
     if model.get_graph_size() < _HEAVY_BYTES:
         return ()
     reads = tuple(f"input {index}" for index in range(len(model.inputs)))
@@ -51,7 +58,9 @@ def _guessed(value: Value, label: Label) -> Fact:
 def _apart(order: Sequence[Node], faults: Collection[Node], facts: Mapping[Value, Fact]) -> list[Node]:
     """The nodes outside the heavy parts that can be batched, or none if those are many or not worth it."""
     parts = _parts(order, faults)
-    weights = _weights(order, parts)
+    weights = Counter[int]()
+    for node, weight in weights_read(order, parts).items():
+        weights[parts[node]] += weight
     batched = {part for part, weight in weights.items() if part % 2 == 0 and weight >= _HEAVY_BYTES}
     for node, part in parts.items():
         for value in node.inputs:
@@ -73,20 +82,3 @@ def _parts(order: Sequence[Node], faults: Collection[Node]) -> dict[Node, int]:
             latest = max(earlier, default=0)
             parts[node] = latest + (latest % 2 != (node in faults))
     return parts
-
-
-def _weights(order: Sequence[Node], parts: Mapping[Node, int]) -> Counter[int]:
-    """The bytes of weights that each part works through. A table of which it only looks up rows is no work."""
-    carried: dict[Node, int] = {}
-    weights = Counter[int]()
-    for node in order:
-        if isinstance(node, Constant):
-            carried[node] = node.array.nbytes
-        elif node.op_type != "Gather":
-            weight = sum(body.get_graph_size() for body in node.bodies)
-            weight += sum(carried.get(value.node, 0) for value in node.inputs if value)
-            if node in parts:
-                weights[parts[node]] += weight
-            else:
-                carried[node] = weight
-    return weights

@@ -92,11 +92,14 @@ class Refusal(Exception):
         self.owner = node
         """The node itself or, if that is in a body, the outermost node that owns it."""
 
+    @property
+    def culprit(self) -> str:
+        """The node as the user's file names it."""
+        origin = self.node and self.node.rt_info.get("origin")
+        return repr(origin) if self.node and origin not in (None, self.node.name) else str(self.node)
+
     def __str__(self) -> str:
-        if self.node is None:
-            return self.reason
-        origin = self.node.rt_info.get("origin")
-        return f"{self.node if origin in (None, self.node.name) else repr(origin)} {self.reason}"
+        return f"{self.culprit} {self.reason}" if self.node else self.reason
 
 
 class Impossible(Refusal):

@@ -10,8 +10,10 @@ from ...graph.node import Value
 from ...graph.sizes.expressions import Atom, Dim, atom_of, members_of, symbols_in
 from ...graph.types import STRING, Port
 from ..plan import Batching, Leg, Plan
-from .facts import Fact
+from .facts import Fact, Refusal
 from .search import Attempt
+
+_UNTRIMMABLE = "an output could not be cut back to a call's own length"
 
 
 def fills_by_blob(plan: Plan, pad: Mapping[str, object]) -> dict[str, object]:
@@ -37,23 +39,26 @@ def _fits(fill: object, port: Port) -> bool:
 
 
 def with_padding(batching: Batching, plan: Plan, leg: Leg, proof: Attempt, fills: Mapping[str, object]) -> Batching:
-    """Unchanged, unless everything that leaves the leg can be trimmed back to what the call alone would give."""
-    axes = {b: found for b in leg.reads if b in fills and (found := _length_axes(proof.entered[b], proof.blobs[b]))}
+    """Raises Refusal unless all that leaves the leg can be trimmed back to what the call alone would give."""
+    varying = {blob: found for blob in leg.reads if (found := _length_axes(proof.entered[blob], proof.blobs[blob]))}
+    if not (axes := {blob: found for blob, found in varying.items() if blob in fills}):
+        raise Refusal("none of the inputs that it names has a length that can vary")
     lengths = symbols_in(_dims(proof, blob)[axis] for blob in axes for axis in axes[blob])
     others = symbols_in(dim for blob in leg.reads for dim in _dims(proof, blob)) - lengths
-    if not axes or _names(proof, leg, others) & _names(proof, leg, lengths):
-        return batching
+    left_out = ", ".join(repr(blob) for blob in varying if blob not in axes)
+    if _names(proof, leg, others) & _names(proof, leg, lengths):
+        raise Refusal(f"it leaves out {left_out}, whose length is the same" if left_out else _UNTRIMMABLE)
     leaving = {blob: _trimmed_axes(proof.blobs[blob], lengths, others) for blob in leg.writes}
     trimmed = {blob: found for blob, found in leaving.items() if found}
     if None in leaving.values():
-        return batching
+        raise Refusal(_UNTRIMMABLE + (f", and it leaves out {left_out}" if left_out else ""))
     # The promise is about the whole model. What this leg sums over a padded length, a later one may put right
     # by the padded length too, and that one would now see the true length.
     elsewhere = {blob for other in plan.legs if other is not leg for blob in other.reads}
     passed_on, inputs = elsewhere.intersection(leg.writes), {port.name for port in plan.inputs}
     lengths_go_on = not elsewhere.isdisjoint([*trimmed, *fills])
     if not inputs.issuperset(leg.reads) or (lengths_go_on and not passed_on <= trimmed.keys()):
-        return batching
+        raise Refusal("other stages, which run apart from this one, work with the length too")
     return evolve(batching, fills={blob: fills[blob] for blob in axes}, length_axes=axes | trimmed)
 
 

@@ -17,12 +17,17 @@ from .padding import fills_by_blob, with_padding
 from .python_stage import python_batching
 from .search import Attempt, Chain, Link, Search
 
+_NO_PADDING = "pad= has no effect"
+
 _Verdict = tuple[Batching, Attempt | None] | str
 """A proof, which a Python stage does without, or a refusal."""
 
 
-def plan_legs(plan: Plan, pad: Mapping[str, object], objection: Objection | None = None) -> tuple[Leg, ...]:
-    """`objection` is asked about a lifted model that has operators which the stage's own had not."""
+def plan_legs(plan: Plan, pad: Mapping[str, object], objection: Objection | None = None) -> Plan:
+    """The plan with its legs, and a note wherever `pad` has no effect.
+
+    `objection` is asked about a lifted model that has operators which the stage's own had not.
+    """
     fills = fills_by_blob(plan, pad)
     prover = _Prover(plan, objection)
     kinds: list[int | None] = [None] * len(plan.stages)
@@ -33,15 +38,27 @@ def plan_legs(plan: Plan, pad: Mapping[str, object], objection: Objection | None
             for index in stages:
                 kinds[index] = None if isinstance(verdict, str) else stages[0]
     plan = evolve(plan, legs=form_legs(plan, kinds))
-    return tuple(_judged(plan, leg, verdicts[leg.stages[0]], fills) for leg in plan.legs)
+    legs, notes = [], [note for note in plan.notes if not note.startswith(_NO_PADDING)]
+    for leg in plan.legs:
+        judged, why = _judged(plan, leg, verdicts[leg.stages[0]], fills)
+        legs.append(judged)
+        if why and not fills.keys().isdisjoint(leg.reads):
+            notes.append(f"{_NO_PADDING} on stage {leg.stages[0]}: {why}")
+    return evolve(plan, legs=tuple(legs), notes=tuple(notes))
 
 
-def _judged(plan: Plan, leg: Leg, verdict: _Verdict, fills: Mapping[str, object]) -> Leg:
+def _judged(plan: Plan, leg: Leg, verdict: _Verdict, fills: Mapping[str, object]) -> tuple[Leg, str]:
+    """With the reason why it is not padded."""
     if isinstance(verdict, str):
-        return evolve(leg, refusal=verdict)
+        return evolve(leg, refusal=verdict), "its calls cannot be stacked"
     batching, proof = verdict
     batching = evolve(batching, axes={blob: batching.axes[blob] for blob in (*leg.reads, *leg.writes)})
-    return evolve(leg, batching=with_padding(batching, plan, leg, proof, fills) if proof and fills else batching)
+    if not (proof and fills):
+        return evolve(leg, batching=batching), "a Python function is never given padding"
+    try:
+        return evolve(leg, batching=with_padding(batching, plan, leg, proof, fills)), ""
+    except Refusal as refusal:
+        return evolve(leg, batching=batching), str(refusal)
 
 
 class _Prover:

@@ -24,6 +24,14 @@ _MOST_FORKS = 32
 _SUSPECTS = 4
 
 
+def in_known_operators(model: Model) -> Model:
+    """In the operators that the rules know, but for those that have no equivalent."""
+    try:
+        return lowered(model, keep=lambda node: isinstance(node, PythonOp))
+    except ModelError:
+        return lowered(model, keep=lambda node: expansion(node) is None)
+
+
 @frozen
 class Link:
     """A stage, or a whole model."""
@@ -34,11 +42,7 @@ class Link:
 
     @cached_property
     def model(self) -> Model:
-        """In the operators that the rules know, but for those that have no equivalent."""
-        try:
-            return lowered(self.source, keep=lambda node: isinstance(node, PythonOp))
-        except ModelError:
-            return lowered(self.source, keep=lambda node: expansion(node) is None)
+        return in_known_operators(self.source)
 
 
 @frozen

@@ -22,6 +22,8 @@ from .site import RULES, Rule, Site
 _MOST_BODY_RUNS = 64
 """Each level of nested loops multiplies the work, so the proof gives up on a body that it meets this often."""
 _NO_EDITS: tuple[Edit, ...] = ()
+_DYNAMIC_QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
+_ONE_SCALE = "takes its scale from the whole batch (hetero_devices.ort.quantize makes a model that batches)"
 
 Recover = Callable[[Node, Refusal], Sequence[Fact]]
 
@@ -52,7 +54,7 @@ class Walk:
             elif not isinstance(node, (Parameter, Result)):
                 self.steps += 1
                 try:
-                    found = self._visit(node, [facts[value] if value else None for value in node.inputs])
+                    found = self.visit(node, [facts[value] if value else None for value in node.inputs])
                 except Refusal as refusal:
                     refusal.node, refusal.owner = refusal.node or node, node
                     if recover is None:
@@ -61,7 +63,7 @@ class Walk:
                 facts.update(zip(node.outputs, found, strict=False))
         return facts
 
-    def _visit(self, node: Node, inputs: list[Fact | None]) -> Sequence[Fact]:
+    def visit(self, node: Node, inputs: list[Fact | None]) -> Sequence[Fact]:
         key, edits = self._memo.key(node, inputs), _NO_EDITS
         if (found := self._memo.found.get(key)) is None:
             site = Site(self, node, inputs)
@@ -137,14 +139,14 @@ def _check_repeatable(node: Node, has_rule: bool) -> None:
     if is_random(node):
         raise Refusal("draws random numbers")
     if not has_rule and (node.bodies or not node.is_onnx or schema_of(node) is None):
-        raise Refusal("is not known to keep rows apart")
+        raise Refusal(_ONE_SCALE if node.op_type in _DYNAMIC_QUANTISERS else "is not known to keep rows apart")
 
 
 def _why_not(site: Site) -> str:
     if all(fact is None or fact.axis is None for fact in site.inputs):
         return COUNTS
-    if site.node.op_type == "DynamicQuantizeLinear":
-        return "takes its scale from the whole batch"
+    if site.node.op_type in _DYNAMIC_QUANTISERS:
+        return _ONE_SCALE
     if traits_of(site.node).steering and not all(is_known(output.count) for output in site.outputs):
         return "has an output whose size depends on the data"
     return "is not known to keep rows apart"

@@ -7,7 +7,6 @@ from ..facts import Fact, placed
 from ..site import Site, by_sizes, rule
 
 by_sizes(f"{UNARY} {REDUCTIONS} ArgMax ArgMin Clip DequantizeLinear Dropout QuantizeLinear")
-by_sizes("com.microsoft::BiasGelu com.microsoft::FastGelu com.microsoft::Gelu com.microsoft::QuickGelu")
 
 
 @rule("CastLike", rows_at=(0, 1), counts_at=(1,))
@@ -55,6 +54,5 @@ def triangle(site: Site) -> None:
 
 
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
-@rule("com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization", rows_at=(0, 1))
 def layer_normalisation(site: Site) -> None:
     site.spare_rows(range(site.axis(-1), len(site.dims())))

@@ -7,7 +7,7 @@ from ..site import Site, by_sizes, rule
 from .lifts import repeat_for_rows
 
 by_sizes("Gemm MatMul", rows_at=EVERY)
-by_sizes("ai.onnx.ml::OneHotEncoder com.microsoft::MatMulNBits")
+by_sizes("ai.onnx.ml::OneHotEncoder")
 
 
 @rule("MatMulInteger QLinearMatMul")

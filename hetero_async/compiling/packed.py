@@ -1,0 +1,123 @@
+"""The variant that runs calls of different shapes at once. Each input and output is a list, with one per call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from attrs import evolve
+
+from ..device import Cancel, Settings
+from ..graph.model import Model
+from ..graph.node import Value, constant_of
+from ..graph.sizes.expressions import all_of
+from ..planning.packing import Packing, packing_of
+from .careful import RunsAlone
+from .checklist import calculator
+from .context import Context
+from .gate import Undecided
+from .layout import Layout
+from .programs import Build, waits_for_types
+from .segment import Segment
+from .variant import PACKED, Relayed, Variant, compile_variant
+
+_Call = Sequence[Any]
+
+
+def compile_packed(context: Context, model: Model, settings: Settings) -> Variant:
+    settings = evolve(settings, resident_outputs=frozenset())
+    if context.hosts.own.device.is_proxy:
+        return Relayed(context, PACKED, model, settings, None)
+    return _Packed(context, model, settings)
+
+
+class _Part(Protocol):
+    variant: Variant
+
+    def run(self, calls: Sequence[_Call], cancel: Cancel) -> Sequence[_Call]: ...
+
+
+class _Packed(Variant):
+    """It has a part for each segment that the gate needs, so that the gate sees each call before a device does."""
+
+    def __init__(self, context: Context, model: Model, settings: Settings) -> None:
+        self._model, self._to_host, self.run = model, context.hosts.own.device.to_host, self._run
+        if waits_for_types(context.hosts.own.device, model):
+            raise TypeError("its inputs' types are not known before a call")
+        segments = Layout(model, evolve(context, records=None), PACKED, settings).planned
+        self._parts = [(segment.piece, _part(context, segment, settings)) for segment in segments]
+
+    @property
+    def builds(self) -> list[Build]:
+        return [build for _, part in self._parts for build in part.variant.builds]
+
+    def _run(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
+        values: dict[Value, Sequence[Any]] = dict(zip(self._model.inputs, inputs, strict=True))
+        count = len(inputs[0])
+        for piece, part in self._parts:
+            calls = [[self._to_host(values[value][index]) for value in piece.reads] for index in range(count)]
+            values.update(zip(piece.writes, zip(*part.run(calls, cancel), strict=True), strict=True))
+        sources = (result.source for result in self._model.results)
+        return [list(values[value]) if value in values else [constant_of(value)] * count for value in sources]
+
+    def run_carefully(self, inputs: Sequence[Any], cancel: Cancel, error: Exception) -> Any:
+        raise error  # each part has been careful already
+
+
+def _part(context: Context, segment: Segment, settings: Settings) -> _Part:
+    host, model, name = segment.host, segment.piece.model, f"{PACKED} from node {segment.span.start}"
+    settings = settings if host is context.hosts.own else host.settings_like(settings)
+    context = evolve(context, hosts=evolve(context.hosts, own=host))
+    if (packing := packing_of(model)) and host.takes(packing.model):
+        context = evolve(context, input_names=_names(packing.model), is_gated=False)
+        return _Together(segment, packing, compile_variant(context, name, packing.model, settings))
+    return _InTurn(compile_variant(evolve(context, input_names=_names(model)), name, model, settings))
+
+
+def _names(model: Model) -> list[str]:
+    return [repr(value.name) for value in model.inputs]
+
+
+class _InTurn:
+    """For nodes that have nothing to share."""
+
+    def __init__(self, variant: Variant) -> None:
+        self.variant = variant
+
+    def run(self, calls: Sequence[_Call], cancel: Cancel) -> list[_Call]:
+        return [self.variant.call(inputs, cancel) for inputs in calls]
+
+
+class _Together:
+    def __init__(self, segment: Segment, packing: Packing, variant: Variant) -> None:
+        self.variant, self._gate, self._packing = variant, segment.gate, packing
+        self._sizes_of = calculator([all_of(packing.conditions), *packing.sizes])
+        self._inputs = [(position, form.axis, form.packed(-1)) for position, form in packing.inputs]
+
+    def run(self, calls: Sequence[_Call], cancel: Cancel) -> list[_Call]:
+        sizes = np.array(list(map(self._checked_sizes, calls)), np.int64)
+        ends = sizes.cumsum(0)
+        table = np.stack([sizes, ends - sizes, ends], axis=-1)
+        joined = [
+            np.concatenate([inputs[position].reshape(shape) for inputs in calls], axis)
+            for position, axis, shape in self._inputs
+        ]
+        outputs = self.variant.call([table, *joined], cancel)
+        columns = []
+        for output, cut in zip(outputs, self._packing.outputs, strict=True):
+            if output.shape[cut.axis] != ends[-1, cut.positions]:
+                raise ValueError(f"a packed output of shape {output.shape} does not have every call's positions")
+            line, spans = output[(0,) * cut.axis], table[:, cut.positions, 1:].tolist()
+            shapes = sizes[:, cut.dims].tolist()
+            columns.append([line[a:b].reshape(shape) for (a, b), shape in zip(spans, shapes, strict=True)])
+        return list(zip(*columns, strict=True))
+
+    def _checked_sizes(self, inputs: _Call) -> Sequence[int]:
+        try:
+            is_broken = self._gate.judge(inputs)[1] is not None
+        except Undecided:
+            is_broken = True
+        if is_broken or not (found := self._sizes_of(inputs)) or not found[0]:
+            raise RunsAlone
+        return found[1:]
