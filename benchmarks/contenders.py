@@ -68,6 +68,8 @@ def started(names, workload):
     """A process for each contender that can take the workload. Their answers are checked first and last."""
     spawn = multiprocessing.get_context("spawn")
     names = [name for name in names if name != "batched" or workload.batch_axes]
+    if len({next(iter(each.values())).shape for each in workload.requests}) == 1:
+        names = [name for name in names if name != "sorted"]
     processes = {name: ProcessPoolExecutor(1, spawn, _set_up, (name, workload)) for name in names}
     session = peers.ort_session(workload.source)
     expected = [session.run(None, each) for each in workload.requests[:4]]

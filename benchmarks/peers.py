@@ -53,28 +53,63 @@ def run_async(workload):
     return infer
 
 
+def _padded(arrays, axis):
+    longest = max(array.shape[-1] for array in arrays)
+    if all(array.shape[-1] == longest for array in arrays):
+        return np.concatenate(arrays, axis)
+    padded = np.zeros((len(arrays), longest), arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: array.shape[-1]] = array
+    return padded
+
+
+def _run_padded(session, axes, requests):
+    feed = {name: _padded([each[name] for each in requests], axes[name]) for name in requests[0]}
+    outputs = zip((axes[port.name] for port in session.get_outputs()), session.run(None, feed), strict=True)
+    return list(zip(*[np.expand_dims(np.moveaxis(each, axis, 0), axis + 1) for axis, each in outputs], strict=True))
+
+
 def batched(workload):
     """32 rows or 1 ms. Sentences of unequal length are padded to the longest."""
     import batched.aio
 
-    session, axes = ort_session(workload.source), workload.batch_axes
-    names = [output.name for output in session.get_outputs()]
-
-    def joined(arrays, axis):
-        longest = max(array.shape[-1] for array in arrays)
-        if all(array.shape[-1] == longest for array in arrays):
-            return np.concatenate(arrays, axis)
-        padded = np.zeros((len(arrays), longest), arrays[0].dtype)
-        for row, array in zip(padded, arrays, strict=True):
-            row[: array.shape[-1]] = array
-        return padded
+    session = ort_session(workload.source)
 
     @batched.aio.dynamically(batch_size=32, timeout_ms=1)
     def infer(requests):
-        feed = {name: joined([each[name] for each in requests], axes[name]) for name in requests[0]}
-        outputs = zip(names, session.run(None, feed), strict=True)
-        rows = [np.expand_dims(np.moveaxis(output, axes[name], 0), axes[name] + 1) for name, output in outputs]
-        return list(zip(*rows, strict=True))
+        return _run_padded(session, workload.batch_axes, requests)
+
+    return infer
+
+
+def sorted_by_length(workload):
+    """As embedding servers do: sort all that waits, and pad within batches of like lengths. One runs per core."""
+    session, loop = ort_session(workload.source, threads=1), asyncio.get_running_loop()
+    workers, waiting, idle = ThreadPoolExecutor(thread_budget()), [], thread_budget()
+
+    def start():
+        nonlocal idle
+        while idle and waiting:
+            # The oldest call, and those whose lengths are within a quarter of its own.
+            length = waiting[0][0]
+            near = sorted(waiting, key=lambda call: abs(call[0] - length))[:32]
+            calls = [call for call in near if abs(call[0] - length) <= length / 4]
+            taken = set(map(id, calls))
+            waiting[:], idle = [call for call in waiting if id(call) not in taken], idle - 1
+            run = loop.run_in_executor(workers, _run_padded, session, workload.batch_axes, [c[1] for c in calls])
+            run.add_done_callback(partial(finish, calls))
+
+    def finish(calls, run):
+        nonlocal idle
+        for (*_, done), outputs in zip(calls, run.result(), strict=True):
+            done.set_result(outputs)
+        idle += 1
+        start()
+
+    def infer(inputs):
+        waiting.append((next(iter(inputs.values())).shape[-1], inputs, done := loop.create_future()))
+        start()
+        return done
 
     return infer
 
@@ -111,7 +146,13 @@ def openvino_queue(device, hint, workload):
     return AwaitedQueue(compiled).infer
 
 
-ON_ORT = {"to_thread": to_thread, "pool": pool, "run_async": run_async, "batched": batched}
+ON_ORT = {
+    "to_thread": to_thread,
+    "pool": pool,
+    "run_async": run_async,
+    "batched": batched,
+    "sorted": sorted_by_length,
+}
 ON_OPENVINO = {
     "OpenVINO latency": partial(openvino_queue, "CPU", "LATENCY"),
     "OpenVINO throughput": partial(openvino_queue, "CPU", "THROUGHPUT"),

@@ -108,13 +108,15 @@ def whisper_encoder():
 
 
 MIXED_LENGTHS = np.clip(np.random.default_rng(0).lognormal(np.log(13), 0.6, 1000).round(), 4, 64).astype(int)
+PASSAGE_LENGTHS = np.clip(np.random.default_rng(0).lognormal(np.log(128), 0.7, 200).round(), 32, 512).astype(int)
 
 # Each with its targets, by number of callers. Where it has none: level with the best peer on the same runtime.
 WORKLOADS = {
     "tiny-perceptron": (partial(perceptron, 16, 32, 4), {1: 4, 64: 3}),
     "wide-perceptron": (partial(perceptron, 256, 1024, 1024, 512, 10), {16: 4, 64: 2}),
     "voice-detector": (voice_detector, {16: 3.5, 64: 2}),
-    "minilm-mixed": (partial(sentences, MIXED_LENGTHS), {64: 1.5}),
+    "minilm-mixed": (partial(sentences, MIXED_LENGTHS), {8: 1.5, 16: 1.6, 64: 1.85}),
+    "minilm-passages": (partial(sentences, PASSAGE_LENGTHS), dict.fromkeys([4, 8, 16, 64], 1.0)),
     "minilm-12": (partial(sentences, [12] * 16), {64: 1.05}),
     "small-convolutional": (small_convolutional, {}),
     "squeezenet": (partial(image_network, partial(light_network, "squeezenet")), {}),

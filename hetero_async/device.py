@@ -55,8 +55,8 @@ class Checks:
     """What was last reported, by this compiled model or the one that it was stored from. None keeps none."""
     report: Callable[[Any, Sequence[str]], None] | None = None
     """Takes the findings so far, as JSON data, and their notes."""
-    packs: bool = False
-    """The variant is to take several calls at once, with a list for each input and output."""
+    packing: Any = None
+    """Unless it is None, the packed variant is wanted, and this is what is known of its inputs' sizes."""
 
 
 @frozen

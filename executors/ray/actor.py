@@ -52,8 +52,8 @@ class Order:
     def build(self, name: str, device: Device) -> Loaded:
         settings = evolve(self.settings, resident_outputs=frozenset())  # what stays, stays in Ray's store
         far_end = FarEnd(self.checks, Host(name, device, settings.properties), _reference)
-        if self.checks.packs:
-            variant = compile_packed(far_end.context, self.model.unpacked(), settings)
+        if self.checks.packing is not None:
+            variant = compile_packed(far_end.context, self.model.unpacked(), settings, self.checks.packing)
         else:
             variant = compile_variant(far_end.context, "own", self.model.unpacked(), settings, self.form)
         return Loaded(variant, far_end, sorted(self.settings.resident_outputs))

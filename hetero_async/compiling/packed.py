@@ -12,7 +12,7 @@ from ..device import Cancel, Settings
 from ..graph.model import Model
 from ..graph.node import Value, constant_of
 from ..graph.sizes.expressions import all_of
-from ..planning.packing import Packing, packing_of
+from ..planning.packing import Hint, Packing, added_operators, follow_sizes, hints_about, packing_of
 from .careful import RunsAlone
 from .checklist import calculator
 from .context import Context
@@ -25,11 +25,11 @@ from .variant import PACKED, Relayed, Variant, compile_variant
 _Call = Sequence[Any]
 
 
-def compile_packed(context: Context, model: Model, settings: Settings) -> Variant:
+def compile_packed(context: Context, model: Model, settings: Settings, hints: Sequence[Hint] = ()) -> Variant:
     settings = evolve(settings, resident_outputs=frozenset())
     if context.hosts.own.device.is_proxy:
-        return Relayed(context, PACKED, model, settings, None)
-    return _Packed(context, model, settings)
+        return Relayed(context, PACKED, model, settings, None, hints)
+    return _Packed(context, model, settings, hints)
 
 
 class _Part(Protocol):
@@ -41,12 +41,24 @@ class _Part(Protocol):
 class _Packed(Variant):
     """It has a part for each segment that the gate needs, so that the gate sees each call before a device does."""
 
-    def __init__(self, context: Context, model: Model, settings: Settings) -> None:
+    def __init__(self, context: Context, model: Model, settings: Settings, hints: Sequence[Hint]) -> None:
         self._model, self._to_host, self.run = model, context.hosts.own.device.to_host, self._run
         if waits_for_types(context.hosts.own.device, model):
             raise TypeError("its inputs' types are not known before a call")
         segments = Layout(model, evolve(context, records=None), PACKED, settings).planned
-        self._parts = [(segment.piece, _part(context, segment, settings)) for segment in segments]
+        facts = {} if segments[0].is_whole else follow_sizes(model, hints)[0]
+        self._parts = [
+            (
+                each.piece,
+                _part(
+                    context,
+                    each,
+                    settings,
+                    hints_about(map(facts.__getitem__, each.piece.reads)) if facts else hints,
+                ),
+            )
+            for each in segments
+        ]
 
     @property
     def builds(self) -> list[Build]:
@@ -65,11 +77,13 @@ class _Packed(Variant):
         raise error  # each part has been careful already
 
 
-def _part(context: Context, segment: Segment, settings: Settings) -> _Part:
+def _part(context: Context, segment: Segment, settings: Settings, hints: Sequence[Hint]) -> _Part:
     host, model, name = segment.host, segment.piece.model, f"{PACKED} from node {segment.span.start}"
     settings = settings if host is context.hosts.own else host.settings_like(settings)
     context = evolve(context, hosts=evolve(context.hosts, own=host))
-    if (packing := packing_of(model)) and host.takes(packing.model):
+    # The device is not asked about the model's own nodes again, since it knows nothing of the sizes in the table.
+    packing = packing_of(model, hints, only_products=bool(hints)) if host.takes(added_operators()) else None
+    if packing:
         context = evolve(context, input_names=_names(packing.model), is_gated=False)
         return _Together(segment, packing, compile_variant(context, name, packing.model, settings))
     return _InTurn(compile_variant(evolve(context, input_names=_names(model)), name, model, settings))
@@ -86,7 +100,14 @@ class _InTurn:
         self.variant = variant
 
     def run(self, calls: Sequence[_Call], cancel: Cancel) -> list[_Call]:
-        return [self.variant.call(inputs, cancel) for inputs in calls]
+        own = Cancel()  # each runs as a lone call would, which may be on the reference
+        cancel.interrupt = own.request
+        try:
+            if cancel.requested:
+                raise InterruptedError
+            return [self.variant.call(inputs, own) for inputs in calls]
+        finally:
+            cancel.interrupt = None
 
 
 class _Together:
@@ -103,7 +124,7 @@ class _Together:
             np.concatenate([inputs[position].reshape(shape) for inputs in calls], axis)
             for position, axis, shape in self._inputs
         ]
-        outputs = self.variant.call([table, *joined], cancel)
+        outputs = self.variant.call([table, *joined, *self._packing.empty], cancel)
         columns = []
         for output, cut in zip(outputs, self._packing.outputs, strict=True):
             if output.shape[cut.axis] != ends[-1, cut.positions]:

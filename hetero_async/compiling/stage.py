@@ -11,6 +11,7 @@ from ..device import KernelReport, Settings
 from ..errors import ClosedError, HeteroError, InputError, StageError
 from ..executor import Executor, Workers
 from ..graph.model import Model
+from ..planning.packing import Hint
 from ..planning.plan import StagePlan
 from ..threads import after_fork, start_thread
 from .context import Context
@@ -41,6 +42,7 @@ class CompiledStage:
         self.context = evolve(context, is_closed=lambda: self._is_closed)
         self.lifted_model: Model | None = None
         """Takes any number of rows, where the stage's own model does not."""
+        self.size_hints: Sequence[Hint] = ()
         self.is_async = False
         self._variants: dict[str, Variant] = {}
         self._orders: dict[str, threading.Thread] = {}
@@ -112,7 +114,7 @@ class CompiledStage:
                 if self._is_closed:
                     return
                 if name == PACKED:
-                    variant = compile_packed(self.context, model, self.settings)
+                    variant = compile_packed(self.context, model, self.settings, self.size_hints)
                 else:
                     variant = compile_variant(
                         self.context, "own" if name == "crowd" else name, model, self.settings

@@ -81,8 +81,10 @@ def compile_variant(
 class Relayed(Variant):
     """Its device is a proxy, so the gate and the checks are at the far end."""
 
-    def __init__(self, context: Context, name: str, model: Model, settings: Settings, form: bytes | None) -> None:
-        checks = evolve(checks_for(context, f"{name} on {settings.threads} threads"), packs=name == PACKED)
+    def __init__(
+        self, context: Context, name: str, model: Model, settings: Settings, form: bytes | None, packing: Any = None
+    ) -> None:
+        checks = evolve(checks_for(context, f"{name} on {settings.threads} threads"), packing=packing)
         self._build = Build(context.hosts.own.device, model, evolve(settings, checks=checks), form)
         self.run = self._build.run
 

@@ -17,7 +17,7 @@ from ..compiling.stage import CompiledStage
 from ..compiling.variant import PACKED, BadCall, RunsAlone
 from ..config import Options
 from ..graph.arrays import converted
-from ..planning.packing import length_axes, refusal_of
+from ..planning.packing import hints_by_stage, length_axes, refusal_of
 from ..planning.plan import Leg
 from ..threads import start_thread
 from .call import Batch, Call
@@ -96,7 +96,8 @@ class Sharing:
         try:
             if not (self.packed.check.refusal or refusal_of(self._leg, self._plans)):
                 self._order_lifting()
-                for stage in self._stages:
+                for stage, hints in zip(self._stages, hints_by_stage(self._leg, self._plans), strict=True):
+                    stage.size_hints = hints
                     stage.order(PACKED)
                     stage.await_orders()
                 self._update()

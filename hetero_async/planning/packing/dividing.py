@@ -12,7 +12,7 @@ from ..batching.facts import Refusal
 from ..batching.search import in_known_operators
 from ..weights import weights_read
 from .positions import Positions
-from .sizes import follow_sizes, form_of, holds_sizes
+from .sizes import Hint, follow_sizes, form_of, holds_sizes
 from .unfusing import unfused
 
 
@@ -30,6 +30,8 @@ class Division:
     conditions: Sequence[Dim]
     """What each call's sizes must meet."""
     shared_weights: int
+    shares_products: bool
+    """A shared node multiplies by a matrix of weights."""
     own_weights: Mapping[Node, int]
     """For each node that runs call by call, the bytes of weights that it reads again each time."""
 
@@ -38,20 +40,22 @@ class Division:
         return any(number % 2 for number in self.rounds.values())
 
 
-def divide(source: Model) -> Division:
+def divide(source: Model, hints: Sequence[Hint] = ()) -> Division:
     """Raises Refusal if a value would have to pass between rounds, and its size is not known before the run."""
     model = unfused(in_known_operators(source))
-    facts, conditions = follow_sizes(model)
+    facts, conditions = follow_sizes(model, hints)
     order, varying = model.get_ordered_ops(), _varying(model, facts)
     nodes = _needed(model, facts, varying)
     weights, positions = weights_read(order, set(nodes)), Positions(facts, varying)
     position_wise = {node: found for node in nodes if (found := positions.conditions(node)) is not None}
-    shared = _worth_sharing(position_wise.keys(), weights)
+    products = [node for node in position_wise if weights[node] and _reads_matrix(node)]
+    shared = _worth_sharing(position_wise.keys(), products)
     rounds = _rounds(nodes, shared, facts)
     _check_passing(model, rounds, facts, varying)
     conditions += (condition for node in shared for condition in position_wise[node])
     own = {node: weights[node] for node in nodes if node not in shared}
-    return Division(model, facts, varying, rounds, conditions, sum(map(weights.__getitem__, shared)), own)
+    shared_weights = sum(map(weights.__getitem__, shared))
+    return Division(model, facts, varying, rounds, conditions, shared_weights, bool(products), own)
 
 
 def _varying(model: Model, facts: Mapping[Value, Fact]) -> frozenset[Value]:
@@ -76,10 +80,10 @@ def _needed(model: Model, facts: Mapping[Value, Fact], varying: frozenset[Value]
     return nodes[::-1]
 
 
-def _worth_sharing(position_wise: Iterable[Node], weights: Mapping[Node, int]) -> dict[Node, None]:
+def _worth_sharing(position_wise: Iterable[Node], products: Sequence[Node]) -> dict[Node, None]:
     """Those that are joined to a product with weights, if there is one. Sharing the others would cost copies."""
     able = dict.fromkeys(position_wise)
-    pending = [node for node in able if weights[node] and _reads_matrix(node)] or list(able)
+    pending = list(products or able)
     reached = set(pending)
     while pending:
         node = pending.pop()

@@ -22,7 +22,7 @@ from ...graph.node import Constant, Node, Parameter, Result, Value
 from ...graph.opsets import main_opset
 from ...graph.protos import dtype_code
 from ...graph.sizes.expressions import Dim, less
-from ...graph.types import TensorType
+from ...graph.types import Array, TensorType
 from .dividing import Division
 from .positions import is_view
 from .sizes import Form, form_of, holds_sizes
@@ -43,12 +43,13 @@ class Cut(NamedTuple):
 @frozen(eq=False)
 class Packing:
     model: Model
-    """It reads a table of sizes, which is [calls, sizes, 3], and then the packed inputs."""
+    """It reads a table of sizes, which is [calls, sizes, 3], then the packed inputs, and then `empty`."""
     sizes: Sequence[Dim]
     """In terms of one call's inputs."""
     conditions: Sequence[Dim]
     inputs: Sequence[tuple[int, Form]]
     """Which of the original inputs it reads."""
+    empty: Sequence[Array]
     outputs: Sequence[Cut]
 
 
@@ -64,6 +65,7 @@ class _Writer:
         self._forms: dict[Value, Form] = {}
         self._packed: dict[Value, Value] = {}
         self._fixed: dict[Value, Value] = {}
+        self._empty: dict[TensorType, tuple[Value, Array]] = {}
         self._calls = self.make("Gather", self.make("Shape", self.table), constant(0))
 
     def packing(self) -> Packing:
@@ -85,14 +87,16 @@ class _Writer:
         read = [
             (at, value) for at, value in enumerate(model.inputs) if value in self._packed and self.is_data(value)
         ]
-        whole = Model(outputs, [self.table, *(self._packed[value] for _, value in read)], name=model.name)
+        parameters = [self.table, *(self._packed[v] for _, v in read), *(each for each, _ in self._empty.values())]
+        whole = Model(outputs, parameters, name=model.name)
         cuts, inputs = list(map(self._cut, results)), [(at, self.form(value)) for at, value in read]
         is_filled = (less(0, form.positions) for form in self._forms.values())
         conditions = [each for each in dict.fromkeys([*self.division.conditions, *is_filled]) if each != 1]
-        table_type = TensorType(np.int64, (None, len(self._sizes), 3))
-        self.table.type = table_type
+        self.table.type = TensorType(np.int64, (None, len(self._sizes), 3))
         whole.refresh_types()
-        return Packing(whole, list(self._sizes), conditions, inputs, cuts)
+        return Packing(
+            whole, list(self._sizes), conditions, inputs, [each for _, each in self._empty.values()], cuts
+        )
 
     def _cut(self, value: Value) -> Cut:
         form = self.form(value)
@@ -163,9 +167,8 @@ class _Writer:
             self.make("Concat", before, self.as_packed(body.elements(value), value), axis=self.form(value).axis)
             for before, value in zip(so_far, leaving, strict=True)
         ]
-        nothing = [constant(np.empty(self.form(v).packed(0), self.packed_type(v).dtype)) for v in leaving]
         goes_on = Parameter(TensorType(np.bool_, ())).outputs[0]
-        loop = onnx_loop([self._calls, constant(True), *nothing], len(leaving))
+        loop = onnx_loop([self._calls, constant(True), *map(self._nothing_of, leaving)], len(leaving))
         first, loop.opset, loop.name = len(loop.inputs), self.opset, f"for each call: {leaving[0].name}"
         loop.set_function(Model([goes_on, *grown], [body.call, goes_on, *so_far, *body.captured.values()]))
         loop.inputs = [*loop.inputs, *body.captured]
@@ -173,6 +176,13 @@ class _Writer:
         loop.set_input_descriptions([*loop.input_descriptions[0], *captures])
         infer_node(loop, strict=False)
         self._packed.update(zip(leaving, loop.outputs, strict=True))
+
+    def _nothing_of(self, value: Value) -> Value:
+        """No positions. It is an input, since OpenVINO reads an empty constant as a scalar."""
+        if (kind := self.packed_type(value)) not in self._empty:
+            parameter = Parameter(kind, f"empty {len(self._empty)}").outputs[0]
+            self._empty[kind] = parameter, np.empty(self.form(value).packed(0), kind.dtype)
+        return self._empty[kind][0]
 
 
 class _Body:

@@ -2,27 +2,50 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ...graph.build import make
 from ...graph.model import Model
-from ...graph.node import Node, is_computing
+from ...graph.node import Node, Parameter, is_computing
 from ...graph.traits import is_random
+from ...graph.types import TensorType
 from ..batching.facts import Refusal
 from ..legs import runs_user_code
 from ..plan import Leg, StagePlan
 from ..weights import weights_read
 from .dividing import divide
 from .rewriting import Packing, packed
+from .sizes import Hint, Link, follow_chain, hints_about
 
 _LEAST_BYTES_UNSTACKED = 1 << 15
 """Where calls cannot be stacked, each takes a turn of every loop. Only weights can pay for that."""
 
 
-def packing_of(model: Model) -> Packing | None:
+def packing_of(model: Model, hints: Sequence[Hint] = (), *, only_products: bool = False) -> Packing | None:
     """None if it has no work to share."""
     try:
-        division = divide(model)
+        division = divide(model, hints)
     except Refusal:
         return None
-    return packed(division) if division.shares_work else None
+    return packed(division) if (division.shares_products if only_products else division.shares_work) else None
+
+
+def hints_by_stage(leg: Leg, stages: Sequence[StagePlan]) -> list[list[Hint]]:
+    if len(stages) == 1:
+        return [[]]
+    links = [Link(model, each.reads, each.writes) for model, each in zip(_models(leg, stages), stages, strict=True)]
+    facts, _ = follow_chain(links)
+    return [hints_about(map(facts.__getitem__, link.model.inputs)) for link in links]
+
+
+def _models(leg: Leg, stages: Sequence[StagePlan]) -> Sequence[Model]:
+    return (leg.batching and leg.batching.lifted) or [stage.model for stage in stages]
+
+
+def added_operators() -> Model:
+    """A small packed model. A device must take it, to be given any other."""
+    x = Parameter(TensorType(np.float32, (None, None, 2))).outputs[0]
+    return packed(divide(Model(make("Transpose", make("Identity", x), perm=(1, 0, 2))))).model
 
 
 def length_axes(leg: Leg, stages: Sequence[StagePlan]) -> list[list[int]]:
@@ -42,14 +65,13 @@ def refusal_of(leg: Leg, stages: Sequence[StagePlan]) -> str:
 
     It reads on from "because of".
     """
-    models = (leg.batching and leg.batching.lifted) or [stage.model for stage in stages]
     shares_work, shared = False, 0
     obstacles: dict[Node, tuple[int, Refusal]] = {}
-    for model in models:
+    for model, hints in zip(_models(leg, stages), hints_by_stage(leg, stages), strict=True):
         if random := next(filter(is_random, model.all_nodes()), None):
             return _blaming(Refusal("draws random numbers", random))
         try:
-            division = divide(model)
+            division = divide(model, hints)
         except Refusal as refusal:
             order = model.get_ordered_ops()
             weights = weights_read(order, set(filter(is_computing, order)))
