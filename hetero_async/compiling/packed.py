@@ -129,9 +129,9 @@ class _Together:
         for output, cut in zip(outputs, self._packing.outputs, strict=True):
             if output.shape[cut.axis] != ends[-1, cut.positions]:
                 raise ValueError(f"a packed output of shape {output.shape} does not have every call's positions")
-            line, spans = output[(0,) * cut.axis], table[:, cut.positions, 1:].tolist()
-            shapes = sizes[:, cut.dims].tolist()
-            columns.append([line[a:b].reshape(shape) for (a, b), shape in zip(spans, shapes, strict=True)])
+            ahead, spans = (slice(None),) * cut.axis, table[:, cut.positions, 1:].tolist()
+            parts = zip(spans, sizes[:, cut.dims].tolist(), strict=True)
+            columns.append([output[(*ahead, slice(*span))].reshape(shape) for span, shape in parts])
         return list(zip(*columns, strict=True))
 
     def _checked_sizes(self, inputs: _Call) -> Sequence[int]:

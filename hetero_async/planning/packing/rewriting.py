@@ -100,7 +100,7 @@ class _Writer:
 
     def _cut(self, value: Value) -> Cut:
         form = self.form(value)
-        return Cut(form.axis, self.place(form.positions), list(map(self.place, form.leading + form.features)))
+        return Cut(form.axis, self.place(form.positions), list(map(self.place, form.dims)))
 
     def make(self, op_type: str, *inputs: Value, **attributes: Any) -> Value:
         return make(op_type, *inputs, opset=self.opset, **attributes)

@@ -14,30 +14,37 @@ from ...graph.sizes.site import Site
 
 
 class Form(NamedTuple):
-    """The features are the axes after the last one that varies. Each index into the others is a *position*."""
+    """A value's axes in three runs. Each index into the middle run, which has all that vary, is a *position*."""
 
-    leading: Dims
+    ahead: tuple[int, ...]
+    """Empty unless just one axis varies, since only then do the positions lie along one axis as they are."""
+    varying: Dims
     features: tuple[int, ...]
 
     @property
     def positions(self) -> Dim:
-        return product(self.leading)
+        return product(self.varying)
+
+    @property
+    def dims(self) -> Dims:
+        return *self.ahead, *self.varying, *self.features
 
     @property
     def axis(self) -> int:
         """Where the packed value has the positions of all calls. It keeps its rank, so axes keep their numbers."""
-        return max(len(self.leading) - 1, 0)
+        return len(self.ahead) + max(len(self.varying) - 1, 0)
 
     def packed(self, positions: int) -> tuple[int, ...]:
-        return (*[1] * self.axis, positions, *self.features)
+        return *self.ahead, *[1] * (self.axis - len(self.ahead)), positions, *self.features
 
 
 def form_of(fact: Fact) -> Form | None:
-    """None unless the sizes can be worked out before a run."""
-    if fact.dims is None or fact.dtype is None or not all(map(is_known, fact.dims)) or 0 in fact.dims:
+    """None unless the sizes can be worked out before a run. A fixed shape that starts with 1 has one position."""
+    if (dims := fact.dims) is None or fact.dtype is None or not all(map(is_known, dims)) or 0 in dims:
         return None
-    count = max((axis + 1 for axis, dim in enumerate(fact.dims) if isinstance(dim, Size)), default=0)
-    return Form(fact.dims[:count], fact.dims[count:])  # type: ignore[arg-type]
+    axes = [axis for axis, dim in enumerate(dims) if isinstance(dim, Size)]
+    start, stop = axes[0] if len(axes) == 1 else 0, axes[-1] + 1 if axes else int(dims[:1] == (1,))
+    return Form(dims[:start], dims[start:stop], dims[stop:])  # type: ignore[arg-type]
 
 
 def holds_sizes(fact: Fact) -> bool:

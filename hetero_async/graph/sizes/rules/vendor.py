@@ -187,5 +187,7 @@ def grouped_attention(site: Site) -> list[Outcome]:
         return [result]
     past = site.same_dims(site.dims(3, 4)[:3], site.dims(4, 4)[:3])
     site.same_dims(past[:2], (rows, groups))
+    for position in (3, 4) if site[3].dtype == site[0].dtype else ():  # a quantised cache may be narrower
+        site.same(site.dims(position)[3], width // parts, "head sizes")
     kept = maximum(past[2], site.entry(6))
     return [result, *(replaced(site.dims(position), 2, kept) for position in (3, 4))]
