@@ -102,6 +102,7 @@ class Options:
     )
     max_in_flight: int | None = field(default=None, validator=_COUNT)
     max_queued: int | None = field(default=None, validator=_must_be("0 or more", lambda v: _is_count(v, 0)))
+    cache_memory: int | None = field(default=None, validator=_must_be("a positive number of bytes", _is_count))
     device_properties: Mapping[str, Mapping[str, Any]] = field(
         factory=dict, validator=_must_be("a dict of dicts by device", _each(lambda v: isinstance(v, Mapping)))
     )

@@ -73,6 +73,9 @@ class Settings:
     dump_dir: str | None = None
     resident_outputs: frozenset[int] = frozenset()
     """Outputs that only stages with the same `memory` read. They may be returned as opaque handles."""
+    in_place: int = 0
+    """So many of the last outputs are written over as many of the last inputs, which are contiguous, and are not
+    returned. Only a device that `updates_in_place` is asked for that."""
     checks: Checks | None = None
     """Given only to a device that `is_proxy`."""
 
@@ -145,6 +148,9 @@ class Device(ABC):
 
     memory: str | None = None
     """Devices with the same `memory` accept each other's handles as inputs."""
+
+    updates_in_place = False
+    """It heeds `Settings.in_place`, and runs ONNX Runtime's GroupQueryAttention with `query_seqlens`."""
 
     is_proxy = False
     """Its programs run elsewhere, behind a gate and a self-check of their own, so calls are only passed on."""

@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
@@ -65,23 +66,33 @@ def thread_budget() -> int:
 
 def cgroup_quota(root: Path, membership: Path) -> int | None:
     """In cores: the least of the quotas of the process's group and of those above it."""
-    return min(filter(None, map(_quota_of, _cgroup_folders(root, membership))), default=None)
+    return min(filter(None, map(_quota_of, _cgroup_folders(root, membership, "cpu"))), default=None)
 
 
-def _cgroup_folders(root: Path, membership: Path) -> Iterator[Path]:
+def memory_budget(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """In bytes: the machine's memory, or the least of the limits of the process's group and of those above it."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+    for folder in _cgroup_folders(root, membership, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # another version of cgroups, or "max"
+                limits.append(int((folder / name).read_text()))
+    return min(limits)
+
+
+def _cgroup_folders(root: Path, membership: Path, controller: str) -> Iterator[Path]:
     """Some may not exist: a container often has its own group mounted as the root, under the host's name for it."""
     try:
         lines = os.fsdecode(membership.read_bytes()).splitlines()
     except OSError:
-        lines = ["0::/", "1:cpu:/"]
+        lines = ["0::/", f"1:{controller}:/"]
     for line in lines:
         controllers, _, path = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         group = PurePosixPath(path.lstrip("/"))
         if ".." in group.parts:  # the process is outside the groups that it can see
             continue
-        for mount in {controllers, "cpu"} if controllers else {""}:  # version 2 names no controller
+        for mount in {controllers, controller} if controllers else {""}:  # version 2 names no controller
             yield from (root / mount / each for each in (group, *group.parents))
 
 

@@ -37,7 +37,7 @@ class OrtDevice(Device):
 
     def __init__(self, provider: str = CPU) -> None:
         self.provider = provider
-        self.checks_operands = provider == CPU
+        self.checks_operands = self.updates_in_place = provider == CPU
         if (short := provider.removesuffix(_SUFFIX)) not in _CPU_PROVIDERS:
             self.kind = "NPU" if short in _NPU_PROVIDERS else "GPU"
             self.streams = 1 if short == "Dml" else 2

@@ -12,6 +12,7 @@ from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
 from hetero_async.graph.model import Model
 
 from .binding import CPU, FATAL_ONLY, ort
+from .bound import BoundSession
 from .kernels import kernels_of, kernels_seen
 from .optimised import exported, is_worth_sharing, optimised, restored
 from .profiling import ProfiledSession, Timing
@@ -25,7 +26,7 @@ class OrtProgram(Program):
         )
         self._recipe = Recipe(provider, settings.threads, config, provider_options)
         self._model = model
-        self._profiling = settings.profiling
+        self._profiling, self._in_place = settings.profiling, settings.in_place
         # A session owns its thread pool, so streams share one only when they use no pool.
         self._most_sessions = settings.streams if settings.threads > 1 else 1
         self._sessions: list[Callable[..., Any]] = []
@@ -46,6 +47,8 @@ class OrtProgram(Program):
         if self._profiling:
             self._profiled.append(ProfiledSession(partial(self._recipe.open, graph)))
             self._sessions.append(self._profiled[-1].run)
+        elif self._in_place:
+            self._sessions.append(BoundSession(self._recipe.open(graph), graph, self._in_place).run)
         else:
             # The public wrapper repeats checks that cost as much as a small model.
             self._sessions.append(self._recipe.open(graph)._sess.run)

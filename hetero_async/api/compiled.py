@@ -5,12 +5,13 @@ from __future__ import annotations
 import io
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 from attrs import evolve
 
 from ..compiling.findings import Findings
-from ..errors import RequestError
+from ..errors import ConfigError, RequestError
 from ..graph.model import Model
 from ..graph.types import Port
 from ..planning.plan import Plan
@@ -18,6 +19,7 @@ from ..properties import as_mapping
 from ..scheduling.lifetime import ModelHandle
 from ..scheduling.statistics import Statistics
 from .awaiting import outcome
+from .caching import caching_for
 from .inputs import InputReader
 from .outputs import Outputs, PortIndex
 from .parts import Parts
@@ -44,8 +46,9 @@ class CompiledModel:
         self.outputs = plan.outputs[: len(plan.outputs) - state_outputs]
         self.stages = tuple(Stage(handle, plan, stage.index) for stage in plan.stages)
         self.loaded_from_cache = False
+        caching = caching_for(handle.dispatcher, plan) if plan.states else None
         self.parts = Parts(
-            handle, handle.dispatcher, plan, findings, InputReader(self.inputs), PortIndex(self.outputs)
+            handle, handle.dispatcher, plan, findings, InputReader(self.inputs), PortIndex(self.outputs), caching
         )
         """For the library's other modules."""
         self._dispatcher, self._plan = handle.dispatcher, plan
@@ -73,9 +76,12 @@ class CompiledModel:
             raise self._needs_request()
         return stream(self.parts, frames, priority)
 
-    def create_infer_request(self) -> HeteroAsyncInferRequest:
+    def create_infer_request(self, *, reserve: int = 0) -> HeteroAsyncInferRequest:
+        """`reserve` is how many positions its cache is expected to reach, which count against `cache_memory`."""
         self._dispatcher.check_open()
-        return HeteroAsyncInferRequest(self)
+        if not (isinstance(reserve, Integral) and reserve >= 0):
+            raise ConfigError(f"reserve must be a number of positions, not {reserve!r}")
+        return HeteroAsyncInferRequest(self, int(reserve))
 
     def _needs_request(self) -> RequestError:
         return RequestError("the model has state, which lives in a request: use create_infer_request().infer(...)")
@@ -90,6 +96,8 @@ class CompiledModel:
     def plan(self) -> Plan:
         """Its notes say what the self-check has repaired, or left unchecked, so far."""
         plan, notes = self._plan, self.parts.findings.notes
+        if self.parts.caching and (cache := self.parts.caching.describe()):
+            plan = evolve(plan, cache=cache)
         if not notes:
             return plan
         legs = []

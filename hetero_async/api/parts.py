@@ -9,6 +9,7 @@ from ..graph.python_op import Function
 from ..planning.plan import Plan
 from ..scheduling.dispatcher import Dispatcher
 from ..scheduling.lifetime import ModelHandle
+from .caching import Caching
 from .inputs import InputReader
 from .outputs import PortIndex
 
@@ -22,5 +23,7 @@ class Parts:
     findings: Findings
     reader: InputReader
     outputs: PortIndex
+    caching: Caching | None
+    """For a model with state."""
     functions: Mapping[str, Function] = field(factory=dict)
     """The registered operators, by which an export names its functions."""

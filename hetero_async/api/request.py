@@ -15,7 +15,8 @@ from ..scheduling.wakers import running_waker
 from .awaiting import blocking_outcome, on_private_loop, outcome
 from .background import BackgroundCall
 from .outputs import Outputs
-from .state import Stream, VariableState
+from .state import VariableState
+from .stream import Stream
 
 if TYPE_CHECKING:
     from ..report.profiling import ProfilingInfo
@@ -25,14 +26,14 @@ if TYPE_CHECKING:
 class HeteroAsyncInferRequest:
     """Many tasks may await it at once. Without state their calls overlap; with state they run in call order."""
 
-    def __init__(self, compiled: CompiledModel) -> None:
+    def __init__(self, compiled: CompiledModel, reserve: int = 0) -> None:
         self.compiled_model = compiled
         self.results: Outputs | None = None
         """The outputs of the call that returned last."""
         self.userdata: Any = None
         self._dispatcher, self._reader = compiled.parts.dispatcher, compiled.parts.reader
-        self._outputs, states = compiled.parts.outputs, compiled.parts.plan.states
-        self._stream = Stream(self._dispatcher, states) if states else None
+        self._outputs, caching = compiled.parts.outputs, compiled.parts.caching
+        self._stream = caching and Stream(self._dispatcher, compiled.parts.plan.states, caching, reserve)
         self._submit = (self._stream or self._dispatcher).submit
         self._tensors: dict[int, Any] = {}
         self._callback: Callable[[HeteroAsyncInferRequest, Any], object] | None = None

@@ -1,10 +1,8 @@
-"""A request's variables, and the order in which its calls use them."""
+"""A request's variables."""
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,22 +11,36 @@ from ..device import StateHandle
 from ..errors import InputError
 from ..graph.arrays import owned
 from ..graph.stateless import StateSlot
-from ..scheduling.call import DONE, Call
-from ..scheduling.dispatcher import Dispatcher
 from .inputs import conformed
 
 _FRESH, _ASSIGNED = np.array(True), np.array(False)
 _FRESH.flags.writeable = _ASSIGNED.flags.writeable = False
 
 
+class Ledger:
+    """What the user does to a request's variables. Through it they tell their stream, without holding that."""
+
+    def __init__(self, on_empty: Callable[[], object]) -> None:
+        self.changes = 0
+        self.filled: set[int] = set()
+        """The variables that hold a value."""
+        self._on_empty = on_empty
+
+    def note(self, index: int, is_filled: bool) -> None:
+        self.changes += 1
+        (self.filled.add if is_filled else self.filled.discard)(index)
+        if not self.filled:
+            self._on_empty()
+
+
 class VariableState:
     """One variable of one request."""
 
-    def __init__(self, slot: StateSlot) -> None:
+    def __init__(self, slot: StateSlot, ledger: Ledger) -> None:
         self.name = slot.variable_id
-        self._slot = slot
+        self._slot, self._ledger = slot, ledger
         self._now: tuple[Any, Any] = None, _FRESH
-        self._fed = self._now
+        self._fed: tuple[Any, Any] | None = None
 
     @property
     def state(self) -> Any:
@@ -46,9 +58,16 @@ class VariableState:
             self._now = owned(conformed(value, self._slot.type)), _ASSIGNED
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"variable {self.name!r}: expected {self._slot.type}, given {error}") from None
+        self._ledger.note(self._slot.input_index, is_filled=True)
 
     def reset(self) -> None:
-        self._now = None, _FRESH
+        self._now, self._fed = (None, _FRESH), None
+        self._ledger.note(self._slot.input_index, is_filled=False)
+
+    @property
+    def held(self) -> Any:
+        """The array or the handle itself. None while the variable has its initial value."""
+        return self._now[0]
 
     def feed(self, inputs: list[Any]) -> None:
         slot = self._slot
@@ -57,14 +76,20 @@ class VariableState:
         if slot.fresh_input_index is not None:
             inputs[slot.fresh_input_index] = fresh
 
+    def expect_result(self) -> None:
+        self._fed = self._now
+
     def commit(self, outputs: Sequence[Any]) -> None:
         if self._now is self._fed:  # else the user set or reset it during the call, which is the later word
             flag = self._slot.fresh_output_index
             self._now = outputs[self._slot.output_index], _ASSIGNED if flag is None else outputs[flag]
+            self._ledger.filled.add(self._slot.input_index)
+        self._fed = None
 
     def roll_back(self) -> None:
-        if isinstance(value := self._fed[0], StateHandle):
+        if self._fed and isinstance(value := self._fed[0], StateHandle):
             value.roll_back()
+        self._fed = None
 
     def __repr__(self) -> str:
         return f"<VariableState {self.name!r}: {self._slot.type}>"
@@ -74,50 +99,3 @@ def state_ports(slots: Sequence[StateSlot]) -> tuple[int, int]:
     """How many of a plan's last inputs and outputs carry state."""
     inputs = sum(1 + (slot.fresh_input_index is not None) for slot in slots)
     return inputs, sum(1 + (slot.fresh_output_index is not None) for slot in slots)
-
-
-class Stream:
-    """Gives the state to one call at a time, in the order they were made, whichever thread or loop made them."""
-
-    def __init__(self, dispatcher: Dispatcher, slots: Sequence[StateSlot]) -> None:
-        self.variables = [VariableState(slot) for slot in slots]
-        self._dispatcher = dispatcher
-        self._blanks = [None] * state_ports(slots)[0]
-        self._lock = threading.RLock()
-        self._turn: Call | None = None
-        self._line: OrderedDict[Call, list[Any]] = OrderedDict()
-
-    def submit(self, call: Call, inputs: list[Any]) -> bool:
-        """Like `Dispatcher.submit`. The call must `leave`, however it ends."""
-        with self._lock:
-            if self._turn is None:
-                self._turn = call
-                return self._dispatcher.submit(call, self._with_state(inputs))
-            self._dispatcher.submit(call, None)
-            self._line[call] = inputs
-        return False
-
-    def _with_state(self, inputs: list[Any]) -> list[Any]:
-        inputs += self._blanks
-        for variable in self.variables:
-            variable.feed(inputs)
-        return inputs
-
-    def leave(self, call: Call, outputs: Sequence[Any] | None) -> None:
-        """With outputs, the state moves on. Without, it stays as it was."""
-        with self._lock:
-            if self._turn is not call:
-                self._line.pop(call, None)
-                return
-            for variable in self.variables:
-                variable.roll_back() if outputs is None else variable.commit(outputs)
-            while self._line and next(iter(self._line)).state >= DONE:
-                self._line.popitem(last=False)
-            following = self._line.popitem(last=False) if self._line else None
-            self._turn = following and following[0]
-        if following:
-            self._dispatcher.enqueue(following[0], self._with_state(following[1]))
-
-    @property
-    def is_busy(self) -> bool:
-        return self._turn is not None

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
-import numpy as np
 from attrs import evolve
 
 from ..device import Cancel, Settings
 from ..graph.model import Model
 from ..graph.node import Value, constant_of
-from ..graph.sizes.expressions import all_of
 from ..planning.packing import Hint, Packing, added_operators, follow_sizes, hints_about, packing_of
 from .careful import RunsAlone
-from .checklist import calculator
 from .context import Context
 from .gate import Undecided
 from .layout import Layout
+from .packer import Packer
 from .programs import Build, waits_for_types
 from .segment import Segment
 from .variant import PACKED, Relayed, Variant, compile_variant
@@ -112,33 +111,14 @@ class _InTurn:
 
 class _Together:
     def __init__(self, segment: Segment, packing: Packing, variant: Variant) -> None:
-        self.variant, self._gate, self._packing = variant, segment.gate, packing
-        self._sizes_of = calculator([all_of(packing.conditions), *packing.sizes])
-        self._inputs = [(position, form.axis, form.packed(-1)) for position, form in packing.inputs]
+        self.variant, self._gate, self._packer = variant, segment.gate, Packer(packing)
 
     def run(self, calls: Sequence[_Call], cancel: Cancel) -> list[_Call]:
-        sizes = np.array(list(map(self._checked_sizes, calls)), np.int64)
-        ends = sizes.cumsum(0)
-        table = np.stack([sizes, ends - sizes, ends], axis=-1)
-        joined = [
-            np.concatenate([inputs[position].reshape(shape) for inputs in calls], axis)
-            for position, axis, shape in self._inputs
-        ]
-        outputs = self.variant.call([table, *joined, *self._packing.empty], cancel)
-        columns = []
-        for output, cut in zip(outputs, self._packing.outputs, strict=True):
-            if output.shape[cut.axis] != ends[-1, cut.positions]:
-                raise ValueError(f"a packed output of shape {output.shape} does not have every call's positions")
-            ahead, spans = (slice(None),) * cut.axis, table[:, cut.positions, 1:].tolist()
-            parts = zip(spans, sizes[:, cut.dims].tolist(), strict=True)
-            columns.append([output[(*ahead, slice(*span))].reshape(shape) for span, shape in parts])
-        return list(zip(*columns, strict=True))
+        joined = self._packer.join(calls, list(map(self._checked_sizes, calls)))
+        return self._packer.part(self.variant.call(joined, cancel), joined[0])
 
     def _checked_sizes(self, inputs: _Call) -> Sequence[int]:
-        try:
-            is_broken = self._gate.judge(inputs)[1] is not None
-        except Undecided:
-            is_broken = True
-        if is_broken or not (found := self._sizes_of(inputs)) or not found[0]:
-            raise RunsAlone
-        return found[1:]
+        with suppress(Undecided):
+            if not self._gate.judge(inputs)[1] and (sizes := self._packer.sizes_of(inputs)) is not None:
+                return sizes
+        raise RunsAlone

@@ -16,6 +16,7 @@ from ..planning.plan import StagePlan
 from ..threads import after_fork, start_thread
 from .context import Context
 from .gate import Shapes
+from .in_place import InPlace
 from .packed import compile_packed
 from .variant import PACKED, BadCall, Variant, compile_variant
 
@@ -43,6 +44,7 @@ class CompiledStage:
         self.lifted_model: Model | None = None
         """Takes any number of rows, where the stage's own model does not."""
         self.size_hints: Sequence[Hint] = ()
+        self.in_place: InPlace | None = None
         self.is_async = False
         self._variants: dict[str, Variant] = {}
         self._orders: dict[str, threading.Thread] = {}
@@ -144,6 +146,8 @@ class CompiledStage:
 
     def close(self) -> None:
         self._is_closed, self._variants = True, {}
+        if self.in_place:
+            self.in_place.close()
 
     def error(self, what: str, cause: BaseException) -> HeteroError:
         """It cannot fail, or a caller would wait for ever."""

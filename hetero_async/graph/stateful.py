@@ -82,7 +82,7 @@ def _with_numbers(before: Value, sizes: _Sizes) -> ValueType:
 
 
 def _zeros(state: ValueType, after: Value, others: Sequence[Value], required: _Sizes) -> Value | None:
-    """Zeros with the sizes of other inputs: where the graph needs that, or a size that does not grow is named so."""
+    """Zeros with other inputs' sizes: where the graph needs that, or a size that does not grow is named so."""
     named = {dim: (port, axis) for port in reversed(others) for axis, dim in enumerate(port.shape or ())}
     shape = state.shape or ()
     following = after.shape if after.shape and len(after.shape) == len(shape) else [None] * len(shape)

@@ -23,6 +23,7 @@ def describe(plan: Plan) -> str:
             size = forecast.batch_sizes[stage.index]
             batches = f"; under load, best in batches of about {size}" if size > 1 else ""
             lines.append(f"  predicted {duration(forecast.stage_seconds[stage.index])}{batches}")
+    lines += [f"cache: {plan.cache}"] if plan.cache else []
     lines += _forecast_lines(plan.forecast) if plan.forecast else []
     return "\n".join([*lines, *(f"note: {note}" for note in plan.notes)])
 

@@ -108,6 +108,8 @@ class Plan:
     options: Options | None = None
     """What it was made with."""
     forecast: Forecast | None = None
+    cache: str = ""
+    """In a compiled decoder's plan, whether its cache grows in place."""
 
     def _repr_html_(self) -> str:
         from ..report.graphs import draw_plan

@@ -13,6 +13,7 @@ from ..graph.python_op import Function, PythonOp, calls_function
 from ..graph.stateless import without_state
 from ..graph.types import Array
 from .batching import plan_legs, set_apart
+from .caching import has_caches
 from .constants import Constants, Evaluator, find_constants, settle
 from .device_list import DeviceList
 from .halves import widened
@@ -87,7 +88,8 @@ class Planner:
         nodes = settle(self._order, roots, constants, placement.devices, self._can_run, self._fold)
         if homeless := [node for node in nodes if node not in placement.devices]:
             raise unplaceable(dict.fromkeys(homeless, self.devices.names), self.devices, self.support)
-        apart = set(set_apart(self.model)) if self.options.max_batch_size != 1 else set()
+        stays_whole = self.options.max_batch_size == 1 or has_caches(self._states)  # which grow in one stage
+        apart = set() if stays_whole else set(set_apart(self.model))
         keys: list[Hashable] = [
             node if calls_function(node) else (placement.devices[node], node in apart) for node in nodes
         ]

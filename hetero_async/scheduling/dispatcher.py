@@ -39,6 +39,7 @@ class Dispatcher:
         self.options, self.stages = options, stages
         self.meters = [Meter() for _ in stages]
         self.observers: list[Observer] = []
+        self.on_closing: Action = bool
         self.on_drained: Action = bool
         self.slots = max(1, streams_of(stages) + (len(stages) > 1))
         """How many calls keep every stage busy, batching aside."""
@@ -54,12 +55,18 @@ class Dispatcher:
         self._alarms: set[Queue] = set()
         self.route = self.add_route(plan.legs, [port.name for port in plan.inputs], plan.sources)
 
-    def add_route(self, legs: Sequence[Leg], inputs: Sequence[str], sources: Sequence[str | Array]) -> Route:
+    def add_route(
+        self,
+        legs: Sequence[Leg],
+        inputs: Sequence[str],
+        sources: Sequence[str | Array],
+        runner: Callable[[Dispatcher, Leg, Queue], LegRunner] = LegRunner,
+    ) -> Route:
         self.check_open()
         route = Route(legs, inputs, sources)
         for leg, queue in zip(route.legs, route.queues, strict=True):
             first = self.stages[leg.stages[0]]
-            queue.leg = (AsyncLegRunner if first.is_async else LegRunner)(self, leg, queue)
+            queue.leg = (AsyncLegRunner if first.is_async else runner)(self, leg, queue)
             route.has_python |= runs_user_code(first.plan)
             route.has_async |= first.is_async
         self.scheduler.add_queues(route.queues)
@@ -101,7 +108,7 @@ class Dispatcher:
             first, call.queue, call.values = call, route.queues[0], inputs
         else:
             first = route.enter(call, inputs) or call
-        first.key, first.costs, first.rows = first.queue.leg.joiner.classify(first.values)
+        first.key, first.costs, first.rows = first.queue.leg.classify(first.values)
         return self.scheduler.submit(call, first, bounded)
 
     def enqueue(self, call: Call, inputs: list[Any]) -> None:
@@ -268,7 +275,7 @@ class Dispatcher:
     def _enqueued(self, calls: Iterable[Call]) -> list[Queue]:
         for call in calls:
             if call.route.legs and call.state == HELD:
-                call.key, call.costs, call.rows = call.queue.leg.joiner.classify(call.values)
+                call.key, call.costs, call.rows = call.queue.leg.classify(call.values)
         return self._perform(self.scheduler.enqueue(calls))
 
 

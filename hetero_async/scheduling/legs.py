@@ -70,7 +70,7 @@ class LegRunner:
 
         first, inline = stages[0].workers, {stage.workers.inline for stage in stages}
         self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart)
-        self.joiner = self.sharing.stacked.joiner
+        self.classify = self.sharing.stacked.joiner.classify
         queue.streams, queue.most_workers = streams_of(stages), first.most_streams or first.streams
         queue.keeps_order = first.strict_order
         may_be_cheap = "never" not in inline and not self._has_python
@@ -125,11 +125,14 @@ class LegRunner:
         except HandOver:
             raise
         except BaseException as error:
-            reraise_interrupt(error, from_user_code=self._has_python)
-            _clear_own_frames(error)
-            # A batch is run again in halves, until each error has one owner. A lost device is no caller's fault.
-            return None if is_shared and not isinstance(error, DeviceError) else stage.error("failed", error)
+            return self._failure(error, stage, is_shared)
         return None
+
+    def _failure(self, error: BaseException, stage: CompiledStage, is_shared: bool) -> BaseException | None:
+        reraise_interrupt(error, from_user_code=self._has_python)
+        _clear_own_frames(error)
+        # A batch is run again in halves, until each error has one owner. A lost device is no caller's fault.
+        return None if is_shared and not isinstance(error, DeviceError) else stage.error("failed", error)
 
     def _begin(self, batch: Batch, joiner: Joiner) -> None:
         calls = batch.calls
@@ -163,12 +166,16 @@ class LegRunner:
         self._end_step(step, batch, inputs, outputs, start)
 
     def _end_step(self, step: _Step, batch: Batch, inputs: list[Any], outputs: Any, start: float) -> None:
-        end, values = perf_counter(), batch.values
+        values = batch.values
         values += outputs
         if len(values) != step.end:
             raise ValueError(f"it returned {len(outputs)} outputs, not {len(step.stage.plan.writes)}")
         for position in step.drops:
             values[position] = None
+        self._record(step, batch, inputs, outputs, start)
+
+    def _record(self, step: _Step, batch: Batch, inputs: list[Any], outputs: Any, start: float) -> None:
+        end = perf_counter()
         step.meter.record(batch.ready_at, start, end, inputs, outputs)
         for observer in self._dispatcher.observers and self._dispatcher.observers.copy():
             observer(step.stage.plan, batch, start, end)
@@ -181,6 +188,9 @@ class LegRunner:
         """A row-wise function may run for several callers at once, so it sees the variables of none."""
         first = batch.calls[0].whole or batch.calls[0]
         return Holder.bare(first.context) if self._is_rowwise else first.context.copy()
+
+    def run_alone(self, values: list[Any]) -> list[Any]:
+        return self._run_apart(values, 1, False)
 
     def _run_apart(self, values: list[Any], callers: int, is_packed: bool) -> list[Any]:
         """On this thread, and counted nowhere."""
@@ -254,7 +264,7 @@ class AsyncLegRunner(LegRunner):
         step, start = self._steps[0], perf_counter()
         try:
             with holder:
-                self._begin(batch, self.joiner)
+                self._begin(batch, self.sharing.stacked.joiner)
                 inputs = [batch.values[position] for position in step.reads]
                 outputs = await step.stage.choose(False, False)[1].call(inputs, batch.cancel)
             self._end_step(step, batch, inputs, outputs, start)

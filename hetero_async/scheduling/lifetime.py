@@ -37,6 +37,7 @@ class Lifetime:
             dispatcher.on_drained = self._on_drained
             dispatcher.scheduler.refuse(_CLOSED)
             dispatcher.safely(lambda: dispatcher.act(dispatcher.scheduler.close(drop_queued)))
+            dispatcher.on_closing()
 
     async def aclose(self) -> None:
         waker = own_waker()

@@ -2,22 +2,48 @@
 
 import math
 from bisect import insort
+from time import perf_counter
 
 from ..graph.arrays import size_of
-from .call import Call
+from .call import Batch, Call
 from .costs import Costs
 from .queue import Group, Queue, Request
 
 _PARKED_BYTES = 4 << 20
 _AMPLE = 24  # calls for each stream
+_PATIENCE = 0.25  # of a run's time
+_PIECES_BESIDE_STEPS, _PIECES_ALONE = 32, 256  # positions
 _SUSTAINED, _LONG_RUN = 8, 20e-3
 """Long runs that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
 
 
-def is_filling(queue: Queue, group: Group) -> bool:
-    """Whether a batch that is allowed to wait could still take more calls."""
-    calls = queue.count if group.costs.length and queue.packing.is_on else len(group)
-    return calls * group[0].rows < (queue.packing.most_rows if calls > len(group) else group.costs.limit)
+def seconds_to_fill(queue: Queue, group: Group) -> float:
+    """How much longer to wait for more calls. Not positive if the batch is due."""
+    if queue.has_steps and queue.count < queue.expected and not queue.delay:
+        return queue.expected_by - perf_counter()
+    if queue.has_steps or (group.costs.length and queue.packing.is_on):
+        is_filling = queue.count * group[0].rows < queue.packing.most_rows
+    else:
+        is_filling = len(group) * group[0].rows < group.costs.limit
+    return group[0].queued_at + queue.delay - perf_counter() if is_filling and queue.delay else 0.0
+
+
+def expect_steps(queue: Queue, batch: Batch) -> None:
+    """If the first caller back started a run, the streams would split in two, and read the weights twice."""
+    queue.expected, queue.expected_by = queue.count + len(batch.calls), perf_counter() + _PATIENCE * batch.seconds
+
+
+def take_steps(queue: Queue, most_calls: int) -> tuple[list[Call], int]:
+    """Every step of one position that waits. Longer calls delay those, so few of them come along."""
+    groups, calls, rows = queue.groups(), list[Call](), 0
+    room = _PIECES_BESIDE_STEPS if any(group[0].rows == 1 for group in groups) else _PIECES_ALONE
+    has_piece = False
+    for group in groups:
+        is_piece, left = group[0].rows > 1, min(most_calls, group.costs.limit) - len(calls)
+        if left > 0 and not (is_piece and has_piece):
+            taken, taken_rows = queue.take(group, left, room if is_piece else left)
+            calls, rows, has_piece = calls + taken, rows + taken_rows, has_piece or (is_piece and bool(taken))
+    return calls, rows
 
 
 def is_cheap(queue: Queue, group: Group, calls: int) -> bool:
@@ -35,7 +61,11 @@ def share_of(queue: Queue, demand: int) -> int:
 
     With calls enough, one more share is kept waiting, so that a worker goes on while the loop wakes its callers.
     """
-    return queue.count if queue.delay else -(-demand // (queue.streams + (demand > _AMPLE * queue.streams)))
+    return (
+        queue.count
+        if queue.delay or queue.has_steps
+        else -(-demand // (queue.streams + (demand > _AMPLE * queue.streams)))
+    )
 
 
 def take_packed(queue: Queue, group: Group, most_calls: int) -> tuple[list[Call], int]:

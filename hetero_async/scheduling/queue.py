@@ -55,6 +55,8 @@ class Queue:
     can_stack: bool = True
     """False if the leg has no proof for that, so that even calls of one shape share a run only when packed."""
     packing: PackingCosts = field(factory=PackingCosts)
+    has_steps: bool = False
+    """Its calls are steps of streams, whose callers mostly come straight back."""
     is_steady: Callable[[], bool] = bool
     """Whether a run's time follows from its shapes. It is asked only once runs have been timed."""
 
@@ -68,6 +70,9 @@ class Queue:
     """The last worker that came could start nothing."""
     busy_streak: int = 0
     """How many batches in a row have found other calls about."""
+    expected: int = 0
+    expected_by: float = 0.0
+    """How many calls to wait for after a run of steps, and until when."""
     _groups: dict[Hashable, Group] = field(factory=dict)
     _heap: list[tuple[float, float, int, Group]] = field(factory=list)
 
@@ -83,7 +88,7 @@ class Queue:
             heapq.heappush(self._heap, (-call.priority, call.queued_at, id(group), group))
         group.append(call)
         self.count += 1
-        if self.requested and not (self.keeps_order or self.delay):
+        if self.requested and not (self.keeps_order or self.delay or self.has_steps):
             return call.priority > self.requested[-1]
         return self.workers < self.most_workers or self.keeps_order
 
@@ -97,7 +102,7 @@ class Queue:
         return None
 
     def take(self, group: Group, most_calls: int, most_rows: int) -> tuple[list[Call], int]:
-        """Calls from the front of the first group, and how many rows they have. One call may exceed `most_rows`."""
+        """Calls from the front of a group, and how many rows they have. One call may exceed `most_rows`."""
         calls: list[Call] = []
         before, rows = len(group), 0
         while group:
@@ -110,12 +115,20 @@ class Queue:
                 rows += call.rows
             group.popleft()
         self.count -= before - len(group)
-        if group:
-            heapq.heapreplace(self._heap, (self._heap[0][0], group[0].queued_at, id(group), group))
+        if self._heap[0][3] is group:
+            urgency = heapq.heappop(self._heap)[0]
         else:
-            heapq.heappop(self._heap)
+            urgency = self._heap.pop([entry[3] is group for entry in self._heap].index(True))[0]
+            heapq.heapify(self._heap)
+        if group:
+            heapq.heappush(self._heap, (urgency, group[0].queued_at, id(group), group))
+        else:
             del self._groups[group.key]
         return calls, rows
+
+    def groups(self) -> list[Group]:
+        """In their turn."""
+        return [entry[3] for entry in sorted(self._heap)]
 
     def calls(self) -> Iterator[Call]:
         return (call for group in self._groups.values() for call in group if call.state == QUEUED)

@@ -184,9 +184,12 @@ class Scheduler:
         if len(queue.batches) >= queue.most_batches or (queue.is_entrance and self._is_full(group[0])):
             self._stalled.add(queue)
             return None
-        if queue.delay and not self.refusal and policy.is_filling(queue, group):
-            left = group[0].queued_at + queue.delay - perf_counter()
-            return left if left > 0 else group
+        if (
+            (queue.delay or queue.has_steps)
+            and not self.refusal
+            and (left := policy.seconds_to_fill(queue, group)) > 0
+        ):
+            return left
         return group
 
     def _is_full(self, oldest: Call) -> bool:
@@ -202,7 +205,9 @@ class Scheduler:
         if queue.is_entrance and (room := self.max_in_flight - len(self._in_flight)) < most_calls:
             most_calls = room
         could_pack = group.costs.length and queue.count > (len(group) if queue.can_stack else 1) and most_calls > 1
-        if could_pack and queue.packing.is_on:
+        if queue.has_steps:
+            batch = self._start(queue, *policy.take_steps(queue, most_calls))
+        elif could_pack and queue.packing.is_on:
             batch = self._start(queue, *policy.take_packed(queue, group, most_calls))
             batch.is_packed = len(batch.calls) > 1 and not (queue.can_stack and _are_alike(batch.calls))
         else:
@@ -248,6 +253,8 @@ class Scheduler:
             if batch.variant and batch.is_crowded and calls[0].costs.length:
                 positions = sum([call.rows * call.costs.length for call in calls])
                 queue.packing.observe(positions, batch.seconds, batch.could_pack)
+            if queue.has_steps:
+                policy.expect_steps(queue, batch)
             if calls[0].whole is None:
                 actions.wake = self._complete(calls, outcome)
             else:

@@ -44,8 +44,8 @@ def divide(source: Model, hints: Sequence[Hint] = ()) -> Division:
     """Raises Refusal if a value would have to pass between rounds, and its size is not known before the run."""
     model = unfused(in_known_operators(source))
     facts, conditions = follow_sizes(model, hints)
-    order, varying = model.get_ordered_ops(), _varying(model, facts)
-    nodes = _needed(model, facts, varying)
+    order, varying = model.get_ordered_ops(), varying_values(model, facts)
+    nodes = needed_nodes(model, facts, varying)
     weights, positions = weights_read(order, set(nodes)), Positions(facts, varying)
     position_wise = {node: found for node in nodes if (found := positions.conditions(node)) is not None}
     products = [node for node in position_wise if weights[node] and _reads_matrix(node)]
@@ -58,7 +58,7 @@ def divide(source: Model, hints: Sequence[Hint] = ()) -> Division:
     return Division(model, facts, varying, rounds, conditions, shared_weights, bool(products), own)
 
 
-def _varying(model: Model, facts: Mapping[Value, Fact]) -> frozenset[Value]:
+def varying_values(model: Model, facts: Mapping[Value, Fact]) -> frozenset[Value]:
     varying: set[Value] = set()
     for node in model.get_ordered_ops():
         if isinstance(node, Parameter) or (is_computing(node) and not varying.isdisjoint(node.inputs)):
@@ -70,7 +70,7 @@ def _is_number(fact: Fact) -> bool:
     return holds_sizes(fact) and not any(isinstance(entry, Size) for entry in fact.entries.flat)  # type: ignore[union-attr]
 
 
-def _needed(model: Model, facts: Mapping[Value, Fact], varying: frozenset[Value]) -> list[Node]:
+def needed_nodes(model: Model, facts: Mapping[Value, Fact], varying: frozenset[Value]) -> list[Node]:
     """The nodes that vary, without those that serve only to work out sizes."""
     wanted, nodes = {result.source for result in model.results}, []
     for node in filter(is_computing, reversed(model.get_ordered_ops())):

@@ -1,6 +1,6 @@
 """Proving that a node treats each position alone, so that it can run once on the positions of all calls.
 
-It does if it keeps apart what lies along each axis of the positions, which is what the rules of the batching proof say.
+It does if the rules of the batching proof say that it keeps apart what lies along each axis of the positions.
 """
 
 from collections.abc import Container, Mapping

@@ -1,0 +1,78 @@
+"""What the streams of one compiled model have in common: a limit on memory, and perhaps caches in place."""
+
+import math
+from functools import partial
+
+from attrs import evolve, frozen
+
+from ..compiling.gate import Undecided
+from ..compiling.in_place import InPlace
+from ..compiling.narrowing import gist
+from ..graph.stateless import StateSlot
+from ..planning.batching.facts import Refusal
+from ..planning.caching import cached_model, has_caches
+from ..planning.plan import Leg, Plan
+from ..scheduling.dispatcher import Dispatcher
+from ..scheduling.route import Route
+from ..scheduling.steps import StepRunner
+from ..threads import memory_budget
+from .cache_memory import CacheMemory
+
+_STATE, _NEXT_STATE = "the caches", "the caches, grown"
+
+
+@frozen
+class Caching:
+    memory: CacheMemory
+    position_bytes: int
+    """What a stream's state holds for each position along its open axes."""
+    in_place: InPlace | None = None
+    route: Route | None = None
+    refusal: str = ""
+
+    def describe(self) -> str:
+        """Empty for a model whose state is no cache."""
+        refusal = self.in_place.refusal if self.in_place else self.refusal
+        return f"copied in each step, since {refusal}" if refusal else "grows in place" if self.in_place else ""
+
+
+def caching_for(dispatcher: Dispatcher, plan: Plan) -> Caching:
+    memory = CacheMemory(dispatcher.options.cache_memory or memory_budget() / 2)
+    dispatcher.on_closing = memory.lift
+    caching = Caching(memory, sum(map(_position_bytes, plan.states)))
+    if not has_caches(plan.states):
+        return caching
+    try:
+        variant = _in_place(dispatcher, plan)
+    except Refusal as refusal:
+        return evolve(caching, refusal=str(refusal))
+    count = len(plan.states)
+    reads = (*(port.name for port in plan.inputs[:-count]), _STATE)
+    writes = (*map(str, plan.sources[:-count]), _NEXT_STATE)
+    route = dispatcher.add_route([Leg((0,), reads, writes)], reads, writes, partial(StepRunner, variant))
+    return evolve(caching, in_place=variant, route=route)
+
+
+def _position_bytes(slot: StateSlot) -> int:
+    fixed = [size for size in slot.type.shape or () if isinstance(size, int)]
+    return 0 if slot.type.is_static else math.prod(fixed) * slot.initial.itemsize
+
+
+def _in_place(dispatcher: Dispatcher, plan: Plan) -> InPlace:
+    if len(plan.stages) != 1 or not dispatcher.route.is_direct:
+        raise Refusal("the model is not one stage that reads every input")
+    (stage,) = dispatcher.stages
+    if not stage.device.updates_in_place:
+        raise Refusal(f"{stage.plan.device} does not update tensors in place")
+    model, settings = cached_model(plan), stage.settings
+    threads = max(settings.threads * settings.streams, stage.workers.lone_threads or 0)
+    settings = evolve(settings, threads=threads, streams=1, profiling=False)
+    try:
+        stage.in_place = InPlace(stage.context, model, settings, dispatcher.route.queues[0].leg.run_alone)
+    except Undecided as undecided:
+        raise Refusal("has needs that cannot be checked before the run", undecided.node) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # a runtime's errors have no base in common
+        raise Refusal(f"the rewritten model failed to compile: {gist(error)}") from None
+    return stage.in_place

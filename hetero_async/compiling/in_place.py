@@ -1,0 +1,177 @@
+"""The variant that runs the steps of many streams at once, on caches that grow in place.
+
+A call's values are the model's own inputs and then its state, and its results are the model's own outputs and then
+its next state. A state is `Cached`, or a list of arrays if it is not in a slot.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from attrs import evolve
+
+from ..device import Cancel, Settings
+from ..graph.arrays import converted, owned
+from ..graph.traits import traits_of
+from ..planning.caching import CachedModel, run_inputs
+from .closeness import REDUCED, mismatch
+from .context import Context
+from .gate import Gate, Undecided
+from .narrowing import gist
+from .packer import Packer
+from .programs import Build
+from .slots import Cached, Slots
+
+_log = logging.getLogger("hetero_async")
+
+_RECORD = "in place"
+_MOST_PLACES = 2048
+"""A run has as many places for each slot as its longest call needs. Beyond this, long calls run by themselves."""
+_ANY = np.zeros((), np.bool_)
+
+RunPlain: TypeAlias = Callable[[list[Any]], list[Any]]
+"""Runs one call on the model as it is, with arrays for its state."""
+
+
+class _Step(NamedTuple):
+    inputs: list[Any]
+    """With the array that tells how many positions are cached."""
+    before: Cached
+    new: int
+    sizes: Sequence[int]
+
+    @property
+    def number(self) -> int:
+        assert self.before.slot is not None
+        return self.before.slot.number
+
+
+class InPlace:
+    def __init__(self, context: Context, model: CachedModel, settings: Settings, run_plain: RunPlain) -> None:
+        self._context, self._model, self._run_plain = context, model, run_plain
+        host, packed = context.hosts.own, model.packing.model
+        self.slots, self._packer = Slots(model.caches), Packer(model.packing)
+        self._gate = Gate(host.device, model.one_stream, bool)
+        self._gate.prepare()
+        self._builds = [Build(host.device, packed, evolve(settings, in_place=len(model.caches)))]
+        self._builds[0].stock(1)
+        nodes = packed.get_ordered_ops()
+        quantises = any(traits_of(node).quantises or node.attributes.get("accuracy_level") for node in nodes)
+        self._tolerance = REDUCED if quantises else host.tolerance(nodes)
+        record = context.records.get(_RECORD) if context.records else {}
+        self._verified = set(map(str, record.get("verified", ())))
+        self.refusal = str(record.get("refusal", ""))
+        """What the self-check has found against it."""
+
+    def close(self) -> None:
+        """Requests keep their slots, whose state can still be read."""
+        self._builds.clear()
+
+    def new_positions(self, inputs: Sequence[Any]) -> int:
+        source = self._model.length
+        return source if isinstance(source, int) else int(inputs[source[0]].shape[source[1]])
+
+    def takes(self, inputs: Sequence[Any], arrays: Sequence[Any] = ()) -> bool:
+        """Whether a call has one row and, if its state is these arrays, whether they fit a slot."""
+        ports = self._model.one_stream.inputs
+        if any(
+            port.shape and getattr(x, "shape", ())[:1] != port.shape[:1]
+            for port, x in zip(ports, inputs, strict=False)
+        ):
+            return False
+        shapes = [((1, heads)[: rank - 2], (width,)) for heads, width, rank in self._model.caches]
+        fit = all((x.shape[:-2], x.shape[-1:]) == shape for x, shape in zip(arrays, shapes, strict=False))
+        return fit and len({x.shape[-2] for x in arrays}) <= 1 and not self.refusal
+
+    def run(self, calls: Sequence[list[Any]], cancel: Cancel) -> list[list[Any]]:
+        """For one thread at a time."""
+        results: dict[int, list[Any] | None] = {}
+        for members in self._runs({index: step for index, step in enumerate(map(self._step, calls)) if step}):
+            results |= zip(members, self._checked(list(members.values()), cancel), strict=True)
+        return [results.get(index) or self._plain(call) for index, call in enumerate(calls)]
+
+    def _step(self, call: list[Any]) -> _Step | None:
+        """None for a call that the model must run as it is, if only to say what is wrong with it."""
+        *inputs, state = map(converted, call)
+        length = state.length if isinstance(state, Cached) else state[0].shape[-2]
+        inputs.append(np.broadcast_to(_ANY, length + 1))
+        try:
+            broken = self._gate.judge(inputs)[1]
+        except Undecided:
+            return None
+        # What is doubtful in a first call is its empty cache, which no kernel sees here.
+        is_bad = broken is not None and (length or broken.kind != "doubt")
+        if self.refusal or is_bad or (sizes := self._packer.sizes_of(inputs)) is None:
+            return None
+        if not isinstance(state, Cached):
+            state = self.slots.holding(state)
+        return _Step(inputs, state if state.slot else Cached(self.slots.take()), self.new_positions(inputs), sizes)
+
+    def _runs(self, steps: dict[int, _Step]) -> list[dict[int, _Step]]:
+        numbers, longest = [step.number for step in steps.values()], max((s.new for s in steps.values()), default=0)
+        if longest <= 1 or (max(numbers) - min(numbers) + 1) * longest <= _MOST_PLACES:
+            return [steps] if steps else []
+        short = {index: step for index, step in steps.items() if step.new == 1}
+        return [*self._runs(short), *({index: step} for index, step in steps.items() if index not in short)]
+
+    def _run(self, steps: Sequence[_Step], cancel: Cancel) -> list[list[Any] | None]:
+        """None for each call whose mask was not the causal one."""
+        numbers, cached, new = zip(*[(step.number, step.before.length, step.new) for step in steps], strict=True)
+        ends = {step.number: step.before.length + step.new for step in steps}
+        self.slots.make_room(ends, max(cached) + max(new))
+        span = range(min(numbers), max(numbers) + 1)
+        joined = self._packer.join([step.inputs for step in steps], [step.sizes for step in steps])
+        placing = run_inputs([number - span.start for number in numbers], cached, new)
+        outputs = self._builds[0].run([*joined, *placing, *self.slots.views(span)], cancel)
+        return [
+            [*map(owned, own), Cached(step.before.slot, ends[step.number])] if is_causal else None
+            for step, (*own, is_causal) in zip(steps, self._packer.part(outputs, joined[0]), strict=True)
+        ]
+
+    def _plain(self, call: Sequence[Any]) -> list[Any]:
+        *inputs, state = map(converted, call)
+        outputs, count = self._run_plain([*inputs, *self._arrays(state)]), len(self._model.caches)
+        return [*outputs[:-count], outputs[-count:]]
+
+    def _arrays(self, state: Cached | list[Any]) -> list[Any]:
+        if isinstance(state, Cached):
+            return [self.slots.read(state, index) for index in range(len(self._model.caches))]
+        return state
+
+    # The self-check
+
+    def _checked(self, steps: Sequence[_Step], cancel: Cancel) -> list[list[Any] | None]:
+        """The first call of each kind is also run on the model as it is, which has a self-check of its own."""
+        if not self._context.verify_seconds:
+            return self._run(steps, cancel)
+        kinds = [f"{step.before.length > 0} {step.new > 1} {len(steps) > 1}" for step in steps]
+        due = {kind: index for index, kind in enumerate(kinds) if kind not in self._verified}
+        try:
+            results = self._run(steps, cancel)
+        except Exception as error:
+            if cancel.requested or not due or isinstance(error, MemoryError):
+                raise
+            for step in steps:  # which raises if a call is at fault
+                self._plain([*step.inputs[:-1], step.before])
+            return self._refuse(f"failed ({gist(error)})", len(steps))
+        for kind, index in due.items():
+            if (found := results[index]) is not None:
+                expected = self._plain([*steps[index].inputs[:-1], steps[index].before])
+                if detail := mismatch([*found[:-1], self._arrays(found[-1])], expected, self._tolerance):
+                    return self._refuse(f"differed from the model's own in {detail}", len(steps))
+                self._verified.add(kind)
+                self._save([])
+        return results
+
+    def _refuse(self, what: str, count: int) -> list[list[Any] | None]:
+        self.refusal = f"a step in place {what}"
+        self._save([note := f"{self._context.label}: {self.refusal}; repaired by copying caches instead"])
+        _log.warning("%s", note)
+        return [None] * count
+
+    def _save(self, notes: list[str]) -> None:
+        if self._context.records:
+            self._context.records.put(_RECORD, verified=sorted(self._verified), refusal=self.refusal, notes=notes)

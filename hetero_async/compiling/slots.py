@@ -1,0 +1,118 @@
+"""The memory in which streams' caches grow in place. Each stream has one slot, the same in every variable."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import mmap
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph.types import Array
+from ..planning.caching import CacheType
+
+_FIRST_SLOTS, _FIRST_CAPACITY = 16, 1024
+
+
+class Slot:
+    """It is free again once nothing holds it: neither its stream, nor a run that may still write to it."""
+
+    __slots__ = ("__weakref__", "number", "slots")
+
+    def __init__(self, slots: Slots, number: int) -> None:
+        self.slots, self.number = slots, number
+
+
+class Cached(NamedTuple):
+    """A stream's state. A step only writes past `length`, so the state before it stays valid if it fails."""
+
+    slot: Slot | None = None
+    length: int = 0
+
+
+class _Buffer(NamedTuple):
+    memory: mmap.mmap
+    array: Array
+    """[slots, heads, capacity, width]."""
+
+
+class Slots:
+    """The buffers are far larger than what is in use. The system gives a page memory only once it is written.
+
+    One thread at a time may take, write or grow slots. Any may read or drop one.
+    """
+
+    def __init__(self, types: Sequence[CacheType]) -> None:
+        self._types = types
+        self._count = self._capacity = 0
+        self._buffers: list[_Buffer] = []
+        self._free: list[int] = []
+        self._dropped: deque[int] = deque()
+        """Finalisers run anywhere, so they do not touch the heap."""
+        self._written: dict[int, int] = {}
+        self._views: tuple[range, list[Array]] = range(0), []
+
+    def take(self) -> Slot:
+        """The lowest that is free, so that a run's slots lie close together."""
+        while self._dropped:
+            heapq.heappush(self._free, self._dropped.popleft())
+        if not self._free:
+            before = self._count
+            self._resize(max(2 * before, _FIRST_SLOTS), max(self._capacity, _FIRST_CAPACITY))
+            self._free = list(range(before, self._count))
+        slot = Slot(self, heapq.heappop(self._free))
+        weakref.finalize(slot, self._drop, slot.number).atexit = False
+        return slot
+
+    def _drop(self, number: int) -> None:
+        self._written.pop(number, None)
+        for memory, array in self._buffers if hasattr(mmap, "MADV_DONTNEED") else ():
+            memory.madvise(mmap.MADV_DONTNEED, number * array[0].nbytes, array[0].nbytes)
+        self._dropped.append(number)
+
+    def make_room(self, ends: dict[int, int], capacity: int) -> None:
+        """`ends` says how far each of some slots is about to be written."""
+        if capacity > self._capacity:
+            self._resize(self._count, 1 << capacity.bit_length())
+        self._written |= ends
+
+    def _resize(self, count: int, capacity: int) -> None:
+        """One variable at a time, so that little is ever held twice."""
+        self._views = range(0), []
+        for index, (heads, width, _) in enumerate(self._types):
+            shape = count, heads, capacity, width
+            memory = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
+            if hasattr(mmap, "MADV_NOHUGEPAGE"):
+                with suppress(OSError):  # a kernel that has no huge pages
+                    memory.madvise(mmap.MADV_NOHUGEPAGE)
+            array = np.frombuffer(memory, np.float32).reshape(shape)
+            for number, end in self._written.copy().items():
+                array[number, :, :end] = self._buffers[index].array[number, :, :end]
+            self._buffers[index : index + 1] = [_Buffer(memory, array)]
+        self._count, self._capacity = count, capacity
+
+    def views(self, numbers: range) -> list[Array]:
+        """The same objects as last time for the same slots, so that a runtime need not bind them again."""
+        if numbers != self._views[0]:
+            self._views = numbers, [each.array[numbers.start : numbers.stop] for each in self._buffers]
+        return self._views[1]
+
+    def read(self, cached: Cached, index: int) -> Array:
+        """A copy of one variable."""
+        heads, width, rank = self._types[index]
+        shape = (1, heads, cached.length, width) if rank == 4 else (1, cached.length, width)
+        if cached.slot is None:
+            return np.empty(shape, np.float32)
+        return self._buffers[index].array[cached.slot.number, :, : cached.length].reshape(shape).copy()
+
+    def holding(self, arrays: Sequence[Array]) -> Cached:
+        slot, length = self.take(), arrays[0].shape[-2]
+        self.make_room({slot.number: length}, length)
+        for buffer, array in zip(self._buffers, arrays, strict=True):
+            buffer.array[slot.number, :, :length] = array
+        return Cached(slot, length)

@@ -1,0 +1,5 @@
+"""Rewriting a decoder so that its attention reads and extends each stream's cache in place."""
+
+from .rewriting import CachedModel, CacheType, cached_model, has_caches, run_inputs
+
+__all__ = ["CacheType", "CachedModel", "cached_model", "has_caches", "run_inputs"]
