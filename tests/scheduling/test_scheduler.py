@@ -12,6 +12,7 @@ from hetero_async.errors import ClosedError, Overloaded
 from hetero_async.planning.plan import Leg
 from hetero_async.scheduling.call import CANCELLED, DONE, FAILED, HELD, Batch, Call
 from hetero_async.scheduling.costs import Costs
+from hetero_async.scheduling.packing_costs import PackingCosts
 from hetero_async.scheduling.queue import Request
 from hetero_async.scheduling.route import Route
 from hetero_async.scheduling.scheduler import Scheduler
@@ -40,7 +41,11 @@ class World:
             queue.streams = queue.most_workers = rng.randint(1, 2)
             queue.most_batches, queue.keeps_order = 2 * queue.streams, rng.random() < 0.2
             queue.inline = rng.choice(["never", "always"])
-        self.costs = [Costs(rng.choice([1, 4]), learns=False) for _ in range(2)]
+            queue.can_stack, queue.packing = rng.random() < 0.7, PackingCosts(rng.choice([3, 8]))
+            queue.packing.limit = rng.choice([0, 6, 100])
+            queue.packing.allow(rng.random() < 0.6)
+        self.costs = [Costs(rng.choice([1, 4]), learns=False, length=length) for length in (0, 2, 3)]
+        self.packed_outcomes = Counter()
         self.inputs, self.endings = {}, Counter()
         self.to_dispatch, self.to_enqueue, self.requests, self.running, self.woken = [], [], [], [], []
 
@@ -58,6 +63,13 @@ class World:
             self.started(batch)
 
     def started(self, batch):
+        if batch.is_packed:
+            assert len(batch.calls) > 1 and all(call.costs.length for call in batch.calls)
+            assert sum(call.costs.length for call in batch.calls) <= batch.queue.packing.limit
+            assert batch.queue.packing.is_on and batch.rows <= batch.queue.packing.most_rows
+        else:
+            assert len({call.key for call in batch.calls}) == 1
+        assert len({call.priority for call in batch.calls}) == 1
         batch.thread = None
         self.running.append(batch)
         self.to_enqueue += batch.unblocked
@@ -78,7 +90,8 @@ class World:
             self.endings[call] += 1
 
     def enqueue(self):
-        self.classify(part := self.pick(self.to_enqueue))
+        if (part := self.pick(self.to_enqueue)).state == HELD:
+            self.classify(part)
         self.act(self.scheduler.enqueue([part] if part.state == HELD else []))
 
     def dispatch(self):
@@ -102,6 +115,7 @@ class World:
             outcome = None if len(batch.calls) > 1 or batch.cancel.requested else ValueError("it failed")
         else:
             outcome = [[sum(call.values)] for call in batch.calls]
+        self.packed_outcomes[type(outcome)] += batch.is_packed
         self.act(self.scheduler.finish(batch, outcome))
         self.to_dispatch.append(batch.queue)
 
@@ -169,11 +183,14 @@ class World:
 
 @pytest.mark.parametrize("interrupts", [False, True])
 def test_each_call_ends_once_and_no_slot_is_lost(interrupts):
+    packed_outcomes = Counter()
     for seed in range(400):
         world, lines = World(seed), random.Random(seed)
         for _ in range(60):
             world.take(world.choose(), lines.randrange(80) if interrupts else None)
         world.drain()
+        packed_outcomes += world.packed_outcomes
+    assert packed_outcomes[list] > 10 and packed_outcomes[type(None)] > 1, "packed batches must end both ways"
 
 
 @pytest.mark.parametrize(
