@@ -34,6 +34,7 @@ from .errors import (
 from .executor import Executor
 from .experiments import benchmark, sweep
 from .formats import save_model
+from .generation import Decoder, DecoderStatistics, compile_decoder, compile_decoder_async
 from .graph import ops
 from .graph.control_flow import (
     BodyOutputDescription,
@@ -70,6 +71,8 @@ __all__ = [
     "ConfigError",
     "Constant",
     "Core",
+    "Decoder",
+    "DecoderStatistics",
     "Device",
     "DeviceError",
     "Executor",
@@ -113,6 +116,8 @@ __all__ = [
     "Variable",
     "VariableState",
     "benchmark",
+    "compile_decoder",
+    "compile_decoder_async",
     "compile_model",
     "compile_model_async",
     "get_batch",

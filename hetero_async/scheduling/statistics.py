@@ -78,7 +78,7 @@ class Statistics:
         return json.dumps(self.to_dict())
 
 
-class _Histogram:
+class Histogram:
     def __init__(self) -> None:
         self.total = 0.0
         self._longest = 0.0
@@ -105,7 +105,7 @@ class Tally:
     def __init__(self) -> None:
         self.since = perf_counter()
         self.sizes: Counter[int] = Counter()
-        self.waits, self.runs = _Histogram(), _Histogram()
+        self.waits, self.runs = Histogram(), Histogram()
         self.weighed = self.bytes_in = self.bytes_out = 0
 
     def statistics(self, index: int, device: str, streams: int, queue_depth: int) -> StageStatistics:

@@ -1,0 +1,71 @@
+"""An export's folder: which file is the model, and what the files beside it say."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from ..errors import ModelError
+from ..graph.editing import nested
+
+_USUAL_NAMES = ("model.onnx", "decoder_model_merged.onnx", "openvino_model.xml")
+
+# Each file, and the section of it to read. The first that has a setting decides.
+_SECTIONS = (
+    ("generation_config.json", ()),
+    ("genai_config.json", ("model",)),
+    ("config.json", ()),
+    ("config.json", ("text_config",)),
+)
+_LIMIT_KEYS = ("context_length", "max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+
+
+@frozen
+class TextSettings:
+    stop_ids: frozenset[int] = frozenset()
+    context_limit: int | None = None
+
+
+def model_file(path: Path) -> Path:
+    """The path itself, or the decoder in the folder that it names. Hub repositories keep theirs in `onnx/`."""
+    if not path.is_dir():
+        return path
+    found = sorted(file for pattern in ("*.onnx", "*.xml", "onnx/*.onnx") for file in path.glob(pattern))
+    usual = [file for name in _USUAL_NAMES for file in found if file.name == name]
+    if usual or len(found) == 1:
+        return (usual or found)[0]
+    if not found:
+        raise ModelError(f"{path} holds no .onnx or .xml file: export the model first")
+    raise ModelError(f"{path} holds {[str(file.relative_to(path)) for file in found]}: give the path of one")
+
+
+def read_settings(folder: Path, model: Path) -> TextSettings:
+    sections = [(name, nested(_read(folder / name, model), keys)) for name, keys in _SECTIONS]
+
+    def values(*keys: str, least: int, may_be_list: bool = False) -> Iterator[list[int]]:
+        for name, section in sections:
+            for key in keys:
+                if (value := nested(section, [key])) is not None:
+                    numbers = value if may_be_list and isinstance(value, list) else [value]
+                    if not all(type(number) is int for number in numbers):
+                        raise ModelError(f"{folder / name}: {key} must be an integer, not {value!r:.80}")
+                    if numbers := [number for number in numbers if number >= least]:  # -1 stands for none
+                        yield numbers
+
+    stop_ids = next(values("eos_token_id", least=0, may_be_list=True), [])
+    limits = next(values(*_LIMIT_KEYS, least=1), None)
+    return TextSettings(frozenset(stop_ids), limits[0] if limits else None)
+
+
+def _read(path: Path, model: Path) -> Any:
+    if not path.is_file():
+        return None
+    # In a hub's cache every file is a link into one other folder.
+    if not any(map(path.resolve().is_relative_to, (path.parent.resolve(), model.resolve().parent))):
+        raise ModelError(f"{path} leads outside the model's folder")
+    try:
+        return json.loads(path.read_bytes())  # given bytes, it allows a byte order mark
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"cannot read {path}: {error}") from error

@@ -1,0 +1,80 @@
+"""From an export to a Decoder."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..api.awaiting import in_thread
+from ..core import Config, Core, default_core
+from ..formats import ModelSource
+from ..formats.origin import ONNX_DEVICE_ORDER
+from ..graph import ops
+from ..graph.model import Model
+from ..registry import DeviceNames
+from .decoder import Decoder
+from .folder import TextSettings, model_file, read_settings
+from .last_position import last_logits
+from .merged import keep_cached_branch, takes_several_tokens
+from .ports import KEPT_LOGITS, TOKENS, recognise
+
+
+def compile_decoder(
+    model: Model | ModelSource,
+    devices: DeviceNames = None,
+    config: Config = None,
+    *,
+    core: Core | None = None,
+    **options: Any,
+) -> Decoder:
+    """A language model with a cache: its file, its folder or a Model. The options are `compile_model`'s."""
+    core = core or default_core
+    own, settings = _read(model, core)
+    was_merged = keep_cached_branch(own)
+    _adapt(own)
+    compiled = core.compile_model(own, devices, config, **options)
+    try:
+        shape = compiled.input(TOKENS).shape
+        one_by_one = bool(shape and shape[1] == 1) or (was_merged and not takes_several_tokens(compiled))
+        return Decoder(compiled, settings, one_by_one=one_by_one)
+    except BaseException:
+        compiled.close()
+        raise
+
+
+async def compile_decoder_async(
+    model: Model | ModelSource,
+    devices: DeviceNames = None,
+    config: Config = None,
+    *,
+    core: Core | None = None,
+    **options: Any,
+) -> Decoder:
+    return await in_thread(partial(compile_decoder, model, devices, config, core=core, **options))
+
+
+def _read(source: Model | ModelSource, core: Core) -> tuple[Model, TextSettings]:
+    """A model that is ours to edit."""
+    if isinstance(source, Model):
+        return source.clone(), TextSettings()
+    if not (isinstance(source, str | os.PathLike) and os.path.exists(source)):
+        return core.read_model(source), TextSettings()
+    file = model_file(path := Path(source))
+    settings = read_settings(path if path.is_dir() else path.parent, file)
+    return core.read_model(file), settings
+
+
+def _adapt(model: Model) -> None:
+    """Afterwards the cache is in variables, and the only output is the last position's logits."""
+    model.refresh_types()
+    ports = recognise(model)
+    for port in [port for port in model.inputs if port.name in KEPT_LOGITS]:
+        port.replace(ops.constant([1] if port.shape else 1, port.dtype))
+        model.remove_parameter(port)
+    logits = last_logits(model, ports.logits)
+    if ports.cache:
+        model.make_stateful(ports.cache)
+    for result in model.get_results():
+        model.remove_result(result)
+    model.add_results(ops.result(logits, "logits"))
+    model.set_rt_info(True, ONNX_DEVICE_ORDER)  # ORT grows a cache in place, and OPENVINO copies it
