@@ -6,8 +6,9 @@ its next state. A state is `Cached`, or a list of arrays if it is not in a slot.
 
 from __future__ import annotations
 
+import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,9 +18,11 @@ from ..device import Cancel, Settings
 from ..graph.arrays import converted, owned
 from ..graph.traits import traits_of
 from ..planning.caching import CachedModel, run_inputs
+from ..planning.packing import Packing
 from .closeness import REDUCED, mismatch
 from .context import Context
 from .gate import Gate, Undecided
+from .hosts import Host
 from .narrowing import gist
 from .packer import Packer
 from .programs import Build
@@ -30,6 +33,7 @@ _log = logging.getLogger("hetero_async")
 _RECORD = "in place"
 _MOST_PLACES = 2048
 """A run has as many places for each slot as its longest call needs. Beyond this, long calls run by themselves."""
+_REMEMBERED_MASKS = 1 << 14
 _ANY = np.zeros((), np.bool_)
 
 RunPlain: TypeAlias = Callable[[list[Any]], list[Any]]
@@ -49,6 +53,25 @@ class _Step(NamedTuple):
         return self.before.slot.number
 
 
+class _MaskTest:
+    """Streams pass through the same lengths with the same masks, so it remembers its verdicts."""
+
+    def __init__(self, packing: Packing, host: Host) -> None:
+        self._packer, self._run = Packer(packing), host.compile(packing.model)
+        self._reads = [position for position, _ in packing.inputs]
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def passes(self, inputs: Sequence[Any]) -> bool:
+        if (sizes := self._packer.sizes_of(inputs)) is None:
+            return False
+        key = sizes, *(hashlib.blake2b(inputs[position].tobytes()).digest() for position in self._reads)
+        if key not in self._verdicts:
+            if len(self._verdicts) >= _REMEMBERED_MASKS:
+                self._verdicts.clear()
+            self._verdicts[key] = bool(self._run(self._packer.join([inputs], [sizes]), Cancel())[0].all())
+        return self._verdicts[key]
+
+
 class InPlace:
     def __init__(self, context: Context, model: CachedModel, settings: Settings, run_plain: RunPlain) -> None:
         self._context, self._model, self._run_plain = context, model, run_plain
@@ -58,6 +81,7 @@ class InPlace:
         self._gate.prepare()
         self._builds = [Build(host.device, packed, evolve(settings, in_place=len(model.caches)))]
         self._builds[0].stock(1)
+        self._mask_test = _MaskTest(model.mask_test, host)
         nodes = packed.get_ordered_ops()
         quantises = any(traits_of(node).quantises or node.attributes.get("accuracy_level") for node in nodes)
         self._tolerance = REDUCED if quantises else host.tolerance(nodes)
@@ -106,6 +130,8 @@ class InPlace:
         is_bad = broken is not None and (length or broken.kind != "doubt")
         if self.refusal or is_bad or (sizes := self._packer.sizes_of(inputs)) is None:
             return None
+        if not self._mask_test.passes(inputs):
+            return None
         if not isinstance(state, Cached):
             state = self.slots.holding(state)
         return _Step(inputs, state if state.slot else Cached(self.slots.take()), self.new_positions(inputs), sizes)
@@ -117,8 +143,7 @@ class InPlace:
         short = {index: step for index, step in steps.items() if step.new == 1}
         return [*self._runs(short), *({index: step} for index, step in steps.items() if index not in short)]
 
-    def _run(self, steps: Sequence[_Step], cancel: Cancel) -> list[list[Any] | None]:
-        """None for each call whose mask was not the causal one."""
+    def _run(self, steps: Sequence[_Step], cancel: Cancel) -> list[list[Any]]:
         numbers, cached, new = zip(*[(step.number, step.before.length, step.new) for step in steps], strict=True)
         ends = {step.number: step.before.length + step.new for step in steps}
         self.slots.make_room(ends, max(cached) + max(new))
@@ -127,8 +152,8 @@ class InPlace:
         placing = run_inputs([number - span.start for number in numbers], cached, new)
         outputs = self._builds[0].run([*joined, *placing, *self.slots.views(span)], cancel)
         return [
-            [*map(owned, own), Cached(step.before.slot, ends[step.number])] if is_causal else None
-            for step, (*own, is_causal) in zip(steps, self._packer.part(outputs, joined[0]), strict=True)
+            [*map(owned, own), Cached(step.before.slot, ends[step.number])]
+            for step, own in zip(steps, self._packer.part(outputs, joined[0]), strict=True)
         ]
 
     def _plain(self, call: Sequence[Any]) -> list[Any]:
@@ -143,7 +168,7 @@ class InPlace:
 
     # The self-check
 
-    def _checked(self, steps: Sequence[_Step], cancel: Cancel) -> list[list[Any] | None]:
+    def _checked(self, steps: Sequence[_Step], cancel: Cancel) -> Sequence[list[Any] | None]:
         """The first call of each kind is also run on the model as it is, which has a self-check of its own."""
         if not self._context.verify_seconds:
             return self._run(steps, cancel)
@@ -158,12 +183,11 @@ class InPlace:
                 self._plain([*step.inputs[:-1], step.before])
             return self._refuse(f"failed ({gist(error)})", len(steps))
         for kind, index in due.items():
-            if (found := results[index]) is not None:
-                expected = self._plain([*steps[index].inputs[:-1], steps[index].before])
-                if detail := mismatch([*found[:-1], self._arrays(found[-1])], expected, self._tolerance):
-                    return self._refuse(f"differed from the model's own in {detail}", len(steps))
-                self._verified.add(kind)
-                self._save([])
+            found, expected = results[index], self._plain([*steps[index].inputs[:-1], steps[index].before])
+            if detail := mismatch([*found[:-1], self._arrays(found[-1])], expected, self._tolerance):
+                return self._refuse(f"differed from the model's own in {detail}", len(steps))
+            self._verified.add(kind)
+            self._save([])
         return results
 
     def _refuse(self, what: str, count: int) -> list[list[Any] | None]:
