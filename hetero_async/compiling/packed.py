@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Protocol
 
 from attrs import evolve
@@ -80,12 +80,17 @@ def _part(context: Context, segment: Segment, settings: Settings, hints: Sequenc
     host, model, name = segment.host, segment.piece.model, f"{PACKED} from node {segment.span.start}"
     settings = settings if host is context.hosts.own else host.settings_like(settings)
     context = evolve(context, hosts=evolve(context.hosts, own=host))
+
+    def in_turn() -> _InTurn:
+        return _InTurn(compile_variant(evolve(context, input_names=_names(model)), name, model, settings))
+
     # The device is not asked about the model's own nodes again, since it knows nothing of the sizes in the table.
     packing = packing_of(model, hints, only_products=bool(hints)) if host.takes(added_operators()) else None
-    if packing:
-        context = evolve(context, input_names=_names(packing.model), is_gated=False)
-        return _Together(segment, packing, compile_variant(context, name, packing.model, settings))
-    return _InTurn(compile_variant(evolve(context, input_names=_names(model)), name, model, settings))
+    if packing is None:
+        return in_turn()
+    ungated = evolve(context, input_names=_names(packing.model), is_gated=False)
+    variant = compile_variant(ungated, f"{name}, together", packing.model, settings)
+    return _Together(segment, packing, variant, cache(in_turn))
 
 
 def _names(model: Model) -> list[str]:
@@ -110,15 +115,23 @@ class _InTurn:
 
 
 class _Together:
-    def __init__(self, segment: Segment, packing: Packing, variant: Variant) -> None:
-        self.variant, self._gate, self._packer = variant, segment.gate, Packer(packing)
+    def __init__(
+        self, segment: Segment, packing: Packing, variant: Variant, in_turn: Callable[[], _InTurn]
+    ) -> None:
+        self.variant, self._gate, self._packer, self._in_turn = variant, segment.gate, Packer(packing), in_turn
 
     def run(self, calls: Sequence[_Call], cancel: Cancel) -> list[_Call]:
-        joined = self._packer.join(calls, list(map(self._checked_sizes, calls)))
+        try:
+            broken = [found for inputs in calls if (found := self._gate.judge(inputs)[1])]
+        except Undecided:
+            raise RunsAlone from None
+        # A doubt about every call comes from the model itself, such as from a logarithm of 0 before this part.
+        if [each.kind for each in broken] == ["doubt"] * len(calls):
+            return self._in_turn().run(calls, cancel)
+        sizes = (
+            [] if broken else [found for inputs in calls if (found := self._packer.sizes_of(inputs)) is not None]
+        )
+        if len(sizes) < len(calls):
+            raise RunsAlone
+        joined = self._packer.join(calls, sizes)
         return self._packer.part(self.variant.call(joined, cancel), joined[0])
-
-    def _checked_sizes(self, inputs: _Call) -> Sequence[int]:
-        with suppress(Undecided):
-            if not self._gate.judge(inputs)[1] and (sizes := self._packer.sizes_of(inputs)) is not None:
-                return sizes
-        raise RunsAlone
