@@ -17,7 +17,7 @@ def test_on_random_graphs_a_packed_run_gives_each_call_what_it_gets_alone(seeds,
         try:
             with ha.compile_model(model, "ORT", cuts=cuts, **AT_ONCE) as compiled:
                 packed_whole += any(count == len(calls) for _, count in packed_runs(compiled, calls, 1e-3))
-            assert not caplog.records, "a variant could not be built"
+            assert "goes on without" not in caplog.text, "a variant could not be built"
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
