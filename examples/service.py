@@ -28,8 +28,8 @@ CLIENT_LEFT = 499
 
 async def compile_minilm():
     path = await anyio.to_thread.run_sync(hf_hub_download, REPOSITORY, "onnx/model.onnx")
-    # `pad` lets sentences of different lengths share a batch; `max_queued` turns a flood into quick refusals.
-    compiled = await ha.compile_model_async(path, pad=dict.fromkeys(INPUTS, 0), max_queued=256)
+    # Sentences of any length share runs. `max_queued` turns a flood into quick refusals.
+    compiled = await ha.compile_model_async(path, max_queued=256)
     await compiled.warm_up()
     return compiled
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -197,23 +198,21 @@ def fused(
 
 
 def _copy_bodies(node: MultiSubGraphOp, op: Op) -> None:
-    captures = [
-        {
-            each.input_index: each.body_parameter_index
-            for each in ports
-            if isinstance(each, InvariantInputDescription)
-        }
-        for ports in node.input_descriptions
-    ]
-    captured = sorted({index for each in captures for index in each})
-    op.captured = len(captured)
-    op.inputs = [edge for index, edge in enumerate(op.inputs) if index not in captured] + [
-        op.inputs[index] for index in captured
-    ]
+    captures: list[dict[tuple[int, int], int]] = [{} for _ in node.bodies]
+    for capture, ports in zip(captures, node.input_descriptions, strict=True):
+        repeats = Counter[int]()  # a body may be given one input as several parameters
+        for each in ports:
+            if isinstance(each, InvariantInputDescription):
+                capture[each.input_index, repeats[each.input_index]] = each.body_parameter_index
+                repeats[each.input_index] += 1
+    captured = sorted({key for each in captures for key in each})
+    op.captured, indices = len(captured), [index for index, _ in captured]
+    explicit = [edge for index, edge in enumerate(op.inputs) if index not in indices]
+    op.inputs = explicit + [op.inputs[index] for index in indices]
     for model, capture in zip(node.bodies, captures, strict=True):
         op.bodies.append(body := Graph.of(model))
         own = [edge for index, edge in enumerate(body.inputs) if index not in capture.values()]
-        body.inputs = own + [body.inputs[capture[index]] if index in capture else Edge("") for index in captured]
+        body.inputs = own + [body.inputs[capture[key]] if key in capture else Edge("") for key in captured]
     if isinstance(node, TensorIterator):
         sliced = [each for each in node.input_descriptions[0] if isinstance(each, SliceInputDescription)]
         joined = [each for each in node.output_descriptions[0] if isinstance(each, ConcatOutputDescription)]

@@ -98,11 +98,11 @@ class CompiledModel:
         plan, notes = self._plan, self.parts.findings.notes
         if self.parts.caching and (cache := self.parts.caching.describe()):
             plan = evolve(plan, cache=cache)
-        if not notes:
+        refusals = [queue.leg.sharing.refusals for queue in self._dispatcher.route.queues]
+        if not (notes or any(map(any, refusals))):
             return plan
         legs = []
-        for leg, queue in zip(plan.legs, self._dispatcher.route.queues, strict=True):
-            stacking, packing = queue.leg.sharing.refusals
+        for leg, (stacking, packing) in zip(plan.legs, refusals, strict=True):
             legs.append(evolve(leg, batching=None, refusal=stacking) if stacking else leg)
             legs[-1] = evolve(legs[-1], packing_refusal=stacking or packing)
         return evolve(plan, legs=tuple(legs), notes=tuple(dict.fromkeys((*plan.notes, *notes))))

@@ -41,7 +41,7 @@ class _Packed(Variant):
     """It has a part for each segment that the gate needs, so that the gate sees each call before a device does."""
 
     def __init__(self, context: Context, model: Model, settings: Settings, hints: Sequence[Hint]) -> None:
-        self._model, self._to_host, self.run = model, context.hosts.own.device.to_host, self._run
+        self._model, self._to_host = model, context.hosts.own.device.to_host
         if waits_for_types(context.hosts.own.device, model):
             raise TypeError("its inputs' types are not known before a call")
         segments = Layout(model, evolve(context, records=None), PACKED, settings).planned
@@ -58,12 +58,13 @@ class _Packed(Variant):
             )
             for each in segments
         ]
+        self.shares_work = any(isinstance(part, _Together) for _, part in self._parts)
 
     @property
     def builds(self) -> list[Build]:
         return [build for _, part in self._parts for build in part.variant.builds]
 
-    def _run(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
+    def run(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
         values: dict[Value, Sequence[Any]] = dict(zip(self._model.inputs, inputs, strict=True))
         count = len(inputs[0])
         for piece, part in self._parts:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.node import Node, Value, constant_of
+from ..graph.model import Model
+from ..graph.node import Node, Parameter, Value, constant_of
 from ..graph.traits import is_random, traits_of
 from .closeness import is_float
 from .pieces import Values
@@ -25,6 +26,32 @@ def jumps(node: Node) -> bool:
         return bool((meaning := node.shared_meaning()) and any(map(jumps, meaning.get_ordered_ops())))
     is_widening = node.op_type in ("Cast", "CastLike") and node.outputs[0].dtype in (np.float32, np.float64)
     return traits_of(node).jumps and not is_widening
+
+
+def may_amplify(model: Model) -> bool:
+    """Whether a quantiser or a jump may see other roundings when calls share a run. Masks and sizes are exact."""
+    data, rounded = set[Value | None](), set[Value | None]()
+    for node in model.get_ordered_ops():
+        if isinstance(node, Parameter):
+            data.update(node.outputs)
+            rounded.update(filter(_holds_floats, node.outputs))
+        elif not (data.isdisjoint(node.inputs) or node.op_type in ("Shape", "ShapeOf", "Size")):
+            data.update(node.outputs)
+            weights = (value for value in node.inputs if value and value not in data and _holds_floats(value))
+            if not rounded.isdisjoint(node.inputs) or any(value.shape not in ((), (1,)) for value in weights):
+                inner = [node, *(each for body in node.bodies for each in body.all_nodes())]
+                if any(traits_of(each).quantises or (jumps(each) and not _narrows(each)) for each in inner):
+                    return True
+                rounded.update(node.outputs)
+    return False
+
+
+def _holds_floats(value: Value) -> bool:
+    return value.dtype is None or value.dtype.kind not in "biuO"
+
+
+def _narrows(node: Node) -> bool:
+    return node.op_type in ("Cast", "CastLike", "Convert") and _holds_floats(node.outputs[0])
 
 
 def amplified(nodes: Iterable[Node], plain: Collection[Node]) -> Iterable[Value | None]:

@@ -13,7 +13,7 @@ import numpy as np
 from ..device import Cancel, Runner, Settings
 from ..errors import DeviceError, OperandError
 from ..graph.model import Model
-from ..graph.node import KNOWN_SIZE_LIMIT, Node
+from ..graph.node import KNOWN_SIZE_LIMIT, Node, is_computing
 from ..graph.sizes.dependence import deciding_values
 from .closeness import is_float
 from .comparison import Comparison, Difference, named
@@ -88,7 +88,7 @@ class SelfCheck:
         elif failure:
             raise failure
         elif foreign:
-            kinds = ", ".join(sorted({node.qualified_type for node in foreign}))
+            kinds = ", ".join(sorted({kind for node in foreign for kind in _foreign_kinds(node, takes)}))
             layout.note(f"the reference cannot run {kinds}, so only the other nodes were checked")
         return difference is None
 
@@ -127,6 +127,14 @@ class SelfCheck:
             layout.note(f"{difference}; repaired by a move to {host.name}")
         else:
             raise failure or RuntimeError(f"{difference}, and no other device can take over")
+
+
+def _foreign_kinds(node: Node, takes: Callable[[Node], bool]) -> list[str]:
+    """Those in its bodies, if any are to blame."""
+    inner = (each for body in node.bodies for each in body.get_ordered_ops() if is_computing(each))
+    return [kind for each in inner if not takes(each) for kind in _foreign_kinds(each, takes)] or [
+        node.qualified_type
+    ]
 
 
 def _attempt(segment: Segment, given: Values) -> Values | Exception:

@@ -10,10 +10,9 @@ import numpy as np
 
 from ..graph.model import Model
 from ..graph.sizes.dependence import is_steady
-from ..graph.traits import traits_of
 from .closeness import Tolerance, is_float, mismatch
 from .context import Context
-from .rounding import jumps
+from .rounding import may_amplify
 
 Calls: TypeAlias = Sequence[list[Any]]
 """The values of each of some calls."""
@@ -63,8 +62,7 @@ def _fault(
     tolerance: Tolerance,
 ) -> str | None:
     # Two kernels may round differently, and a quantiser or an ArgMax turns that into any difference at all.
-    amplifies = any(traits_of(node).quantises or jumps(node) for model in models for node in model.all_nodes())
-    for index in () if amplifies else (0, -1):
+    for index in () if any(map(may_amplify, models)) else (0, -1):
         with suppress(Exception):  # a call that fails alone is the gate's business
             if detail := mismatch(results[index], run([calls[index]])[0], tolerance):
                 return f"a call's result differed from its result alone in {detail}"

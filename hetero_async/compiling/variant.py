@@ -33,6 +33,9 @@ class Variant(ABC):
     run: Runner
     """The quick way. If it raises, `run_carefully` finishes the call."""
 
+    shares_work = True
+    """False for a packed variant that could only run its calls in turn."""
+
     @abstractmethod
     def run_carefully(self, inputs: Sequence[Any], cancel: Cancel, error: Exception) -> Any:
         """`error` is what `run` raised. This may take long, so it belongs on a worker."""

@@ -50,7 +50,7 @@ def batching_of(plan: Plan, leg: Leg) -> str:
     stages = [plan.stages[index] for index in leg.stages]
     if not any(length_axes(leg, stages)) or (plan.options and plan.options.max_batch_size == 1):
         return "yes" if leg.batching else f"no: {leg.refusal}"
-    obstacle = f"what a check found: {leg.packing_refusal}" if leg.packing_refusal else refusal_of(leg, stages)
+    obstacle = f"what was found later: {leg.packing_refusal}" if leg.packing_refusal else refusal_of(leg, stages)
     if leg.batching and leg.batching.fills:
         return "yes, padded" if obstacle else "yes, padded, though the lengths could differ without pad="
     if not obstacle:

@@ -74,7 +74,7 @@ class Leg:
     refusal: str = ""
     """Why calls are not batched, naming the node at fault."""
     packing_refusal: str = ""
-    """What the self-check has found against packing them."""
+    """What compiling or the self-check has found against packing them."""
 
 
 @frozen

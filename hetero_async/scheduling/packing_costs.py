@@ -53,9 +53,9 @@ class PackingCosts:
                 self._review()
 
     def _set_limit(self) -> None:
-        slope = min(self._least.values())[0]
-        rate, smallest = self._least[min(self._least)]
-        self.limit = round(smallest * max(_LEAST_GROWTH, _AMORTISED * (rate - slope) / slope))
+        """The quickest run shows the fixed time best, and is the least likely to have been disturbed."""
+        slope, (rate, positions) = min(self._least.values())[0], min(self._least.values(), key=math.prod)
+        self.limit = round(positions * max(_LEAST_GROWTH, _AMORTISED * (rate - slope) / slope))
 
     def _review(self) -> None:
         """Try the other way now and then, less often each time, in case noise or a change of traffic decided."""

@@ -59,6 +59,7 @@ class Sharing:
         self.packed = Way(Packer(stacker, len(leg.reads)), check(packs=True), is_packed=True)
         self._packing_ordered = threading.Lock()  # taken once, and never released
         self._packing_built = threading.Event()
+        self._is_packable, self._build_refusal = False, ""
         queue.can_stack, queue.packing = leg.batching is not None, PackingCosts(fixed_rows)
         if fixed_rows:  # batches were asked for, so have them at once
             self._order_lifting(wait=True)
@@ -68,8 +69,8 @@ class Sharing:
 
     @property
     def refusals(self) -> tuple[str, str]:
-        """What the checks have found against stacking, and against packing."""
-        return self.stacked.check.refusal, self.packed.check.refusal
+        """What has been found against stacking, and against packing."""
+        return self.stacked.check.refusal, self.packed.check.refusal or self._build_refusal
 
     def prepare(self, batch: Batch) -> None:
         """Start to build what would have let this batch take more calls."""
@@ -100,6 +101,9 @@ class Sharing:
                     stage.size_hints = hints
                     stage.order(PACKED)
                     stage.await_orders()
+                variants = [stage.built(PACKED) for stage in self._stages]
+                self._is_packable = all(variants) and any(each and each.shares_work for each in variants)
+                self._build_refusal = "" if self._is_packable else "no packed variant could be compiled for it"
                 self._update()
         finally:
             self._packing_built.set()
@@ -107,8 +111,7 @@ class Sharing:
     def _update(self) -> None:
         queue, stages = self._queue, self._stages
         queue.can_batch = not self.stacked.check.refusal and all(stage.takes_batches for stage in stages)
-        is_built = any(self._length_axes) and all(stage.built(PACKED) for stage in stages)
-        queue.packing.allow(is_built and queue.can_batch and not self.packed.check.refusal)
+        queue.packing.allow(self._is_packable and queue.can_batch and not self.packed.check.refusal)
 
     # Checking
 
@@ -145,7 +148,8 @@ class Sharing:
                     self._rehearse(self.packed, [values, other] * (count // 2))
 
     def _rehearse(self, way: Way, calls: Calls) -> None:
-        with suppress(RunsAlone, BadCall):
+        # The call of another length is our own invention, so it is no fault of the model if that fails.
+        with suppress(Exception) if way.is_packed else suppress(RunsAlone, BadCall):
             self._passes(way, calls, self._run(way, calls))
 
 

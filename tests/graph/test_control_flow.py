@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import hetero_async as ha
 from hetero_async.errors import ModelError
 from hetero_async.formats.onnx_file import read_onnx
 from hetero_async.graph import ops
+from hetero_async.graph.build import constant, onnx_if
 from hetero_async.graph.control_flow import (
     BodyOutputDescription,
     InvariantInputDescription,
@@ -259,3 +261,13 @@ def test_onnx_control_flow_is_canonical_as_read_and_lowers_to_the_same(kind, n):
     for each in (model, lowered_anyway):
         for actual, wanted in zip(run(each, x, n), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def test_numpy_compiles_an_if_whose_branch_is_given_one_value_twice():
+    def branch():
+        a, b = ha.ops.parameter([2]), ha.ops.parameter([2])
+        return ha.Model([a + b], [a, b])
+
+    x = ha.ops.parameter([2])
+    model = ha.Model(onnx_if(constant(True), [(branch(), [x, x]), (branch(), [x, x])]).outputs[0])
+    assert ha.compile_model(model, "NUMPY").infer_sync(np.ones(2, np.float32))[0].tolist() == [2, 2]

@@ -234,5 +234,5 @@ def test_a_packed_run_that_differs_from_lone_ones_ends_packing_and_not_stacking(
         assert not packed_runs(imported, [*CALLS, *CALLS])
         assert imported.statistics().stages[0].batch_sizes[2] == 4
         for plan in (first.plan, imported.plan):
-            assert "equal shapes only, because of what a check found" in str(plan)
+            assert "equal shapes only, because of what was found later" in str(plan)
             assert plan.notes[0].endswith("repaired by packing no more")

@@ -72,3 +72,11 @@ def test_a_size_that_the_user_chose_is_kept_whatever_is_measured():
     (costs := PackingCosts(8)).allow(True)
     assert all(serve(costs, 500, lambda positions: 1.0 * positions, 1e-6))
     assert costs.most_rows == 8
+
+
+def test_one_slow_short_run_does_not_set_the_size_for_ever():
+    (costs := PackingCosts()).allow(True)
+    costs.observe(2, 0.2, had_choice=False)  # the only call of this length, and its thread was preempted
+    for positions in [16, 64, 256, 1024] * 200:
+        costs.observe(positions, 1e-3 + 5e-5 * positions, had_choice=True)
+    assert costs.limit < 4000

@@ -42,8 +42,9 @@ class Division:
 
 def divide(source: Model, hints: Sequence[Hint] = ()) -> Division:
     """Raises Refusal if a value would have to pass between rounds, and its size is not known before the run."""
-    model = unfused(in_known_operators(source))
+    model, earlier = unfused(in_known_operators(source), hints)
     facts, conditions = follow_sizes(model, hints)
+    conditions += earlier
     order, varying = model.get_ordered_ops(), varying_values(model, facts)
     nodes = needed_nodes(model, facts, varying)
     weights, positions = weights_read(order, set(nodes)), Positions(facts, varying)

@@ -1,22 +1,28 @@
 """Taking the product with weights out of an operator that also looks along the length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ...graph.build import constant, make
 from ...graph.inference import infer_node
-from ...graph.lowering import Substitute, substituted
+from ...graph.lowering import substituted
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Value
 from ...graph.opsets import main_opset
+from ...graph.sizes.expressions import Dim, equal, is_known
+from ...graph.sizes.facts import Fact
+from .sizes import Hint, follow_sizes
 
+_ATTENTION = "com.microsoft::Attention"
 _PASSED_ON = ("num_heads", "scale", "mask_filter_value", "unidirectional")
 
 
-def unfused(model: Model) -> Model:
-    """The model itself if it has no such operator."""
-    opset = main_opset(model)
+def unfused(model: Model, hints: Sequence[Hint]) -> tuple[Model, list[Dim]]:
+    """The model itself if it has no such operator, and the conditions under which it means the same."""
+    if not any(node.qualified_type == _ATTENTION for node in model.get_ordered_ops()):
+        return model, []
+    opset, (facts, conditions) = main_opset(model), follow_sizes(model, hints)
 
     def in_parts(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
         x, weights, bias, mask, _, added = _first_six(inputs)
@@ -33,19 +39,31 @@ def unfused(model: Model) -> Model:
         infer_node(attention, strict=False)
         return attention.outputs
 
-    def substitute_for(node: Node) -> Substitute | None:
-        return in_parts if node.qualified_type == "com.microsoft::Attention" and _is_plain(node) else None
-
-    return substituted(model, substitute_for)
+    plain = {
+        node: needed
+        for node in model.get_ordered_ops()
+        if node.qualified_type == _ATTENTION and (needed := _conditions(node, facts)) is not None
+    }
+    conditions += (condition for needed in plain.values() for condition in needed)
+    return substituted(model, lambda node: in_parts if node in plain else None), conditions
 
 
 def _first_six(inputs: Sequence[Value | None]) -> list[Value | None]:
     return [inputs[position] if position < len(inputs) else None for position in range(6)]
 
 
-def _is_plain(node: Node) -> bool:
-    """Whether MultiHeadAttention can say the same."""
-    _, weights, _, mask, past, _ = _first_six(node.inputs)
-    has_usual_mask = mask is None or (mask.shape is not None and len(mask.shape) <= 3)
+def _conditions(node: Node, facts: Mapping[Value, Fact]) -> list[Dim] | None:
+    """Under which MultiHeadAttention says the same. Its mask has the input's own sizes. None if it cannot."""
+    x, weights, _, mask, past, _ = _first_six(node.inputs)
     is_single = len(node.outputs) == 1 and past is None and not node.attributes.get("do_rotary")
-    return is_single and has_usual_mask and weights is not None and isinstance(weights.node, Constant)
+    if not (is_single and x and weights and isinstance(weights.node, Constant)):
+        return None
+    if mask is None:
+        return []
+    own, given = facts[x].dims or (), facts[mask].dims or ()
+    if len(own) != 3 or not 1 <= len(given) <= 3 or not all(map(is_known, (*own, *given))):
+        return None
+    pairs = list(zip(given, (own[0], own[1], own[1]), strict=False))
+    names = {each.shape[0] for each in (x, mask) if each.shape and isinstance(each.shape[0], str)}
+    may_differ = len(names) > 1 or any(isinstance(a, int) != isinstance(b, int) for a, b in pairs)
+    return None if may_differ and any(a != b for a, b in pairs) else [equal(*pair) for pair in pairs]
