@@ -36,19 +36,26 @@ class CacheMemory:
         return is_ours
 
     def hold(self, stream: object, size: int) -> None:
-        """What a stream has reserved stays its own until it is released."""
+        """In place of what the stream held before."""
         with self._lock:
-            more = max(size - self._held.setdefault(stream, 0), 0)
-            self._held[stream] += more
-            self._total += more
+            before, self._held[stream] = self._held.get(stream, 0), size
+            self._total += size - before
+            if size < before:
+                self._admit_waiting()
 
     def release(self, stream: object) -> None:
         with self._lock:
             freed = self._held.pop(stream, 0)
             self._total -= freed
-            while (first := next(iter(self._waiting), None)) and self._has_room(self._waiting[first][0]):
-                size, later = self._waiting.pop(first)
-                self.hold(first, size)
+            self._admit_waiting()
+
+    def _admit_waiting(self) -> None:
+        while self._waiting:
+            stream, (size, later) = next(iter(self._waiting.items()), (None, (0, bool)))
+            if not self._has_room(size):
+                return
+            if self._waiting.pop(stream, None):  # else a finaliser has admitted it
+                self.hold(stream, size)
                 start_thread(later, "admission")  # this thread may hold any lock
 
     def withdraw(self, stream: object, *, releases: bool) -> None:
@@ -59,8 +66,9 @@ class CacheMemory:
 
     def lift(self) -> None:
         """The model is closing, and waits for every call that it has accepted."""
-        self._limit = math.inf
-        self.release(None)
+        with self._lock:
+            self._limit = math.inf
+            self._admit_waiting()
 
     def _has_room(self, size: int) -> bool:
         return not self._total or self._total + size <= self._limit

@@ -1,7 +1,9 @@
 """What the streams of one compiled model have in common: a limit on memory, and perhaps caches in place."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -9,6 +11,7 @@ from ..compiling.gate import Undecided
 from ..compiling.in_place import InPlace
 from ..compiling.narrowing import gist
 from ..graph.stateless import StateSlot
+from ..graph.types import TensorType
 from ..planning.batching.facts import Refusal
 from ..planning.caching import cached_model, has_caches
 from ..planning.plan import Leg, Plan
@@ -17,6 +20,7 @@ from ..scheduling.route import Route
 from ..scheduling.steps import StepRunner
 from ..threads import memory_budget
 from .cache_memory import CacheMemory
+from .state import state_ports
 
 _STATE, _NEXT_STATE = "the caches", "the caches, grown"
 
@@ -26,9 +30,16 @@ class Caching:
     memory: CacheMemory
     position_bytes: int
     """What a stream's state holds for each position along its open axes."""
+    open_axes: Sequence[tuple[int, int]]
+    """Each input and axis whose size may be how many positions a call adds."""
     in_place: InPlace | None = None
     route: Route | None = None
     refusal: str = ""
+
+    def first_bytes(self, inputs: Sequence[Any]) -> int:
+        """A guess at what a stream's first call will add, which stands until that has run."""
+        sizes = (inputs[position].shape[axis] for position, axis in self.open_axes)
+        return self.position_bytes * max(sizes, default=1)
 
     def describe(self) -> str:
         """Empty for a model whose state is no cache."""
@@ -39,7 +50,10 @@ class Caching:
 def caching_for(dispatcher: Dispatcher, plan: Plan) -> Caching:
     memory = CacheMemory(dispatcher.options.cache_memory or memory_budget() / 2)
     dispatcher.on_closing = memory.lift
-    caching = Caching(memory, sum(map(_position_bytes, plan.states)))
+    own = enumerate(plan.inputs[: len(plan.inputs) - state_ports(plan.states)[0]])
+    shapes = [(position, port.shape or ()) for position, port in own if isinstance(port.type, TensorType)]
+    open_axes = [(at, axis) for at, shape in shapes for axis, size in enumerate(shape) if not isinstance(size, int)]
+    caching = Caching(memory, sum(map(_position_bytes, plan.states)), open_axes)
     if not has_caches(plan.states):
         return caching
     try:

@@ -41,7 +41,7 @@ class Stream:
     """Gives the state to one call at a time, in the order they were made, whichever thread or loop made them."""
 
     def __init__(self, dispatcher: Dispatcher, slots: Sequence[StateSlot], caching: Caching, reserve: int) -> None:
-        self._dispatcher, self._caching, self._reserve = dispatcher, caching, reserve
+        self._dispatcher, self._caching, self._reserved = dispatcher, caching, reserve * caching.position_bytes
         self._name = object()
         """Stands for it in the count of memory, which must not keep it alive."""
         self._ledger = Ledger(release := partial(caching.memory.release, self._name))
@@ -69,12 +69,15 @@ class Stream:
 
     def _if_admitted(self, call: Call, inputs: list[Any]) -> list[Any] | None:
         """The call's values, or None if it must wait for memory."""
-        memory, size = self._caching.memory, self._caching.position_bytes
-        if size and self._name not in memory:
-            longest = max((length for each in inputs for length in getattr(each, "shape", ())), default=1)
-            if not memory.admit(self._name, size * (self._reserve or longest), partial(self._resume, call, inputs)):
+        caching = self._caching
+        if caching.position_bytes and self._name not in caching.memory:
+            size = max(self._reserved or caching.first_bytes(inputs), self._array_bytes())
+            if not caching.memory.admit(self._name, size, partial(self._resume, call, inputs)):
                 return None
         return self._with_state(call, inputs)
+
+    def _array_bytes(self) -> int:
+        return size_of([variable.held for variable in self.variables if variable.held is not None])
 
     def _resume(self, call: Call, inputs: list[Any]) -> None:
         with self._lock:
@@ -85,7 +88,8 @@ class Stream:
     def _with_state(self, call: Call, inputs: list[Any]) -> list[Any]:
         """It also gives the call the route on which its state grows in place, if that can take it."""
         variant, own, self._fed_at = self._caching.in_place, len(inputs), self._ledger.changes
-        route = variant and self._fed_at != self._not_causal_at and variant.takes(inputs) and self._caching.route
+        fits = variant and variant.takes(inputs) and variant.new_positions(inputs) > 0
+        route = self._caching.route if fits and self._fed_at != self._not_causal_at else None
         if route and self._fed_at == self._in_slot_at and type(first := self.variables[0].held) is _InSlot:
             call.route = route
             return [*inputs, first.caches.cached]
@@ -122,6 +126,7 @@ class Stream:
             variable.roll_back()
 
     def _commit(self, call: Call, outputs: Sequence[Any]) -> None:
+        call.outputs = []  # `start_async` keeps its call, which must not keep the state
         state = outputs[-1] if call.route is self._caching.route else None
         if isinstance(state, Cached):
             size = state.length * self._caching.position_bytes
@@ -132,9 +137,9 @@ class Stream:
                 self._leave_slot()
             for variable in self.variables:
                 variable.commit(outputs)
-            size = self._caching.position_bytes and size_of([variable.held for variable in self.variables])
-        if size and self._ledger.filled:
-            self._caching.memory.hold(self._name, size)
+            size = self._caching.position_bytes and self._array_bytes()
+        if self._caching.position_bytes and self._ledger.filled:
+            self._caching.memory.hold(self._name, max(size, self._reserved))
 
     def _commit_slot(self, outputs: Sequence[Any], state: Cached) -> None:
         if self._in_slot_at is None:

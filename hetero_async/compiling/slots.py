@@ -16,7 +16,8 @@ import numpy as np
 from ..graph.types import Array
 from ..planning.caching import CacheType
 
-_FIRST_SLOTS, _FIRST_CAPACITY = 16, 1024
+_FIRST_SLOTS = 16
+_FIRST_CAPACITY = max(1024, mmap.PAGESIZE // 32)  # a position is a multiple of 32 bytes, so slots are whole pages
 
 
 class Slot:
@@ -39,6 +40,17 @@ class _Buffer(NamedTuple):
     memory: mmap.mmap
     array: Array
     """[slots, heads, capacity, width]."""
+
+
+def _mapped(shape: tuple[int, ...]) -> _Buffer:
+    try:
+        memory = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
+    except OSError as error:  # which the self-check would hold against the model
+        raise MemoryError(f"no room for caches of shape {shape}: {error}") from error
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with suppress(OSError):  # a kernel that has no huge pages
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return _Buffer(memory, np.frombuffer(memory, np.float32).reshape(shape))
 
 
 class Slots:
@@ -82,18 +94,13 @@ class Slots:
         self._written |= ends
 
     def _resize(self, count: int, capacity: int) -> None:
-        """One variable at a time, so that little is ever held twice."""
+        """All are mapped before any is replaced, since that may fail. Each old one goes once it is copied."""
+        buffers = [_mapped((count, heads, capacity, width)) for heads, width, _ in self._types]
         self._views = range(0), []
-        for index, (heads, width, _) in enumerate(self._types):
-            shape = count, heads, capacity, width
-            memory = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
-            if hasattr(mmap, "MADV_NOHUGEPAGE"):
-                with suppress(OSError):  # a kernel that has no huge pages
-                    memory.madvise(mmap.MADV_NOHUGEPAGE)
-            array = np.frombuffer(memory, np.float32).reshape(shape)
+        for index, buffer in enumerate(buffers):
             for number, end in self._written.copy().items():
-                array[number, :, :end] = self._buffers[index].array[number, :, :end]
-            self._buffers[index : index + 1] = [_Buffer(memory, array)]
+                buffer.array[number, :, :end] = self._buffers[index].array[number, :, :end]
+            self._buffers[index : index + 1] = [buffer]
         self._count, self._capacity = count, capacity
 
     def views(self, numbers: range) -> list[Array]:

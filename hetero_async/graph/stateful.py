@@ -1,5 +1,6 @@
 """Turning pairs of an input and an output into variables."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +15,12 @@ from .sizes.inputs import entering, outline_of
 from .types import TensorType, ValueType, filler, smallest_shape
 from .variables import Assign, ReadValue, Variable
 
+_log = logging.getLogger("hetero_async")
+
+_NOT_SHOWN = (
+    "the graph does not show the size of axis %d of %r, which is %s, so it starts at 0: "
+    "give it first, with model.reshape({%r: shape}), or set the state before the first call"
+)
 _Sizes: TypeAlias = dict[int, int | tuple[Value, int]]
 """By axis: a number, or another input and its axis."""
 
@@ -68,10 +75,7 @@ def _required_sizes(model: Model, pairs: Mapping[Value, Value], others: Sequence
             elif borrowed := [of_others[each] for each in found if each in of_others]:
                 sizes[axis] = borrowed[0]
             elif grows and axis and found and not all(map(is_known, found)):
-                raise ModelError(
-                    f"the graph does not show the size of axis {axis} of {before.name!r}, which is {before.type}: "
-                    f"give it first, with model.reshape({{{before.name!r}: shape}})"
-                )
+                _log.warning(_NOT_SHOWN, axis, before.name, before.type, before.name)
     return required
 
 

@@ -97,6 +97,8 @@ def _over_concats(graph: Graph, grown: Mapping[int, tuple[Value, Traced]]) -> It
             _check_plain(node)
             if node.attributes.get("is_causal") or any(node.inputs[4:]):
                 raise Refusal("places its causal mask as if there were no cache", node)
+            if len(graph.dims(node.input_value(1))) == 3 and node.attributes["kv_num_heads"] != 1:
+                raise Refusal("keeps several heads in the last axis of its cache", node)
             last, on_scores, order = Step(node, 2), list[Step](), (TIME, FEATURE)
         elif node.qualified_type == "MatMul" and [name for name, _ in keys.axes[-1]] == [TIME]:
             on_scores, mixing = _through_softmax(graph, node.outputs[0])
@@ -123,7 +125,9 @@ def _through_softmax(graph: Graph, scores: Value) -> tuple[list[Step], Node]:
     steps, dims = [], graph.dims(scores)
     while (step := graph.reader(scores)).node.qualified_type != "Softmax":
         is_masking = step.node.qualified_type == "Add" or (step.node.qualified_type == "Where" and step.position)
-        if not (is_masking or graph.is_scaling(step)) or graph.dims(scores := step.node.outputs[0]) != dims:
+        # The last size may be given as the mask's width. Each call is checked for a mask that fits.
+        keeps_shape = graph.dims(scores := step.node.outputs[0])[:-1] == dims[:-1]
+        if not (keeps_shape and (is_masking or graph.is_scaling(step))):
             raise Refusal("does more to the scores than to scale and mask them", step.node)
         steps.append(step)
     softmax, rank = step.node, len(dims)

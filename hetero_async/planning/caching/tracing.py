@@ -9,6 +9,7 @@ from ...graph.model import Model
 from ...graph.node import Node, Value, is_computing
 from ...graph.sizes.expressions import Dim, product
 from ...graph.sizes.facts import Dims, Fact
+from ...graph.traits import is_random
 from ..batching.facts import Refusal
 from ..packing.dividing import needed_nodes, varying_values
 from ..packing.positions import is_view
@@ -64,8 +65,11 @@ class Graph:
             value = readers[0].node.outputs[0]
 
     def is_identity(self, step: Step) -> bool:
-        node, before, after = step.node, self.facts[step.node.input_value(0)], self.facts[step.node.outputs[0]]
-        if step.position or (before.dims, before.dtype) != (after.dims, after.dtype) or before.dims is None:
+        node, position = step
+        if position or is_random(node):
+            return False
+        before, after = self.facts[node.input_value(0)], self.facts[node.outputs[0]]
+        if (before.dims, before.dtype) != (after.dims, after.dtype) or before.dims is None:
             return False
         if node.qualified_type == "Gather":  # as by `beam_idx`, from the one row that there is
             return before.dims[int(node.attributes.get("axis", 0))] == 1
