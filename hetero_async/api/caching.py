@@ -73,16 +73,24 @@ def _position_bytes(slot: StateSlot) -> int:
 
 
 def _in_place(dispatcher: Dispatcher, plan: Plan) -> InPlace:
-    if len(plan.stages) != 1 or not dispatcher.route.is_direct:
-        raise Refusal("the model is not one stage that reads every input")
+    sources = {each for each in plan.sources if isinstance(each, str)}
+    if len(plan.stages) != 1 or len(sources.intersection(plan.stages[0].writes)) < len(plan.sources):
+        raise Refusal("one stage does not make all the outputs")
     (stage,) = dispatcher.stages
     if not stage.device.updates_in_place:
         raise Refusal(f"{stage.plan.device} does not update tensors in place")
     model, settings = cached_model(plan), stage.settings
     threads = max(settings.threads * settings.streams, stage.workers.lone_threads or 0)
     settings = evolve(settings, threads=threads, streams=1, profiling=False)
+    (leg,), run_leg = dispatcher.route.legs, dispatcher.route.queues[0].leg.run_alone
+
+    def run_plain(values: list[Any]) -> list[Any]:
+        blobs = {port.name: value for port, value in zip(plan.inputs, values, strict=True)}
+        blobs |= zip(leg.writes, run_leg([blobs[blob] for blob in leg.reads]), strict=True)
+        return [blobs[str(source)] for source in plan.sources]
+
     try:
-        stage.in_place = InPlace(stage.context, model, settings, dispatcher.route.queues[0].leg.run_alone)
+        stage.in_place = InPlace(stage.context, model, settings, run_plain)
     except Undecided as undecided:
         raise Refusal("has needs that cannot be checked before the run", undecided.node) from None
     except MemoryError:

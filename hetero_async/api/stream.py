@@ -89,7 +89,9 @@ class Stream:
         """It also gives the call the route on which its state grows in place, if that can take it."""
         variant, own, self._fed_at = self._caching.in_place, len(inputs), self._ledger.changes
         fits = variant and variant.takes(inputs) and variant.new_positions(inputs) > 0
-        route = self._caching.route if fits and self._fed_at != self._not_causal_at else None
+        # A profile is of the model's own nodes.
+        is_plain = self._fed_at == self._not_causal_at or self._dispatcher.options.profiling
+        route = self._caching.route if fits and not is_plain else None
         if route and self._fed_at == self._in_slot_at and type(first := self.variables[0].held) is _InSlot:
             call.route = route
             return [*inputs, first.caches.cached]
@@ -110,7 +112,7 @@ class Stream:
             if self._turn is not call:
                 self._line.pop(call, None)
                 return
-            self._roll_back() if outputs is None else self._commit(call, outputs)
+            self._roll_back(call) if outputs is None else self._commit(call, outputs)
             if self._caching.position_bytes and (outputs is None or not self._ledger.filled):
                 self._caching.memory.withdraw(self._name, releases=not self._ledger.filled)
             while self._line and next(iter(self._line)).state >= DONE:
@@ -121,7 +123,9 @@ class Stream:
         if following and values is not None:
             self._dispatcher.enqueue(following[0], values)
 
-    def _roll_back(self) -> None:
+    def _roll_back(self, call: Call) -> None:
+        if call.route is self._caching.route:
+            call.values = []  # it may be kept, and must not keep the slot
         for variable in self.variables:
             variable.roll_back()
 

@@ -39,6 +39,8 @@ async def warm_up(parts: Parts, stages: Sequence[Stage], inputs: Any) -> None:
             if stage.index in legs:
                 leg, runner = legs[stage.index]
                 await in_thread(partial(runner.sharing.rehearse, [blobs[blob] for blob in leg.reads]))
+            if parts.caching and parts.caching.route:
+                await in_thread(partial(parts.caching.route.queues[0].leg.rehearse, values))
         except Exception as error:
             dispatcher.check_open()
             raise compiled.error("failed", error) from error

@@ -22,11 +22,15 @@ class Tolerance:
     """How far an element may be off, as a share of its own size plus the usual size in its tensor."""
     by_norm: float = 0.0
     """How far a whole tensor may be off instead. Only for arithmetic in less than float32."""
+    outliers: float = 1.0
+    """How many times as far single elements may be off, in a tensor that as a whole is well within `relative`."""
     rounding: float = 1e-5
     """The most that rounding can have moved an operand, as a share of its size."""
 
 
 EXACT = Tolerance()
+DEEP = Tolerance(outliers=10)
+"""For hundreds of nodes in a row, through which rounding adds up."""
 REDUCED = Tolerance(by_norm=0.05, rounding=2**-6)
 
 
@@ -54,10 +58,18 @@ def mismatch(found: Any, expected: Any, tolerance: Tolerance = EXACT, step: floa
         if step and count <= 1 + _MOST_FLIPPED * expected.size:
             if np.abs(_wide(found)[wrong] - _wide(expected)[wrong]).max() <= 1.01 * step:
                 return None
-        elif is_float(expected) and distance(found, expected) <= tolerance.by_norm * _norm(expected):
+        elif is_float(expected) and _is_close_as_a_whole(found, expected, tolerance):
             return None
     at = tuple(np.argwhere(wrong)[0].tolist())
     return f"{count} of {expected.size} elements; at {list(at)} it is {found[at]!s}, expected {expected[at]!s}"
+
+
+def _is_close_as_a_whole(found: Array, expected: Array, tolerance: Tolerance) -> bool:
+    error, size = distance(found, expected), _norm(expected)
+    if error <= tolerance.by_norm * size:
+        return True
+    farthest = tolerance.relative * tolerance.outliers
+    return error <= tolerance.relative / 4 * size and not _beyond_rounding(found, expected, farthest).any()
 
 
 def distance(first: Any, second: Any) -> float:

@@ -13,11 +13,12 @@ from ..graph.node import Node, is_computing
 from ..graph.traits import traits_of
 from ..lazy import cached_property
 from ..planning.support import verdict_of
-from .closeness import EXACT, REDUCED, Tolerance
+from .closeness import DEEP, EXACT, REDUCED, Tolerance
 from .programs import Build
 
 REFERENCE = "NUMPY"
 
+_DEEP_NODES = 400
 _LOWERS_PRECISION = re.compile(r"(?i)precision|quanti[sz]|accuracy|execution_mode|tf32|fp?16|fastmath")
 
 
@@ -49,12 +50,14 @@ class Host:
         return all(map(self.taker(model), filter(is_computing, model.get_ordered_ops())))
 
     def tolerance(self, nodes: Sequence[Node]) -> Tolerance:
-        """Wider only where the user, or the model, asks for less than float32."""
+        """Wider only where the user, or the model, asks for less than float32, and a little for depth."""
         defaults = self.device.default_properties
         changed = {key: value for key, value in self.properties.items() if value != defaults.get(key, value)}
         halves = (n for n in nodes for v in n.outputs if v.dtype is not None and v.dtype.name.endswith("float16"))
         computes_in_halves = any(not traits_of(n).moves and n.op_type not in ("Cast", "Convert") for n in halves)
-        return REDUCED if computes_in_halves or _LOWERS_PRECISION.search(str(changed)) else EXACT
+        if computes_in_halves or _LOWERS_PRECISION.search(str(changed)):
+            return REDUCED
+        return DEEP if sum(map(is_computing, nodes)) > _DEEP_NODES else EXACT
 
 
 @define(slots=False)

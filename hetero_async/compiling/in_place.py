@@ -6,23 +6,19 @@ its next state. A state is `Cached`, or a list of arrays if it is not in a slot.
 
 from __future__ import annotations
 
-import hashlib
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from attrs import evolve
 
 from ..device import Cancel, Settings
 from ..graph.arrays import converted, owned
 from ..graph.traits import traits_of
 from ..planning.caching import CachedModel, run_inputs
-from ..planning.packing import Packing
+from .admission import Admission
 from .closeness import REDUCED, mismatch
 from .context import Context
-from .gate import Gate, Undecided
-from .hosts import Host
 from .narrowing import gist
 from .packer import Packer
 from .programs import Build
@@ -33,8 +29,6 @@ _log = logging.getLogger("hetero_async")
 _RECORD = "in place"
 _MOST_PLACES = 2048
 """A run has as many places for each slot as its longest call needs. Beyond this, long calls run by themselves."""
-_REMEMBERED_MASKS = 1 << 14
-_ANY = np.zeros((), np.bool_)
 
 RunPlain: TypeAlias = Callable[[list[Any]], list[Any]]
 """Runs one call on the model as it is, with arrays for its state."""
@@ -42,7 +36,6 @@ RunPlain: TypeAlias = Callable[[list[Any]], list[Any]]
 
 class _Step(NamedTuple):
     inputs: list[Any]
-    """With the array that tells how many positions are cached."""
     before: Cached
     new: int
     sizes: Sequence[int]
@@ -53,35 +46,15 @@ class _Step(NamedTuple):
         return self.before.slot.number
 
 
-class _MaskTest:
-    """Streams pass through the same lengths with the same masks, so it remembers its verdicts."""
-
-    def __init__(self, packing: Packing, host: Host) -> None:
-        self._packer, self._run = Packer(packing), host.compile(packing.model)
-        self._reads = [position for position, _ in packing.inputs]
-        self._verdicts: dict[Hashable, bool] = {}
-
-    def passes(self, inputs: Sequence[Any]) -> bool:
-        if (sizes := self._packer.sizes_of(inputs)) is None:
-            return False
-        key = sizes, *(hashlib.blake2b(inputs[position].tobytes()).digest() for position in self._reads)
-        if key not in self._verdicts:
-            if len(self._verdicts) >= _REMEMBERED_MASKS:
-                self._verdicts.clear()
-            self._verdicts[key] = bool(self._run(self._packer.join([inputs], [sizes]), Cancel())[0].all())
-        return self._verdicts[key]
-
-
 class InPlace:
     def __init__(self, context: Context, model: CachedModel, settings: Settings, run_plain: RunPlain) -> None:
         self._context, self._model, self._run_plain = context, model, run_plain
         host, packed = context.hosts.own, model.packing.model
         self.slots, self._packer = Slots(model.caches), Packer(model.packing)
-        self._gate = Gate(host.device, model.one_stream, bool)
-        self._gate.prepare()
+        self._admission = Admission(model, host)
+        self._rows = [(port.shape or ())[:1] for port in model.one_stream.inputs]
         self._builds = [Build(host.device, packed, evolve(settings, in_place=len(model.caches)))]
         self._builds[0].stock(1)
-        self._mask_test = _MaskTest(model.mask_test, host)
         nodes = packed.get_ordered_ops()
         quantises = any(traits_of(node).quantises or node.attributes.get("accuracy_level") for node in nodes)
         self._tolerance = REDUCED if quantises else host.tolerance(nodes)
@@ -100,15 +73,13 @@ class InPlace:
 
     def takes(self, inputs: Sequence[Any], arrays: Sequence[Any] = ()) -> bool:
         """Whether a call has one row and, if its state is these arrays, whether they fit a slot."""
-        ports = self._model.one_stream.inputs
-        if any(
-            port.shape and getattr(x, "shape", ())[:1] != port.shape[:1]
-            for port, x in zip(ports, inputs, strict=False)
-        ):
-            return False
-        shapes = [((1, heads)[: rank - 2], (width,)) for heads, width, rank in self._model.caches]
-        fit = all((x.shape[:-2], x.shape[-1:]) == shape for x, shape in zip(arrays, shapes, strict=False))
-        return fit and len({x.shape[-2] for x in arrays}) <= 1 and not self.refusal
+        for rows, given in zip(self._rows, inputs):  # noqa: B905  (either may be left out)
+            if rows and given.shape[:1] != rows:
+                return False
+        for (heads, width, rank), array in zip(self._model.caches, arrays):  # noqa: B905
+            if array.shape != (*(1, heads)[: rank - 2], arrays[0].shape[-2], width):
+                return False
+        return not self.refusal
 
     def run(self, calls: Sequence[list[Any]], cancel: Cancel) -> list[list[Any]]:
         """For one thread at a time."""
@@ -121,16 +92,7 @@ class InPlace:
         """None for a call that the model must run as it is, if only to say what is wrong with it."""
         *inputs, state = map(converted, call)
         length = state.length if isinstance(state, Cached) else state[0].shape[-2]
-        inputs.append(np.broadcast_to(_ANY, length + 1))
-        try:
-            broken = self._gate.judge(inputs)[1]
-        except Undecided:
-            return None
-        # What is doubtful in a first call is its empty cache, which no kernel sees here.
-        is_bad = broken is not None and (length or broken.kind != "doubt")
-        if self.refusal or is_bad or (sizes := self._packer.sizes_of(inputs)) is None:
-            return None
-        if not self._mask_test.passes(inputs):
+        if self.refusal or (sizes := self._admission.sizes_of(inputs, length)) is None:
             return None
         if not isinstance(state, Cached):
             state = self.slots.holding(state)
@@ -170,20 +132,18 @@ class InPlace:
 
     def _checked(self, steps: Sequence[_Step], cancel: Cancel) -> Sequence[list[Any] | None]:
         """The first call of each kind is also run on the model as it is, which has a self-check of its own."""
-        if not self._context.verify_seconds:
-            return self._run(steps, cancel)
-        kinds = [f"{step.before.length > 0} {step.new > 1} {len(steps) > 1}" for step in steps]
-        due = {kind: index for index, kind in enumerate(kinds) if kind not in self._verified}
+        kinds = (f"{step.before.length > 0} {step.new > 1} {len(steps) > 1}" for step in steps)
+        is_due = self._context.verify_seconds > 0
+        due = {kind: index for index, kind in enumerate(kinds) if kind not in self._verified} if is_due else {}
         try:
             results = self._run(steps, cancel)
         except Exception as error:
-            if cancel.requested or not due or isinstance(error, MemoryError):
+            if cancel.requested or len(steps) > 1 or isinstance(error, MemoryError):
                 raise
-            for step in steps:  # which raises if a call is at fault
-                self._plain([*step.inputs[:-1], step.before])
-            return self._refuse(f"failed ({gist(error)})", len(steps))
+            self._plain([*steps[0].inputs, steps[0].before])  # which raises if the call is at fault
+            return self._refuse(f"failed ({gist(error)})", 1)
         for kind, index in due.items():
-            found, expected = results[index], self._plain([*steps[index].inputs[:-1], steps[index].before])
+            found, expected = results[index], self._plain([*steps[index].inputs, steps[index].before])
             if detail := mismatch([*found[:-1], self._arrays(found[-1])], expected, self._tolerance):
                 return self._refuse(f"differed from the model's own in {detail}", len(steps))
             self._verified.add(kind)

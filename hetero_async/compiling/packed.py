@@ -129,9 +129,7 @@ class _Together:
         # A doubt about every call comes from the model itself, such as from a logarithm of 0 before this part.
         if [each.kind for each in broken] == ["doubt"] * len(calls):
             return self._in_turn().run(calls, cancel)
-        sizes = (
-            [] if broken else [found for inputs in calls if (found := self._packer.sizes_of(inputs)) is not None]
-        )
+        sizes = [] if broken else [each for each in map(self._packer.sizes_of, calls) if each is not None]
         if len(sizes) < len(calls):
             raise RunsAlone
         joined = self._packer.join(calls, sizes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.sizes.expressions import all_of
+from ..graph.sizes.expressions import all_of, symbols_in
 from ..graph.types import Array
 from ..planning.packing import Packing
 from ..planning.packing.rewriting import END, SIZE, START
@@ -16,6 +16,9 @@ class Packer:
     def __init__(self, packing: Packing) -> None:
         self._packing = packing
         self._calculate = calculator([all_of(packing.conditions), *packing.sizes])
+        sources = (each.source for each in symbols_in([*packing.conditions, *packing.sizes]))
+        self.reads_contents = any(isinstance(source, tuple) and source[0] != "size" for source in sources)
+        """Whether a call's sizes depend on more than its shapes."""
         self._inputs = [(position, form.axis, form.packed(-1)) for position, form in packing.inputs]
 
     def sizes_of(self, inputs: Sequence[Any]) -> Sequence[int] | None:

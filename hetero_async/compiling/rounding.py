@@ -34,10 +34,10 @@ def may_amplify(model: Model) -> bool:
     for node in model.get_ordered_ops():
         if isinstance(node, Parameter):
             data.update(node.outputs)
-            rounded.update(filter(_holds_floats, node.outputs))
+            rounded.update(value for value in node.outputs if _holds_floats(value))
         elif not (data.isdisjoint(node.inputs) or node.op_type in ("Shape", "ShapeOf", "Size")):
             data.update(node.outputs)
-            weights = (value for value in node.inputs if value and value not in data and _holds_floats(value))
+            weights = (each for each in filter(None, node.inputs) if each not in data and _holds_floats(each))
             if not rounded.isdisjoint(node.inputs) or any(value.shape not in ((), (1,)) for value in weights):
                 inner = [node, *(each for body in node.bodies for each in body.all_nodes())]
                 if any(traits_of(each).quantises or (jumps(each) and not _narrows(each)) for each in inner):

@@ -8,6 +8,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ..compiling.in_place import InPlace
+from ..compiling.slots import Cached
+from ..device import Cancel
 from ..planning.plan import Leg
 from .call import DONE, Batch
 from .costs import MOST_ROWS, Costs
@@ -39,6 +41,12 @@ class StepRunner(LegRunner):
         """Its rows are the positions that it adds."""
         new = self.variant.new_positions(values)
         return self._costs[new > 1], self._costs[new > 1], new
+
+    def rehearse(self, inputs: list[Any]) -> None:
+        """Have a first call checked, alone and beside another."""
+        for count in (1, 2) if self.variant.takes(inputs) and self.variant.new_positions(inputs) else ():
+            with self._lock:
+                self.variant.run([[*inputs, Cached()]] * count, Cancel(count))
 
     def run(self, batch: Batch, pool: object) -> list[list[Any]] | BaseException | None:
         calls, step = batch.calls, self._steps[0]
