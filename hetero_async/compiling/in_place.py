@@ -110,12 +110,13 @@ class InPlace:
         ends = {step.number: step.before.length + step.new for step in steps}
         self.slots.make_room(ends, max(cached) + max(new))
         span = range(min(numbers), max(numbers) + 1)
-        joined = self._packer.join([step.inputs for step in steps], [step.sizes for step in steps])
+        sizes = [step.sizes for step in steps]
+        joined = self._packer.join([step.inputs for step in steps], sizes)
         placing = run_inputs([number - span.start for number in numbers], cached, new)
         outputs = self._builds[0].run([*joined, *placing, *self.slots.views(span)], cancel)
         return [
             [*map(owned, own), Cached(step.before.slot, ends[step.number])]
-            for step, own in zip(steps, self._packer.part(outputs, joined[0]), strict=True)
+            for step, own in zip(steps, self._packer.part(outputs, sizes), strict=True)
         ]
 
     def _plain(self, call: Sequence[Any]) -> list[Any]:

@@ -133,4 +133,4 @@ class _Together:
         if len(sizes) < len(calls):
             raise RunsAlone
         joined = self._packer.join(calls, sizes)
-        return self._packer.part(self.variant.call(joined, cancel), joined[0])
+        return self._packer.part(self.variant.call(joined, cancel), sizes)

@@ -1,6 +1,7 @@
 """Laying calls' inputs end to end for a packed model, and cutting its outputs apart."""
 
 from collections.abc import Sequence
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from ..graph.sizes.expressions import all_of, symbols_in
 from ..graph.types import Array
 from ..planning.packing import Packing
-from ..planning.packing.rewriting import END, SIZE, START
 from .checklist import calculator
 
 
@@ -28,23 +28,25 @@ class Packer:
 
     def join(self, calls: Sequence[Sequence[Any]], sizes: Sequence[Sequence[int]]) -> list[Array]:
         """The packed model's inputs. The first is the table of sizes."""
-        table = np.empty((len(calls), len(sizes[0]), 3), np.int64)
-        table[..., SIZE] = sizes
-        table[..., END] = table[..., SIZE].cumsum(0)
-        table[..., START] = table[..., END] - table[..., SIZE]
+        table, ends = [], [0] * len(sizes[0])
+        for own in sizes:
+            starts, ends = ends, list(map(add, ends, own))
+            table.append(list(zip(own, starts, ends, strict=True)))
         joined = (
             np.concatenate([inputs[position].reshape(shape) for inputs in calls], axis)
             for position, axis, shape in self._inputs
         )
-        return [table, *joined, *self._packing.empty]
+        return [np.array(table, np.int64), *joined, *self._packing.empty]
 
-    def part(self, outputs: Sequence[Array], table: Array) -> list[Sequence[Array]]:
+    def part(self, outputs: Sequence[Array], sizes: Sequence[Sequence[int]]) -> list[Sequence[Array]]:
         """Each call's outputs, as views."""
         columns = []
-        for output, cut in zip(outputs, self._packing.outputs, strict=True):
-            ahead, spans = (slice(None),) * cut.axis, table[:, cut.positions, START:].tolist()
-            if output.shape[cut.axis] != spans[-1][1]:
+        for output, (axis, positions, dims) in zip(outputs, self._packing.outputs, strict=True):
+            ahead, end, parts = (slice(None),) * axis, 0, []
+            for own in sizes:
+                span = slice(end, end := end + own[positions])
+                parts.append(output[(*ahead, span)].reshape([own[place] for place in dims]))
+            if output.shape[axis] != end:
                 raise ValueError(f"a packed output of shape {output.shape} does not have every call's positions")
-            parts = zip(spans, table[:, cut.dims, SIZE].tolist(), strict=True)
-            columns.append([output[(*ahead, slice(*span))].reshape(shape) for span, shape in parts])
+            columns.append(parts)
         return list(zip(*columns, strict=True))

@@ -4,7 +4,7 @@ So a run's positions are dealt out to their slots before it, and collected after
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,12 +35,21 @@ def run_inputs(slots: Sequence[int], cached: Sequence[int], new: Sequence[int]) 
     They are: which position of the run each place of each slot gets, the other way round, each slot's last
     position, the most that any slot has, and how many are new in each. A slot with none is left alone.
     """
-    counts, totals = np.zeros((2, max(slots) + 1), np.int32)
-    counts[list(slots)], totals[list(slots)] = new, np.add(cached, new)
+    dealt, collected, counts = _places(tuple(slots), tuple(new))
+    last = [0] * len(counts)
+    for slot, before, count in zip(slots, cached, new, strict=True):
+        last[slot] = before + count - 1
+    return [dealt, collected, np.array(last, np.int32), np.array(max(last) + 1, np.int32), counts]
+
+
+@lru_cache(maxsize=4)  # from one step to the next, these mostly stay the same
+def _places(slots: tuple[int, ...], new: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    counts = np.zeros(max(slots) + 1, np.int32)
+    counts[list(slots)] = new
     collected = np.array([(slot, place) for slot, count in zip(slots, new, strict=True) for place in range(count)])
     dealt = np.zeros((len(counts), max(new), 2), np.int64)
     dealt[*collected.T, 1] = np.arange(len(collected))
-    return [dealt, collected[None], np.maximum(totals - 1, 0), np.array(totals.max()), counts]
+    return dealt, collected[None], counts
 
 
 def on_slots(model: Model, caches: Sequence[CacheType], is_one_position: bool) -> Model:

@@ -27,7 +27,7 @@ from .dividing import Division
 from .positions import is_view
 from .sizes import Form, form_of, holds_sizes
 
-SIZE, START, END = range(3)
+_SIZE, _START, _END = range(3)
 """The columns that each size has in the table: the size, and its sums over the calls before and up to this one."""
 
 
@@ -216,7 +216,7 @@ class _Body:
         if value in self._own or not writer.is_data(value):
             return self._value(value)
         form = writer.form(value)
-        ends = map(partial(self._sizes, [form.positions], (1,)), (START, END))
+        ends = map(partial(self._sizes, [form.positions], (1,)), (_START, _END))
         self._parts[value] = writer.make("Slice", self._capture(writer.packed(value)), *ends, constant([form.axis]))
         return self._parts[value]
 
@@ -234,9 +234,9 @@ class _Body:
         if writer.is_data(value):
             dims = fact.dims or ()
             writer.form(value)
-            return writer.make("Reshape", self.elements(value), self._sizes(dims, (len(dims),), SIZE))
+            return writer.make("Reshape", self.elements(value), self._sizes(dims, (len(dims),), _SIZE))
         assert fact.entries is not None and fact.dtype is not None
-        sizes = self._sizes(list(fact.entries.flat), fact.entries.shape, SIZE)
+        sizes = self._sizes(list(fact.entries.flat), fact.entries.shape, _SIZE)
         return sizes if fact.dtype == np.int64 else writer.make("Cast", sizes, to=dtype_code(fact.dtype))
 
     def _sizes(self, sizes: Sequence[Dim], shape: tuple[int, ...], column: int) -> Value:
