@@ -79,7 +79,7 @@ def _optimise(source: Graph, recipe: Recipe) -> Graph:
         with weights_path.open("rb") as file:
             weights = _take_weights(proto, file, source.parsed()[1])
     _name_nodes(proto)
-    return Graph.holding(proto, weights, is_optimised=True)
+    return evolve(Graph.holding(proto, weights, is_optimised=True), has_loops=source.has_loops)
 
 
 def _take_weights(proto: onnx.ModelProto, file: BufferedReader, originals: dict[str, Array]) -> dict[str, Array]:

@@ -42,6 +42,7 @@ class Graph:
     outputs: tuple[str, ...]
     is_optimised: bool
     unsafe_optimisers: frozenset[str] = frozenset()
+    has_loops: bool = False
 
     @classmethod
     def holding(cls, proto: onnx.ModelProto, weights: Mapping[str, Array], *, is_optimised: bool = False) -> Graph:
@@ -72,7 +73,8 @@ def graph_of(model: Model, provider: str) -> Graph:
             output.type.tensor_type.ClearField("shape")
         else:
             output.ClearField("type")
-    return evolve(Graph.holding(proto, weights), unsafe_optimisers=unsafe_optimisers(model))
+    has_loops = any(node.op_type == "Loop" for node in model.all_nodes())
+    return evolve(Graph.holding(proto, weights), unsafe_optimisers=unsafe_optimisers(model), has_loops=has_loops)
 
 
 @frozen
@@ -90,6 +92,8 @@ class Recipe:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = FATAL_ONLY
+        # It keeps a plan of memory for every set of shapes, and a loop's carried values have new ones without end.
+        options.enable_mem_pattern = not graph.has_loops
         if graph.is_optimised or not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         for name, value in option_values.items():

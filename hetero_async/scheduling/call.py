@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .nesting import Holder
     from .queue import Queue, Request
     from .route import Route
+    from .trials import Trial
     from .wakers import LoopWaker, Waker
 
 # A call's state only ever grows. From DONE on it has ended.
@@ -93,6 +94,10 @@ class Batch:
     could_pack = False
     """Calls of other shapes were waiting when it was formed."""
     is_packed = False
+    is_merged = False
+    """Though other calls are about, it is the only run, and has every core."""
+    merging: Trial | None = None
+    """The trial that it counts in."""
     unblocked: Sequence[Call] = ()
     """Parts for other legs that could start as soon as its calls were admitted."""
     request: Request | None = None

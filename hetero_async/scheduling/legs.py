@@ -72,6 +72,9 @@ class LegRunner:
         self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart)
         self.classify = self.sharing.stacked.joiner.classify
         queue.streams, queue.most_workers = streams_of(stages), first.most_streams or first.streams
+        queue.can_merge = (
+            len(dispatcher.stages) == 1 and bool(first.lone_threads and leg.batching) and not queue.delay
+        )
         queue.keeps_order = first.strict_order
         may_be_cheap = "never" not in inline and not self._has_python
         queue.inline = "always" if first.inline == "always" else "cheap" if may_be_cheap else "never"

@@ -3,10 +3,11 @@
 import math
 
 from .costs import HOP_SECONDS, MOST_ROWS
+from .trials import Trial
 
 _AMORTISED = 40  # a run is large enough once what every run costs is so small a part of it
 _LEAST_GROWTH = 8
-_TRIAL_RUNS, _FIRST_REVIEW, _LAST_REVIEW = 16, 128, 8192
+_TRIAL_RUNS = 16
 
 
 class PackingCosts:
@@ -21,18 +22,15 @@ class PackingCosts:
         self._learns, self._is_allowed = not fixed_rows, False
         self._least: dict[int, tuple[float, int]] = {}
         """For runs of 1, 2, 3-4, 5-8 and more positions, the least time per position, and that run's size."""
-        self._rates: dict[bool, float] = {}
-        """Time per position while different lengths waited: with packing, and without."""
-        self._pays, self._wait, self._runs_left = True, _FIRST_REVIEW, _TRIAL_RUNS
-        self._seconds, self._positions = 0.0, 0
+        self._trial = Trial(_TRIAL_RUNS, is_on=True)
+        """Of the time per position while different lengths wait."""
 
     def allow(self, is_allowed: bool) -> None:
-        if is_allowed != self._is_allowed:
-            self.is_on = self._is_allowed = is_allowed
+        self._is_allowed, self.is_on = is_allowed, is_allowed and self._trial.is_on
 
     def seconds(self, positions: int) -> float:
         """For a run of as many of these as the limit allows."""
-        rate = self._rates.get(True) or min(self._least.values(), default=(math.inf,))[0]
+        rate = self._trial.costs.get(True) or min(self._least.values(), default=(math.inf,))[0]
         return rate * min(positions, self.limit or positions)
 
     def observe(self, positions: int, seconds: float, had_choice: bool) -> None:
@@ -47,24 +45,10 @@ class PackingCosts:
             self._least[level] = seconds / positions, positions
             self._set_limit()
         if had_choice and self._is_allowed:
-            self._seconds, self._positions = self._seconds + seconds, self._positions + positions
-            self._runs_left -= 1
-            if not self._runs_left:
-                self._review()
+            self._trial.observe(seconds, positions)
+            self.is_on = self._trial.is_on
 
     def _set_limit(self) -> None:
         """The quickest run shows the fixed time best, and is the least likely to have been disturbed."""
         slope, (rate, positions) = min(self._least.values())[0], min(self._least.values(), key=math.prod)
         self.limit = round(positions * max(_LEAST_GROWTH, _AMORTISED * (rate - slope) / slope))
-
-    def _review(self) -> None:
-        """Try the other way now and then, less often each time, in case noise or a change of traffic decided."""
-        self._rates[self.is_on] = self._seconds / self._positions if self._positions else math.inf
-        self._seconds, self._positions = 0.0, 0
-        if self.is_on == self._pays:
-            self.is_on, self._runs_left = not self._pays, _TRIAL_RUNS
-            return
-        pays = self._rates[True] <= self._rates[False]
-        self._wait = min(2 * self._wait, _LAST_REVIEW) if pays == self._pays else _FIRST_REVIEW
-        self.is_on = self._pays = pays
-        self._runs_left = self._wait

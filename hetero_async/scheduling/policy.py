@@ -8,9 +8,11 @@ from ..graph.arrays import size_of
 from .call import Batch, Call
 from .costs import Costs
 from .queue import Group, Queue, Request
+from .trials import Trial
 
 _PARKED_BYTES = 4 << 20
 _AMPLE = 24  # calls for each stream
+_SHORT_RUN, _TRIAL_RUNS = 2e-3, 48
 _PATIENCE = 0.25  # of a run's time
 _PIECES_BESIDE_STEPS, _PIECES_ALONE = 32, 256  # positions
 _SUSTAINED, _LONG_RUN = 8, 20e-3
@@ -54,6 +56,23 @@ def is_cheap(queue: Queue, group: Group, calls: int) -> bool:
         is_quick = costs.are_cheap_apart(queue.count, group[0].rows)
     costs.runs_inline = is_quick and queue.is_steady()
     return costs.runs_inline
+
+
+def merging_trial(queue: Queue, group: Group, demand: int) -> Trial | None:
+    """Short runs spend much of their time waiting for the GIL. One at a time, on every core, may be quicker."""
+    if not queue.can_merge or demand < 2 or queue.count > len(group):
+        return None
+    if group.costs.seconds(min(demand * group[0].rows, group.costs.limit), True) > _SHORT_RUN:
+        return None
+    level = (demand + demand // 2).bit_length()  # so that a power of two, give or take a few, is one level
+    return queue.merging.get(level) or queue.merging.setdefault(level, Trial(_TRIAL_RUNS, is_on=False, margin=1.03))
+
+
+def observe_merging(queue: Queue, batch: Batch, demand: int) -> None:
+    """The cost is the time that calls spend with us: the number that are here, times the time that passes."""
+    before, queue.finished_at = queue.finished_at, perf_counter()
+    if batch.merging and batch.variant and batch.seconds < 4 * _SHORT_RUN:  # else it was checked, or disturbed
+        batch.merging.observe(demand * min(queue.finished_at - before, 4 * batch.seconds), len(batch.calls))
 
 
 def share_of(queue: Queue, demand: int) -> int:

@@ -14,6 +14,7 @@ from attrs import define, field
 from .call import QUEUED, Batch, Call
 from .costs import Costs
 from .packing_costs import PackingCosts
+from .trials import Trial
 
 
 class Group(deque[Call]):
@@ -55,6 +56,8 @@ class Queue:
     can_stack: bool = True
     """False if the leg has no proof for that, so that even calls of one shape share a run only when packed."""
     packing: PackingCosts = field(factory=PackingCosts)
+    can_merge: bool = False
+    """Its lone variant uses every core, so that its streams could be merged into one."""
     has_steps: bool = False
     """Its calls are steps of streams, whose callers mostly come straight back."""
     is_steady: Callable[[], bool] = bool
@@ -70,6 +73,9 @@ class Queue:
     """The last worker that came could start nothing."""
     busy_streak: int = 0
     """How many batches in a row have found other calls about."""
+    merging: dict[int, Trial] = field(factory=dict)
+    """By the level of demand, whether its calls wait less with the streams merged."""
+    finished_at: float = 0.0
     expected: int = 0
     expected_by: float = 0.0
     """How many calls to wait for after a run of steps, and until when."""

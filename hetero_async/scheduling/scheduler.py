@@ -156,7 +156,11 @@ class Scheduler:
         demand = len(self._undelivered) + (len(self._accepted) if queue.workers else len(group))
         if queue.inline == "always" or (has_time and policy.is_cheap(queue, group, demand)):
             batch = self._take(queue, group, queue.count)
-            batch.is_crowded = len(self._accepted) > 1
+            if len(self._accepted) > 1:
+                batch.is_merged = (
+                    queue.can_merge and not queue.workers and group.costs.prefers_every_core(batch.rows)
+                )
+                batch.is_crowded = not batch.is_merged
             return batch
         return policy.request_for(queue, group)
 
@@ -171,9 +175,17 @@ class Scheduler:
             return None
         demand = len(self._accepted) + len(self._undelivered)
         policy.is_cheap(queue, group, demand)
-        batch = self._take(queue, group, policy.share_of(queue, demand))
-        batch.thread, batch.has_worker, queue.workers = None, True, queue.workers + 1
-        batch.is_crowded = policy.is_crowd(queue, demand, group.costs, batch.rows)
+        merging = policy.merging_trial(queue, group, demand)
+        is_merged = merging is not None and merging.is_on
+        if queue.can_merge:
+            queue.most_workers = 1 if is_merged else queue.streams
+        if is_merged:
+            batch = self._take(queue, group, demand)
+            batch.is_merged = True
+        else:
+            batch = self._take(queue, group, policy.share_of(queue, demand))
+            batch.is_crowded = policy.is_crowd(queue, demand, group.costs, batch.rows)
+        batch.thread, batch.has_worker, batch.merging, queue.workers = None, True, merging, queue.workers + 1
         if queue.count and not (queue.requested and queue.keeps_order) and (following := queue.first()):
             batch.request = policy.request_for(queue, following)
         return batch
@@ -249,10 +261,14 @@ class Scheduler:
             return actions
         if type(outcome) is list:
             if batch.variant and not batch.is_packed:
-                calls[0].costs.observe(batch.variant, batch.rows, batch.seconds, batch.is_crowded)
+                calls[0].costs.observe(
+                    batch.variant, batch.rows, batch.seconds, batch.is_crowded, batch.is_merged * queue.streams
+                )
             if batch.variant and batch.is_crowded and calls[0].costs.length:
                 positions = sum([call.rows * call.costs.length for call in calls])
                 queue.packing.observe(positions, batch.seconds, batch.could_pack)
+            if batch.merging:
+                policy.observe_merging(queue, batch, len(self._accepted) + len(self._undelivered))
             if queue.has_steps:
                 policy.expect_steps(queue, batch)
             if calls[0].whole is None:
