@@ -79,7 +79,7 @@ def _in_place(dispatcher: Dispatcher, plan: Plan) -> InPlace:
     (stage,) = dispatcher.stages
     if not stage.device.updates_in_place:
         raise Refusal(f"{stage.plan.device} does not update tensors in place")
-    model, settings = cached_model(plan), stage.settings
+    settings = stage.settings
     threads = max(settings.threads * settings.streams, stage.workers.lone_threads or 0)
     settings = evolve(settings, threads=threads, streams=1, profiling=False)
     (leg,), run_leg = dispatcher.route.legs, dispatcher.route.queues[0].leg.run_alone
@@ -90,10 +90,10 @@ def _in_place(dispatcher: Dispatcher, plan: Plan) -> InPlace:
         return [blobs[str(source)] for source in plan.sources]
 
     try:
-        stage.in_place = InPlace(stage.context, model, settings, run_plain)
+        stage.in_place = InPlace(stage.context, cached_model(plan), settings, run_plain)
     except Undecided as undecided:
         raise Refusal("has needs that cannot be checked before the run", undecided.node) from None
-    except MemoryError:
+    except (MemoryError, Refusal):
         raise
     except Exception as error:  # a runtime's errors have no base in common
         raise Refusal(f"the rewritten model failed to compile: {gist(error)}") from None

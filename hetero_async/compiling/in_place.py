@@ -16,13 +16,13 @@ from ..device import Cancel, Settings
 from ..graph.arrays import converted, owned
 from ..graph.traits import traits_of
 from ..planning.caching import CachedModel, run_inputs
-from .admission import Admission
 from .closeness import REDUCED, mismatch
 from .context import Context
 from .narrowing import gist
-from .packer import Packer
+from .packed_ports import PackedPorts
 from .programs import Build
 from .slots import Cached, Slots
+from .step_gate import StepGate
 
 _log = logging.getLogger("hetero_async")
 
@@ -50,8 +50,8 @@ class InPlace:
     def __init__(self, context: Context, model: CachedModel, settings: Settings, run_plain: RunPlain) -> None:
         self._context, self._model, self._run_plain = context, model, run_plain
         host, packed = context.hosts.own, model.packing.model
-        self.slots, self._packer = Slots(model.caches), Packer(model.packing)
-        self._admission = Admission(model, host)
+        self.slots, self._ports = Slots(model.caches), PackedPorts(model.packing)
+        self._gate = StepGate(model, host)
         self._rows = [(port.shape or ())[:1] for port in model.one_stream.inputs]
         self._builds = [Build(host.device, packed, evolve(settings, in_place=len(model.caches)))]
         self._builds[0].stock(1)
@@ -92,7 +92,7 @@ class InPlace:
         """None for a call that the model must run as it is, if only to say what is wrong with it."""
         *inputs, state = map(converted, call)
         length = state.length if isinstance(state, Cached) else state[0].shape[-2]
-        if self.refusal or (sizes := self._admission.sizes_of(inputs, length)) is None:
+        if self.refusal or (sizes := self._gate.sizes_of(inputs, length)) is None:
             return None
         if not isinstance(state, Cached):
             state = self.slots.holding(state)
@@ -111,12 +111,12 @@ class InPlace:
         self.slots.make_room(ends, max(cached) + max(new))
         span = range(min(numbers), max(numbers) + 1)
         sizes = [step.sizes for step in steps]
-        joined = self._packer.join([step.inputs for step in steps], sizes)
+        joined = self._ports.join([step.inputs for step in steps], sizes)
         placing = run_inputs([number - span.start for number in numbers], cached, new)
         outputs = self._builds[0].run([*joined, *placing, *self.slots.views(span)], cancel)
         return [
             [*map(owned, own), Cached(step.before.slot, ends[step.number])]
-            for step, own in zip(steps, self._packer.part(outputs, sizes), strict=True)
+            for step, own in zip(steps, self._ports.part(outputs, sizes), strict=True)
         ]
 
     def _plain(self, call: Sequence[Any]) -> list[Any]:

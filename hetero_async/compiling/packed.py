@@ -16,7 +16,7 @@ from .careful import RunsAlone
 from .context import Context
 from .gate import Undecided
 from .layout import Layout
-from .packer import Packer
+from .packed_ports import PackedPorts
 from .programs import Build, waits_for_types
 from .segment import Segment
 from .variant import PACKED, Relayed, Variant, compile_variant
@@ -119,7 +119,7 @@ class _Together:
     def __init__(
         self, segment: Segment, packing: Packing, variant: Variant, in_turn: Callable[[], _InTurn]
     ) -> None:
-        self.variant, self._gate, self._packer, self._in_turn = variant, segment.gate, Packer(packing), in_turn
+        self.variant, self._gate, self._ports, self._in_turn = variant, segment.gate, PackedPorts(packing), in_turn
 
     def run(self, calls: Sequence[_Call], cancel: Cancel) -> list[_Call]:
         try:
@@ -129,8 +129,8 @@ class _Together:
         # A doubt about every call comes from the model itself, such as from a logarithm of 0 before this part.
         if [each.kind for each in broken] == ["doubt"] * len(calls):
             return self._in_turn().run(calls, cancel)
-        sizes = [] if broken else [each for each in map(self._packer.sizes_of, calls) if each is not None]
+        sizes = [] if broken else [each for each in map(self._ports.sizes_of, calls) if each is not None]
         if len(sizes) < len(calls):
             raise RunsAlone
-        joined = self._packer.join(calls, sizes)
-        return self._packer.part(self.variant.call(joined, cancel), sizes)
+        joined = self._ports.join(calls, sizes)
+        return self._ports.part(self.variant.call(joined, cancel), sizes)

@@ -12,7 +12,7 @@ from ..planning.packing import Packing
 from .checklist import calculator
 
 
-class Packer:
+class PackedPorts:
     def __init__(self, packing: Packing) -> None:
         self._packing = packing
         self._calculate = calculator([all_of(packing.conditions), *packing.sizes])

@@ -14,7 +14,7 @@ from ..planning.caching import CachedModel
 from .checklist import Test
 from .gate import Gate, Undecided
 from .hosts import Host
-from .packer import Packer
+from .packed_ports import PackedPorts
 
 _REMEMBERED = 1 << 14
 
@@ -25,15 +25,15 @@ class _Cleared(NamedTuple):
     mask_sizes: Sequence[int]
 
 
-class Admission:
+class StepGate:
     def __init__(self, model: CachedModel, host: Host) -> None:
         """May raise Undecided."""
         self._gate = Gate(host.device, model.one_stream, bool)
         self._gate.prepare()
-        self._packer, self._mask_packer = Packer(model.packing), Packer(model.mask_test)
+        self._ports, self._mask_ports = PackedPorts(model.packing), PackedPorts(model.mask_test)
         self._test_mask = host.compile(model.mask_test.model)
         self._mask_reads = [position for position, _ in model.mask_test.inputs]
-        self._reads_contents = self._packer.reads_contents or self._mask_packer.reads_contents
+        self._reads_contents = self._ports.reads_contents or self._mask_ports.reads_contents
         self._cleared: dict[Hashable, _Cleared] = {}
         self._is_causal: dict[Hashable, bool] = {}
 
@@ -50,7 +50,7 @@ class Admission:
             self._cleared[shapes] = cleared
         masks = cleared.mask_sizes, *[hashlib.sha256(inputs[at].tobytes()).digest() for at in self._mask_reads]
         if (is_causal := self._is_causal.get(masks)) is None:
-            joined = self._mask_packer.join([inputs], [cleared.mask_sizes])
+            joined = self._mask_ports.join([inputs], [cleared.mask_sizes])
             is_causal = self._is_causal[masks] = bool(self._test_mask(joined, Cancel())[0].all())
         return cleared.sizes if is_causal else None
 
@@ -62,7 +62,7 @@ class Admission:
         # What is doubtful in a first call is its empty cache, which no kernel sees here.
         if broken and (cached or broken.kind != "doubt"):
             return None
-        sizes, mask_sizes = self._packer.sizes_of(inputs), self._mask_packer.sizes_of(inputs)
+        sizes, mask_sizes = self._ports.sizes_of(inputs), self._mask_ports.sizes_of(inputs)
         return None if sizes is None or mask_sizes is None else _Cleared(checklist.on_contents, sizes, mask_sizes)
 
 
