@@ -133,7 +133,7 @@ class InPlace:
 
     def _checked(self, steps: Sequence[_Step], cancel: Cancel) -> Sequence[list[Any] | None]:
         """The first call of each kind is also run on the model as it is, which has a self-check of its own."""
-        kinds = (f"{step.before.length > 0} {step.new > 1} {len(steps) > 1}" for step in steps)
+        kinds = (f"{'shared' if len(steps) > 1 else step.before.length > 0} {step.new > 1}" for step in steps)
         is_due = self._context.verify_seconds > 0
         due = {kind: index for index, kind in enumerate(kinds) if kind not in self._verified} if is_due else {}
         try:

@@ -1,12 +1,15 @@
 """From an export to a Decoder."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..api.awaiting import in_thread
+from ..api.compiled import CompiledModel
 from ..core import Config, Core, default_core
+from ..errors import InputError
 from ..formats import ModelSource
 from ..formats.origin import ONNX_DEVICE_ORDER
 from ..graph import ops
@@ -16,7 +19,7 @@ from .decoder import Decoder
 from .folder import TextSettings, model_file, read_settings
 from .last_position import last_logits
 from .merged import keep_cached_branch, takes_several_tokens
-from .ports import KEPT_LOGITS, TOKENS, recognise
+from .ports import KEPT_LOGITS, TOKENS, feed_for, recognise
 
 
 def compile_decoder(
@@ -36,6 +39,8 @@ def compile_decoder(
     try:
         shape = compiled.input(TOKENS).shape
         one_by_one = bool(shape and shape[1] == 1) or (was_merged and not takes_several_tokens(compiled))
+        if compiled.options.verify:
+            _complete_checks(compiled, 1 if one_by_one else 2)
         return Decoder(compiled, settings, one_by_one=one_by_one)
     except BaseException:
         compiled.close()
@@ -51,6 +56,17 @@ async def compile_decoder_async(
     **options: Any,
 ) -> Decoder:
     return await in_thread(partial(compile_decoder, model, devices, config, core=core, **options))
+
+
+def _complete_checks(compiled: CompiledModel, piece: int) -> None:
+    """A prompt, a later piece and a step. Each is checked when it first comes, which would stall every stream."""
+    feed, request, past = feed_for(compiled.inputs), compiled.create_infer_request(), 0
+    with suppress(InputError):  # its context is shorter than this
+        for count in (piece, piece, 1):
+            request.infer_sync(feed([1] * count, past))
+            past += count
+    request.reset_state()
+    compiled.reset_statistics()
 
 
 def _read(source: Model | ModelSource, core: Core) -> tuple[Model, TextSettings]:
