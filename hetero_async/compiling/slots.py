@@ -15,9 +15,10 @@ import numpy as np
 
 from ..graph.types import Array
 from ..planning.caching import CacheType
+from ..threads import memory_budget
 
-_FIRST_SLOTS = 16
-_FIRST_CAPACITY = max(1024, mmap.PAGESIZE // 32)  # a position is a multiple of 32 bytes, so slots are whole pages
+# Slots and capacities. To grow is to copy, which stalls every stream, so the first is taken if it could be filled.
+_AMPLE, _SPARING = (64, 4096), (16, 2048)  # a position is a multiple of 32 bytes, so a slot is whole pages
 
 
 class Slot:
@@ -75,11 +76,15 @@ class Slots:
             heapq.heappush(self._free, self._dropped.popleft())
         if not self._free:
             before = self._count
-            self._resize(max(2 * before, _FIRST_SLOTS), max(self._capacity, _FIRST_CAPACITY))
+            self._resize(*((2 * before, self._capacity) if before else self._first_size()))
             self._free = list(range(before, self._count))
         slot = Slot(self, heapq.heappop(self._free))
         weakref.finalize(slot, self._drop, slot.number).atexit = False
         return slot
+
+    def _first_size(self) -> tuple[int, int]:
+        position_bytes = sum(4 * heads * width for heads, width, _ in self._types)
+        return _AMPLE if math.prod(_AMPLE) * position_bytes <= memory_budget() else _SPARING
 
     def _drop(self, number: int) -> None:
         self._written.pop(number, None)

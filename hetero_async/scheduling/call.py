@@ -95,7 +95,7 @@ class Batch:
     """Calls of other shapes were waiting when it was formed."""
     is_packed = False
     is_merged = False
-    """Though other calls are about, it is the only run, and has every core."""
+    """Though other calls are about, it is the only run. It takes all that wait, and has every core."""
     merging: Trial | None = None
     """The trial that it counts in."""
     unblocked: Sequence[Call] = ()

@@ -11,7 +11,6 @@ HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 400e-6, 4e-6
 _RUN_SECONDS = 40e-6  # our own work around each run
 
 _TRIALS = 2  # the first run at a new size pays for allocation
-_CORE_TRIALS = 8
 _MEMORY = 4
 _WORTHWHILE = 0.97  # a larger batch delays its callers, so it must gain something
 _SLOW_RUN = 20e-3  # from here on, a trial is too dear to try a size beyond one that gained nothing
@@ -35,7 +34,6 @@ class Costs:
         """Times by rows: alone, when a run may use every core, and under load."""
         self._per_row: dict[tuple[int, str], deque[float]] = {}
         """Recent times under load, by level and variant."""
-        self._tries: dict[int, int] = {}
         self._best, self._patience = 0, _PATIENCE
         self._wait = self._until_review = _FIRST_REVIEW
         self._reviews_upward = False
@@ -51,34 +49,29 @@ class Costs:
             estimate = scaled if scaled < estimate else estimate
         return estimate
 
-    def prefers_every_core(self, rows: int) -> bool:
-        """For a run that has the machine to itself. At each size, both ways are tried a few times first."""
-        tries = self._tries[rows] = self._tries.get(rows, 0) + 1
-        return tries % 2 == 1 if tries <= _CORE_TRIALS else self.seconds(rows, False) < self.seconds(rows, True)
-
-    def is_cheap(self, calls: int, rows_each: int) -> bool:
+    def is_cheap(self, calls: int, rows_each: int, can_merge: bool = False) -> bool:
         """Whether running so many calls in place takes less than handing them over would."""
         if calls == 1:
             return self.seconds(rows_each, False) < HOP_SECONDS
+        hop = _CROWD_HOP_SECONDS + _WAKE_SECONDS * calls
+        if can_merge and self.seconds(calls * rows_each, False) - _RUN_SECONDS < hop:
+            return True
         together = calls if calls * rows_each <= self.limit else self.limit // rows_each or 1
-        seconds = min(self.seconds(together * rows_each, True), self.seconds(together * rows_each, False))
-        beyond_hop = (seconds - _RUN_SECONDS) * calls / together
-        return beyond_hop < _CROWD_HOP_SECONDS + _WAKE_SECONDS * calls
+        return (self.seconds(together * rows_each, True) - _RUN_SECONDS) * calls / together < hop
 
     def are_cheap_apart(self, calls: int, rows_each: int) -> bool:
         """The same for calls like these that cannot share a run."""
         return (self.seconds(rows_each, True) - _RUN_SECONDS) * calls < _CROWD_HOP_SECONDS + _WAKE_SECONDS * calls
 
-    def observe(self, variant: str, rows: int, seconds: float, under_load: bool, streams: int = 0) -> None:
-        """A batch that was not under load, but stood for so many `streams`, also says how many rows to batch."""
+    def observe(self, variant: str, rows: int, seconds: float, under_load: bool) -> None:
         least = self._least[under_load]
         if seconds < least.get(rows, math.inf) and len(least) <= MOST_ROWS:
             least[rows] = seconds
-        if not (self._learns and (under_load or streams) and rows <= MOST_ROWS):
+        if not (self._learns and under_load and rows <= MOST_ROWS):
             return
         key = (rows - 1).bit_length(), variant
         recent = self._per_row.get(key) or self._per_row.setdefault(key, deque(maxlen=_MEMORY))
-        recent.append((seconds * (1 if under_load else streams) + HOP_SECONDS) / rows)
+        recent.append((seconds + HOP_SECONDS) / rows)
         self._until_review -= 1
         self._patience -= 1
         if len(recent) <= _TRIALS or self._until_review <= 0 or not self._patience:

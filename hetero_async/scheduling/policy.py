@@ -51,7 +51,7 @@ def take_steps(queue: Queue, most_calls: int) -> tuple[list[Call], int]:
 def is_cheap(queue: Queue, group: Group, calls: int) -> bool:
     """Whether to run so many calls in place."""
     costs = group.costs
-    is_quick = queue.inline == "cheap" and costs.is_cheap(calls, group[0].rows)
+    is_quick = queue.inline == "cheap" and costs.is_cheap(calls, group[0].rows, queue.can_merge)
     if is_quick and costs.length and queue.count > len(group):  # other shapes wait, and would not be stacked
         is_quick = costs.are_cheap_apart(queue.count, group[0].rows)
     costs.runs_inline = is_quick and queue.is_steady()
@@ -62,7 +62,7 @@ def merging_trial(queue: Queue, group: Group, demand: int) -> Trial | None:
     """Short runs spend much of their time waiting for the GIL. One at a time, on every core, may be quicker."""
     if not queue.can_merge or demand < 2 or queue.count > len(group):
         return None
-    if group.costs.seconds(min(demand * group[0].rows, group.costs.limit), True) > _SHORT_RUN:
+    if group.costs.seconds(demand * group[0].rows, True) > _SHORT_RUN:
         return None
     level = (demand + demand // 2).bit_length()  # so that a power of two, give or take a few, is one level
     return queue.merging.get(level) or queue.merging.setdefault(level, Trial(_TRIAL_RUNS, is_on=False, margin=1.03))

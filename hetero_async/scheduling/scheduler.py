@@ -155,12 +155,9 @@ class Scheduler:
             return group
         demand = len(self._undelivered) + (len(self._accepted) if queue.workers else len(group))
         if queue.inline == "always" or (has_time and policy.is_cheap(queue, group, demand)):
-            batch = self._take(queue, group, queue.count)
-            if len(self._accepted) > 1:
-                batch.is_merged = (
-                    queue.can_merge and not queue.workers and group.costs.prefers_every_core(batch.rows)
-                )
-                batch.is_crowded = not batch.is_merged
+            is_crowd = len(self._accepted) > 1
+            batch = self._take(queue, group, queue.count, is_crowd and queue.can_merge and not queue.workers)
+            batch.is_crowded = is_crowd and not batch.is_merged
             return batch
         return policy.request_for(queue, group)
 
@@ -179,12 +176,8 @@ class Scheduler:
         is_merged = merging is not None and merging.is_on
         if queue.can_merge:
             queue.most_workers = 1 if is_merged else queue.streams
-        if is_merged:
-            batch = self._take(queue, group, demand)
-            batch.is_merged = True
-        else:
-            batch = self._take(queue, group, policy.share_of(queue, demand))
-            batch.is_crowded = policy.is_crowd(queue, demand, group.costs, batch.rows)
+        batch = self._take(queue, group, demand if is_merged else policy.share_of(queue, demand), is_merged)
+        batch.is_crowded = policy.is_crowd(queue, demand, group.costs, batch.rows) and not is_merged
         batch.thread, batch.has_worker, batch.merging, queue.workers = None, True, merging, queue.workers + 1
         if queue.count and not (queue.requested and queue.keeps_order) and (following := queue.first()):
             batch.request = policy.request_for(queue, following)
@@ -213,7 +206,7 @@ class Scheduler:
             and any(map(policy.is_backed_up, oldest.route.queues[1:]))
         )
 
-    def _take(self, queue: Queue, group: Group, most_calls: int) -> Batch:
+    def _take(self, queue: Queue, group: Group, most_calls: int, is_merged: bool) -> Batch:
         if queue.is_entrance and (room := self.max_in_flight - len(self._in_flight)) < most_calls:
             most_calls = room
         could_pack = group.costs.length and queue.count > (len(group) if queue.can_stack else 1) and most_calls > 1
@@ -223,11 +216,13 @@ class Scheduler:
             batch = self._start(queue, *policy.take_packed(queue, group, most_calls))
             batch.is_packed = len(batch.calls) > 1 and not (queue.can_stack and _are_alike(batch.calls))
         else:
-            batch = self._start(queue, *queue.take(group, most_calls if queue.can_batch else 1, group.costs.limit))
+            most_rows = group.costs.most_rows if is_merged else group.costs.limit
+            batch = self._start(queue, *queue.take(group, most_calls if queue.can_batch else 1, most_rows))
             if not queue.can_batch:
                 batch.could_grow = bool(group) and min(most_calls, group.costs.limit) > 1
         if could_pack:
             batch.could_pack = True
+        batch.is_merged = is_merged
         return batch
 
     def _start(self, queue: Queue, calls: list[Call], rows: int) -> Batch:
@@ -261,9 +256,7 @@ class Scheduler:
             return actions
         if type(outcome) is list:
             if batch.variant and not batch.is_packed:
-                calls[0].costs.observe(
-                    batch.variant, batch.rows, batch.seconds, batch.is_crowded, batch.is_merged * queue.streams
-                )
+                calls[0].costs.observe(batch.variant, batch.rows, batch.seconds, batch.is_crowded)
             if batch.variant and batch.is_crowded and calls[0].costs.length:
                 positions = sum([call.rows * call.costs.length for call in calls])
                 queue.packing.observe(positions, batch.seconds, batch.could_pack)

@@ -153,6 +153,12 @@ def test_positions_past_the_table_fail_one_caller_alone():
 
 
 @pytest.mark.slow
+@pytest.fixture
+def small_buffers(monkeypatch):
+    monkeypatch.setattr("hetero_async.compiling.slots._AMPLE", (16, 1024))
+
+
+@pytest.mark.usefixtures("small_buffers")
 def test_caches_outlast_the_growth_of_their_buffers():
     with Rig(Layer()) as rig:
         long, *others = rig.streams(1020, *[2] * 17)
@@ -162,6 +168,7 @@ def test_caches_outlast_the_growth_of_their_buffers():
             stream.check_state()
 
 
+@pytest.mark.usefixtures("small_buffers")
 def test_streams_go_on_after_the_buffers_have_failed_to_grow(monkeypatch):
     with Rig(Layer(), verify=False) as rig:
         long, short = rig.streams(1000, 2)
