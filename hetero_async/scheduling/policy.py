@@ -80,11 +80,9 @@ def share_of(queue: Queue, demand: int) -> int:
 
     With calls enough, one more share is kept waiting, so that a worker goes on while the loop wakes its callers.
     """
-    return (
-        queue.count
-        if queue.delay or queue.has_steps
-        else -(-demand // (queue.streams + (demand > _AMPLE * queue.streams)))
-    )
+    if queue.delay or queue.has_steps:
+        return queue.count
+    return -(-demand // (queue.streams + (demand > _AMPLE * queue.streams)))
 
 
 def take_packed(queue: Queue, group: Group, most_calls: int) -> tuple[list[Call], int]:

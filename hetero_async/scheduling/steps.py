@@ -30,6 +30,7 @@ class StepRunner(LegRunner):
         self._lock = threading.Lock()
         most = dispatcher.options.max_batch_size or MOST_ROWS
         self._costs = [Costs(most, learns=False) for _ in ("steps", "pieces of prompts")]
+        queue.delay = dispatcher.options.max_batch_delay
         queue.streams = queue.most_workers = queue.most_batches = 1
         queue.inline, queue.has_steps, queue.can_batch = (
             "always" if queue.inline == "always" else "never",

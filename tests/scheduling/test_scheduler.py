@@ -41,6 +41,7 @@ class World:
             queue.streams = queue.most_workers = rng.randint(1, 2)
             queue.most_batches, queue.keeps_order = 2 * queue.streams, rng.random() < 0.2
             queue.inline = rng.choice(["never", "always"])
+            queue.can_merge, queue.has_steps = rng.random() < 0.3, rng.random() < 0.1
             queue.can_stack, queue.packing = rng.random() < 0.7, PackingCosts(rng.choice([3, 8]))
             queue.packing.limit = rng.choice([0, 6, 100])
             queue.packing.allow(rng.random() < 0.6)

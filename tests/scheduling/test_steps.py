@@ -152,12 +152,12 @@ def test_positions_past_the_table_fail_one_caller_alone():
         assert rig.compiled.plan.cache == IN_PLACE
 
 
-@pytest.mark.slow
 @pytest.fixture
 def small_buffers(monkeypatch):
     monkeypatch.setattr("hetero_async.compiling.slots._AMPLE", (16, 1024))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_buffers")
 def test_caches_outlast_the_growth_of_their_buffers():
     with Rig(Layer()) as rig:
