@@ -41,9 +41,11 @@ class Caching:
         sizes = (inputs[position].shape[axis] for position, axis in self.open_axes)
         return self.position_bytes * max(sizes, default=1)
 
-    def describe(self) -> str:
+    def describe(self, is_profiled: bool) -> str:
         """Empty for a model whose state is no cache."""
         refusal = self.in_place.refusal if self.in_place else self.refusal
+        if self.in_place and is_profiled:
+            refusal = "a profile is of the model's own nodes"
         return f"copied in each step, since {refusal}" if refusal else "grows in place" if self.in_place else ""
 
 

@@ -96,7 +96,7 @@ class CompiledModel:
     def plan(self) -> Plan:
         """Its notes say what the self-check has repaired, or left unchecked, so far."""
         plan, notes = self._plan, self.parts.findings.notes
-        if self.parts.caching and (cache := self.parts.caching.describe()):
+        if self.parts.caching and (cache := self.parts.caching.describe(self.options.profiling)):
             plan = evolve(plan, cache=cache)
         refusals = [queue.leg.sharing.refusals for queue in self._dispatcher.route.queues]
         if not (notes or any(map(any, refusals))):

@@ -68,9 +68,9 @@ class World:
             assert len(batch.calls) > 1 and all(call.costs.length for call in batch.calls)
             assert sum(call.costs.length for call in batch.calls) <= batch.queue.packing.limit
             assert batch.queue.packing.is_on and batch.rows <= batch.queue.packing.most_rows
-        else:
-            assert len({call.key for call in batch.calls}) == 1
-        assert len({call.priority for call in batch.calls}) == 1
+        if not batch.queue.has_steps:  # whose run takes every kind of call
+            assert batch.is_packed or len({call.key for call in batch.calls}) == 1
+            assert len({call.priority for call in batch.calls}) == 1
         batch.thread = None
         self.running.append(batch)
         self.to_enqueue += batch.unblocked
