@@ -81,9 +81,7 @@ def _in_place(dispatcher: Dispatcher, plan: Plan) -> InPlace:
     (stage,) = dispatcher.stages
     if not stage.device.updates_in_place:
         raise Refusal(f"{stage.plan.device} does not update tensors in place")
-    settings = stage.settings
-    threads = max(settings.threads * settings.streams, stage.workers.lone_threads or 0)
-    settings = evolve(settings, threads=threads, streams=1, profiling=False)
+    settings = evolve(stage.settings, threads=stage.most_threads, streams=1, profiling=False)
     (leg,), run_leg = dispatcher.route.legs, dispatcher.route.queues[0].leg.run_alone
 
     def run_plain(values: list[Any]) -> list[Any]:

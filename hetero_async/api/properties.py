@@ -26,19 +26,14 @@ def get_property(key: str, plan: Plan, dispatcher: Dispatcher, loaded_from_cache
         "TARGET_FALLBACK": priorities,
         "DEVICE_PROPERTIES": {stage.plan.device: _in_effect(stage) for stage in stages},
         "NUM_STREAMS": max((stage.workers.streams for stage in stages), default=1),
-        "INFERENCE_NUM_THREADS": max((_threads(stage) for stage in stages), default=1),
+        "INFERENCE_NUM_THREADS": max((stage.most_threads for stage in stages), default=1),
     }
     return look_up(key, "a compiled model", facts, settings, writable=["PERF_COUNT"])
 
 
-def _threads(stage: CompiledStage) -> int:
-    workers = stage.workers
-    return max(workers.streams * workers.threads, workers.lone_threads or 0)
-
-
 def _in_effect(stage: CompiledStage) -> dict[str, Any]:
     settings = stage.settings
-    shared = {"NUM_STREAMS": settings.streams, "INFERENCE_NUM_THREADS": _threads(stage)}
+    shared = {"NUM_STREAMS": settings.streams, "INFERENCE_NUM_THREADS": stage.most_threads}
     return {**settings.properties, **shared, "PERF_COUNT": settings.profiling}
 
 

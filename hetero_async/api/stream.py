@@ -88,10 +88,9 @@ class Stream:
     def _with_state(self, call: Call, inputs: list[Any]) -> list[Any]:
         """It also gives the call the route on which its state grows in place, if that can take it."""
         variant, own, self._fed_at = self._caching.in_place, len(inputs), self._ledger.changes
-        fits = variant and variant.takes(inputs) and variant.new_positions(inputs) > 0
         # A profile is of the model's own nodes.
         is_plain = self._fed_at == self._not_causal_at or self._dispatcher.options.profiling
-        route = self._caching.route if fits and not is_plain else None
+        route = self._caching.route if variant and not is_plain and variant.takes(inputs) else None
         if route and self._fed_at == self._in_slot_at and type(first := self.variables[0].held) is _InSlot:
             call.route = route
             return [*inputs, first.caches.cached]
@@ -101,7 +100,7 @@ class Stream:
             variable.feed(inputs)
         if variant:
             arrays = inputs[own:] = [each.to_array() if type(each) is _InSlot else each for each in inputs[own:]]
-            if route and variant.takes((), arrays):
+            if route and variant.fits_a_slot(arrays):
                 call.route = route
                 return [*inputs[:own], arrays if arrays[0].shape[-2] else Cached()]
         return inputs

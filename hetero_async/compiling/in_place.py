@@ -52,7 +52,7 @@ class InPlace:
         host, packed = context.hosts.own, model.packing.model
         self.slots, self._ports = Slots(model.caches), PackedPorts(model.packing)
         self._gate = StepGate(model, host)
-        self._rows = [(port.shape or ())[:1] for port in model.one_stream.inputs]
+        self._rows = [(port.shape or ())[:1] for port in model.one_stream.inputs[:-1]]
         self._builds = [Build(host.device, packed, evolve(settings, in_place=len(model.caches)))]
         self._builds[0].stock(1)
         nodes = packed.get_ordered_ops()
@@ -71,15 +71,18 @@ class InPlace:
         source = self._model.length
         return source if isinstance(source, int) else int(inputs[source[0]].shape[source[1]])
 
-    def takes(self, inputs: Sequence[Any], arrays: Sequence[Any] = ()) -> bool:
-        """Whether a call has one row and, if its state is these arrays, whether they fit a slot."""
-        for rows, given in zip(self._rows, inputs):  # noqa: B905  (either may be left out)
+    def takes(self, inputs: Sequence[Any]) -> bool:
+        """Whether a call has one row, and adds something."""
+        for rows, given in zip(self._rows, inputs, strict=True):
             if rows and given.shape[:1] != rows:
                 return False
-        for (heads, width, rank), array in zip(self._model.caches, arrays):  # noqa: B905
+        return not self.refusal and self.new_positions(inputs) > 0
+
+    def fits_a_slot(self, arrays: Sequence[Any]) -> bool:
+        for (heads, width, rank), array in zip(self._model.caches, arrays, strict=True):
             if array.shape != (*(1, heads)[: rank - 2], arrays[0].shape[-2], width):
                 return False
-        return not self.refusal
+        return True
 
     def run(self, calls: Sequence[list[Any]], cancel: Cancel) -> list[list[Any]]:
         """For one thread at a time."""

@@ -17,6 +17,7 @@ from .context import Context
 from .gate import Undecided
 from .layout import Layout
 from .packed_ports import PackedPorts
+from .pieces import Piece
 from .programs import Build, waits_for_types
 from .segment import Segment
 from .variant import PACKED, Relayed, Variant, compile_variant
@@ -46,18 +47,10 @@ class _Packed(Variant):
             raise TypeError("its inputs' types are not known before a call")
         segments = Layout(model, evolve(context, records=None), PACKED, settings).planned
         facts = {} if segments[0].is_whole else follow_sizes(model, hints)[0]
-        self._parts = [
-            (
-                each.piece,
-                _part(
-                    context,
-                    each,
-                    settings,
-                    hints_about(map(facts.__getitem__, each.piece.reads)) if facts else hints,
-                ),
-            )
-            for each in segments
-        ]
+        self._parts: list[tuple[Piece, _Part]] = []
+        for segment in segments:
+            own = hints if segment.is_whole else hints_about(map(facts.__getitem__, segment.piece.reads))
+            self._parts.append((segment.piece, _part(context, segment, settings, own)))
         self.shares_work = any(isinstance(part, _Together) for _, part in self._parts)
 
     @property

@@ -85,6 +85,11 @@ class CompiledStage:
         return "lone", variants["lone"]
 
     @property
+    def most_threads(self) -> int:
+        """How many its streams use together, or a lone call by itself."""
+        return max(self.workers.streams * self.workers.threads, self.workers.lone_threads or 0)
+
+    @property
     def batch_model(self) -> Model:
         return self.lifted_model or self.plan.model
 

@@ -32,11 +32,7 @@ class StepRunner(LegRunner):
         self._costs = [Costs(most, learns=False) for _ in ("steps", "pieces of prompts")]
         queue.delay = dispatcher.options.max_batch_delay
         queue.streams = queue.most_workers = queue.most_batches = 1
-        queue.inline, queue.has_steps, queue.can_batch = (
-            "always" if queue.inline == "always" else "never",
-            True,
-            True,
-        )
+        queue.has_steps, queue.inline = True, "always" if queue.inline == "always" else "never"
 
     def _classify(self, values: list[Any]) -> tuple[Hashable, Costs, int]:
         """Its rows are the positions that it adds."""
@@ -45,7 +41,7 @@ class StepRunner(LegRunner):
 
     def rehearse(self, inputs: list[Any]) -> None:
         """Have a first call checked, alone and beside another."""
-        for count in (1, 2) if self.variant.takes(inputs) and self.variant.new_positions(inputs) else ():
+        for count in (1, 2) if self.variant.takes(inputs) else ():
             with self._lock:
                 self.variant.run([[*inputs, Cached()]] * count, Cancel(count))
 
