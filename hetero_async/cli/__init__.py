@@ -8,6 +8,7 @@ from ..errors import HeteroError
 from .basics import devices, plan, run
 from .bench import bench
 from .check import check
+from .serve import serve
 
 
 class _Commands(click.Group):
@@ -24,8 +25,8 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="hetero-async")
 def main() -> None:
-    """Run, explain and measure ONNX and OpenVINO IR models across devices."""
+    """Run, serve, explain and measure ONNX and OpenVINO IR models across devices."""
 
 
-for command in (run, plan, bench, check, devices):
+for command in (run, serve, plan, bench, check, devices):
     main.add_command(command)

@@ -1,0 +1,133 @@
+"""The server's gRPC side."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+import grpc
+from google.protobuf.json_format import ParseDict
+from tritonclient.grpc import service_pb2
+
+from .. import InputError
+from .grpc_messages import parsed, parsed_inference, plain_parameters, read_request, write_response
+from .limits import MAX_CONNECTIONS, MAX_CONTROL_BYTES
+from .refusals import Refusal, refusal_for, too_large
+from .repository import Repository
+
+_CODES = {
+    HTTPStatus.BAD_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
+    HTTPStatus.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
+    HTTPStatus.NOT_FOUND: grpc.StatusCode.NOT_FOUND,
+    HTTPStatus.REQUEST_TIMEOUT: grpc.StatusCode.DEADLINE_EXCEEDED,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    HTTPStatus.INTERNAL_SERVER_ERROR: grpc.StatusCode.INTERNAL,
+    HTTPStatus.SERVICE_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+}
+_CALLS_PER_STREAM = 256  # beyond these a stream is not read, which slows its sender
+
+
+def grpc_server(repository: Repository) -> Any:
+    limits = repository.limits
+    options = {
+        "grpc.max_receive_message_length": min(limits.max_body_bytes, 2**31 - 1),
+        "grpc.max_send_message_length": -1,
+        "grpc.server_handshake_timeout_ms": min(round(limits.read_seconds * 1000), 2**31 - 1),
+        "grpc.so_reuseport": 0,  # or a second server on the port would silently take half the calls
+    }
+    service = _Service(repository).handler()
+    return grpc.aio.server(handlers=[service], options=options.items(), maximum_concurrent_rpcs=MAX_CONNECTIONS)
+
+
+class _Service:
+    def __init__(self, repository: Repository) -> None:
+        self._repository, self._limits = repository, repository.limits
+
+    def handler(self) -> Any:
+        server = self._repository
+        answers: dict[str, Callable[[Any], Any]] = {
+            "ServerLive": lambda _: {"live": True},
+            "ServerReady": lambda _: {"ready": server.is_ready()},
+            "ServerMetadata": lambda _: server.metadata(),
+            "ModelReady": lambda given: {"ready": server.is_model_ready(given.name, given.version)},
+            "ModelMetadata": lambda given: server.model(given.name).metadata(given.version),
+            "ModelConfig": lambda given: {"config": server.model(given.name).version(given.version).config()},
+            "ModelStatistics": lambda given: server.statistics(given.name, given.version),
+            "RepositoryIndex": lambda given: {"models": server.index(only_ready=given.ready)},
+            "RepositoryModelLoad": lambda given: server.load(given.model_name, plain_parameters(given.parameters)),
+            "RepositoryModelUnload": lambda given: server.unload(given.model_name),
+        }
+        methods = {name: self._unary(partial(_control, name, answer)) for name, answer in answers.items()}
+        methods["ModelInfer"] = self._unary(self._infer)
+        methods["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(self._stream)
+        return grpc.method_handlers_generic_handler("inference.GRPCInferenceService", methods)
+
+    def _unary(self, answer: Callable[[bytes], Awaitable[Any]]) -> Any:
+        """On the wire, one request is a stream of one. Taken as a stream, it can be timed out."""
+
+        async def handle(requests: object, context: Any) -> Any:
+            try:
+                return (await answer(await self._read(context))).SerializeToString()
+            except Exception as error:
+                refusal = refusal_for(error)
+            return await context.abort(_CODES[refusal.status], str(refusal))
+
+        return grpc.stream_unary_rpc_method_handler(handle)
+
+    async def _read(self, context: Any) -> bytes:
+        try:
+            async with asyncio.timeout(self._limits.read_seconds):
+                data: bytes = await context.read()
+        except TimeoutError:
+            late = f"the request did not arrive within {self._limits.read_seconds:g} s"
+            raise Refusal(HTTPStatus.REQUEST_TIMEOUT, late) from None
+        if data is grpc.aio.EOF:
+            raise InputError("there is no request")
+        return data
+
+    async def _infer(self, data: bytes, response: Any = None) -> Any:
+        """A stream's `response` gets the request's id, so that the client can tell which one failed."""
+        self._repository.budget.take(len(data))
+        try:
+            message = parsed_inference(data, self._limits)
+            if response is not None:
+                response.id = message.id
+            read = partial(read_request, message, self._limits)
+            return await self._repository.model(message.model_name).infer(
+                message.model_version, read, write_response
+            )
+        finally:
+            self._repository.budget.give_back(len(data))
+
+    async def _stream(self, requests: Any, context: Any) -> None:
+        """Calls start, and are answered, in the order in which they came. They run together."""
+        calls: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue(_CALLS_PER_STREAM)
+
+        async def write() -> None:
+            while call := await calls.get():
+                await context.write(await call)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(write())
+            async for data in requests:
+                await calls.put(tasks.create_task(self._streamed_answer(data)))
+            await calls.put(None)
+
+    async def _streamed_answer(self, data: bytes) -> bytes:
+        message = service_pb2.ModelStreamInferResponse()
+        try:
+            message.infer_response.CopyFrom(await self._infer(data, message.infer_response))
+        except Exception as error:
+            message.error_message = str(refusal_for(error))
+        answer: bytes = message.SerializeToString()
+        return answer
+
+
+async def _control(method: str, answer: Callable[[Any], Any], data: bytes) -> Any:
+    if len(data) > MAX_CONTROL_BYTES:
+        raise too_large("the message", MAX_CONTROL_BYTES)
+    result = answer(parsed(getattr(service_pb2, f"{method}Request"), data))
+    if not isinstance(result, dict):
+        await result
+    return ParseDict(result if isinstance(result, dict) else {}, getattr(service_pb2, f"{method}Response")())

@@ -1,0 +1,162 @@
+"""A model's inputs and outputs as its clients see them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from .. import CompiledModel, ConfigError, InputError, ModelError, OptionalType, Outputs, Port, TensorType
+from .model_config import ModelConfig, TensorConfig
+from .request import RequestedOutput, about_input
+from .tensors import BYTES, DATATYPES, Array, DType, from_bytes, from_values
+
+_ADVERTISED_BATCH = 256
+
+
+@frozen
+class _Tensor:
+    name: str
+    dtype: DType | None
+    shape: tuple[int, ...]
+    """-1 is an open size."""
+    is_optional: bool
+    config: TensorConfig
+
+    @property
+    def datatype(self) -> str:
+        return "INVALID" if self.dtype is None else DATATYPES[self.dtype]
+
+
+class Signature:
+    def __init__(self, compiled: CompiledModel, config: ModelConfig) -> None:
+        self._row_limit = config.max_batch_size
+        self._inputs = self._tensors(compiled.inputs, config.inputs, "input")
+        for port in compiled.inputs:
+            if port.name not in self._inputs:
+                raise ModelError(f"the protocol cannot carry the input {port}")
+        carried = self._tensors(compiled.outputs, config.outputs, "output")
+        self.left_out = [str(port) for port in compiled.outputs if port.name not in carried]
+        self._outputs = {name: carried[name] for name in config.outputs or carried if name in carried}
+        if not self._outputs:
+            raise ModelError(f"the protocol cannot carry any output: {', '.join(self.left_out)}")
+        self._all_outputs = [RequestedOutput(name) for name in self._outputs]
+        self._dtypes = {name: tensor.dtype for name, tensor in self._inputs.items()}
+        self._reshaped = [tensor for tensor in self._inputs.values() if tensor.config.reshape is not None]
+        # Triton too takes an open first size in every tensor for the batch axis.
+        tensors = [*self._inputs.values(), *self._outputs.values()]
+        self.has_batch_axis = bool(self._inputs) and all(tensor.shape[:1] == (-1,) for tensor in tensors)
+
+    def _tensors(self, ports: Iterable[Port], configs: Mapping[str, TensorConfig], role: str) -> dict[str, _Tensor]:
+        by_name = {port.name: port for port in ports}
+        for name in configs.keys() - by_name.keys():
+            raise ConfigError(f"the config names the {role} {name!r}, but the model has {list(by_name)}")
+        tensors = {}
+        for name, port in by_name.items():
+            kind = port.type.element if isinstance(port.type, OptionalType) else port.type
+            if isinstance(kind, TensorType) and (kind.dtype is None or kind.dtype in DATATYPES):
+                config = configs.get(name, TensorConfig())
+                dims: Sequence[Any] = (None,) if kind.shape is None else kind.shape
+                if config.reshape is not None:
+                    dims = (*dims[: bool(self._row_limit)], *config.dims)
+                shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
+                tensors[name] = _Tensor(name, kind.dtype, shape, kind is not port.type, config)
+        return tensors
+
+    # Describing
+
+    def metadata(self) -> dict[str, Any]:
+        return {
+            side: [{"name": each.name, "datatype": each.datatype, "shape": list(each.shape)} for each in tensors]
+            for side, tensors in (("inputs", self._inputs.values()), ("outputs", self._outputs.values()))
+        }
+
+    def config(self) -> dict[str, Any]:
+        def described(tensor: _Tensor) -> dict[str, Any]:
+            data_type = "TYPE_" + tensor.datatype.replace("BYTES", "STRING")
+            return {"name": tensor.name, "data_type": data_type, "dims": list(tensor.shape[self.has_batch_axis :])}
+
+        return {
+            "max_batch_size": (self._row_limit or _ADVERTISED_BATCH) if self.has_batch_axis else 0,
+            "input": [
+                described(each) | {"format": "FORMAT_NONE", "optional": each.is_optional}
+                for each in self._inputs.values()
+            ],
+            "output": [described(each) for each in self._outputs.values()],
+        }
+
+    # A call
+
+    def bare_input(self, body: bytes) -> tuple[str, Array]:
+        """The one input, where the size of its data must settle its shape."""
+        tensor = next(iter(self._inputs.values()), None)
+        if tensor is None or tensor.dtype is None or len(self._inputs) > 1:
+            raise InputError("a request with no JSON needs a model with one input")
+        shape = [1, *tensor.shape[1:]] if self.has_batch_axis else list(tensor.shape)
+        try:
+            if tensor.dtype == BYTES:
+                return tensor.name, from_values([body], BYTES, list(map(abs, shape)))
+            if shape.count(-1) > 1:
+                raise InputError(f"the size of the data does not settle the shape {shape}")
+            rest = abs(math.prod(shape)) * tensor.dtype.itemsize or 1
+            sizes = [len(body) // rest if size < 0 else size for size in shape]
+            return tensor.name, from_bytes(body, tensor.dtype, sizes)
+        except InputError as error:
+            raise about_input(tensor.name, error) from None
+
+    def conform(self, inputs: dict[str, Array], outputs: Sequence[RequestedOutput]) -> int:
+        """Checks what the library does not, and applies the config's reshapes. Returns the number of rows."""
+        rows = 1
+        for name, array in inputs.items():
+            # The library would convert, but a client that names another type has misread the model.
+            if (dtype := self._dtypes.get(name)) is not None and dtype != array.dtype:
+                raise InputError(f"input {name!r}: expected {DATATYPES[dtype]}, given {DATATYPES[array.dtype]}")
+            if self.has_batch_axis and array.ndim:
+                rows = len(array)
+                if 0 < self._row_limit < rows:
+                    raise InputError(f"input {name!r}: {rows} rows, where max_batch_size is {self._row_limit}")
+        for tensor in self._reshaped:
+            if tensor.name in inputs and tensor.config.reshape is not None:
+                inputs[tensor.name] = self._reshape(tensor.name, inputs[tensor.name], tensor.config.reshape)
+        for output in outputs:
+            if output.name not in self._outputs:
+                raise InputError(f"unknown output {output.name!r}; the model has {list(self._outputs)}")
+            if output.parameters.shared_memory_region:
+                raise InputError("shared memory is not supported")
+        return rows
+
+    def select(self, results: Outputs, outputs: Sequence[RequestedOutput]) -> list[tuple[RequestedOutput, Array]]:
+        selected = []
+        for output in outputs or self._all_outputs:
+            if (array := results[output.name]) is None:  # an optional output
+                continue
+            config = self._outputs[output.name].config
+            if config.reshape is not None:
+                array = self._reshape(output.name, array, config.dims)
+            if output.parameters.classification:
+                array = self._classify(array, output.parameters.classification, config.labels)
+            selected.append((output, array))
+        return selected
+
+    def _reshape(self, name: str, array: Array, dims: Sequence[int]) -> Array:
+        try:
+            return array.reshape((*array.shape[: bool(self._row_limit)], *dims))
+        except ValueError:
+            raise InputError(
+                f"{name!r} has the shape {list(array.shape)}, which cannot become {list(dims)}"
+            ) from None
+
+    def _classify(self, scores: Array, count: int, labels: Sequence[str]) -> Array:
+        """`value:index[:label]` for the highest scores of each row. Of equal scores the first comes first."""
+        if scores.dtype.kind in "Ob":
+            raise InputError(f"an output of {DATATYPES[scores.dtype]} cannot be classified")
+        batch = scores.shape[: self.has_batch_axis]
+        rows = scores.reshape(math.prod(batch), math.prod(scores.shape[len(batch) :]))
+        is_whole = rows.dtype.kind in "iu"
+        best = np.argsort(~rows if is_whole else -rows.astype(float), kind="stable")[:, : min(count, rows.shape[1])]
+        texts = []
+        for value, index in zip(np.take_along_axis(rows, best, 1).flat, best.ravel().tolist(), strict=True):
+            label = f":{labels[index]}" if index < len(labels) and labels[index] else ""
+            texts.append(f"{value}:{index}{label}" if is_whole else f"{float(value):f}:{index}{label}")
+        return from_values(texts, BYTES, (*batch, best.shape[1]))
