@@ -57,6 +57,7 @@ def _names(value: Any) -> Any:
 
 
 _COUNT = _must_be("a positive integer", _is_count)
+_BYTES = _must_be("a positive number of bytes", _is_count)
 _SECONDS = _must_be("a positive number", lambda value: isinstance(value, Real) and float(value) > 0)
 _FLAG = _must_be("True or False", lambda value: isinstance(value, bool))
 _PATH = _must_be("a path", lambda value: isinstance(value, str))
@@ -102,11 +103,12 @@ class Options:
     )
     max_in_flight: int | None = field(default=None, validator=_COUNT)
     max_queued: int | None = field(default=None, validator=_must_be("0 or more", lambda v: _is_count(v, 0)))
-    cache_memory: int | None = field(default=None, validator=_must_be("a positive number of bytes", _is_count))
+    cache_memory: int | None = field(default=None, validator=_BYTES)
     device_properties: Mapping[str, Mapping[str, Any]] = field(
         factory=dict, validator=_must_be("a dict of dicts by device", _each(lambda v: isinstance(v, Mapping)))
     )
     cache_dir: str | None = field(default=None, converter=_path, validator=_PATH)
+    cache_limit: int | None = field(default=None, validator=_BYTES)
     profiling: bool = field(default=False, validator=_FLAG)
     dump_dir: str | None = field(default=None, converter=_path, validator=_PATH)
 

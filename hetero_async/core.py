@@ -103,18 +103,18 @@ class Core:
         self, source: BlobSource, device_name: DeviceNames = None, config: Config = None, **options: Any
     ) -> CompiledModel:
         """What `export_model` wrote, from a path, bytes or a stream. Options given here override stored ones."""
-        from .formats.blob import read_blob
+        from .formats.blob import opened_blob
         from .stored import check_import, imported, stored_options
 
         if config is None and isinstance(device_name, Mapping):
             device_name, config = None, device_name
-        blob = read_blob(source, self._functions)
-        check_import(
-            blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}
-        )
-        chosen = overridden(self._options.updated(stored_options(blob)), config, options)
-        hosted = self.hosted_devices(blob.plan.used_devices, chosen, names=blob.plan.devices)
-        compiled = imported(blob, hosted, chosen)
+        with opened_blob(source, self._functions) as blob:
+            check_import(
+                blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}
+            )
+            chosen = overridden(self._options.updated(stored_options(blob)), config, options)
+            hosted = self.hosted_devices(blob.plan.used_devices, chosen, names=blob.plan.devices)
+            compiled = imported(blob, hosted, chosen)
         compiled.parts.functions = self._functions
         return compiled
 

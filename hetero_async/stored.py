@@ -91,7 +91,7 @@ def compile_cached(
     functions: Mapping[str, Function],
 ) -> CompiledModel:
     assert options.cache_dir
-    cache, tried = Cache(options.cache_dir), None
+    cache, tried = Cache(options.cache_dir, options.cache_limit), None
     path = Path(source) if isinstance(source, str | os.PathLike) and os.path.isfile(source) else None
     if path and (tried := cache.recall(path)):
         hosted = devices_for(for_ir=tried.is_ir)
@@ -145,8 +145,10 @@ def _versions(hosted: HostedDevices, names: Iterable[str]) -> dict[str, str | No
 def _from_cache(
     cache: Cache, key: str, hosted: HostedDevices, options: Options, functions: Mapping[str, Function]
 ) -> CompiledModel | None:
-    with tolerating("the cache's entry is unusable, so the model is compiled again"):
-        blob = cache.load(key, functions)
+    with (
+        tolerating("the cache's entry is unusable, so the model is compiled again"),
+        cache.opened(key, functions) as blob,
+    ):
         if blob and blob.conditions["devices"] == _versions(hosted, blob.conditions["devices"]):
             compiled = _restored(blob, hosted, options)
             compiled.loaded_from_cache = True

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,13 +16,14 @@ import numpy as np
 import onnx
 from attrs import evolve, frozen
 
-from ..errors import HeteroError
+from ..errors import HeteroError, ModelError
 from ..graph.model import Model
 from ..graph.python_op import Function
 from ..graph.types import Array
-from .blob import Blob, read_blob, write_blob
+from .blob import Blob, opened_blob, write_blob
 from .blob.graphs import GraphEncoder
 from .cache_stamps import Stamp, stamp
+from .cache_trimming import DEFAULT_LIMIT, mark_used, trim
 from .files import replacing
 
 _log = logging.getLogger("hetero_async")
@@ -60,14 +62,23 @@ def tolerating(failure: str) -> Iterator[None]:
 
 
 class Cache:
-    def __init__(self, folder: str) -> None:
-        self._folder = Path(folder)
+    def __init__(self, folder: str, limit: int | None = None) -> None:
+        self._folder, self._limit = Path(folder), limit or DEFAULT_LIMIT
 
-    def load(self, key: str, functions: Mapping[str, Function]) -> Blob | None:
-        path = self._folder / f"{key}.blob"
-        blob = read_blob(path, functions) if path.exists() else None
-        if not blob or blob.conditions.get("key") != key:
-            return None
+    @contextmanager
+    def opened(self, key: str, functions: Mapping[str, Function]) -> Iterator[Blob | None]:
+        """As `opened_blob`. None if there is no such entry."""
+        path, blob = self._entry(key), None
+        mark_used(path)
+        with ExitStack() as stack:
+            try:
+                blob = stack.enter_context(opened_blob(path, functions)) if os.path.exists(path) else None
+            except ModelError:
+                if os.path.exists(path):  # otherwise another process has just made room
+                    raise
+            yield self._with_findings(key, blob) if blob and blob.conditions.get("key") == key else None
+
+    def _with_findings(self, key: str, blob: Blob) -> Blob:
         with tolerating("what the cache knows of a model's checks is unusable"):
             if (later := self._findings(key)).exists():
                 seal, findings = json.loads(later.read_bytes())
@@ -84,9 +95,12 @@ class Cache:
 
     def store(self, key: str, blob: Blob, functions: Mapping[str, Function]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        write_blob(
-            evolve(blob, conditions={**blob.conditions, "key": key}), self._folder / f"{key}.blob", functions
-        )
+        blob = evolve(blob, conditions={**blob.conditions, "key": key})
+        write_blob(blob, self._entry(key), functions, self._limit)
+        trim(self._folder, self._limit, newest=self._entry(key))
+
+    def _entry(self, key: str) -> Path:
+        return self._folder / f"{key}.blob"
 
     # Reading a model only to hash it would take longer than loading its entry. So a note keeps the outcome for as
     # long as the model's files keep their inodes, sizes and times. No program can set a file's change time back.
@@ -97,6 +111,7 @@ class Cache:
                 note = json.loads(path.read_bytes())
                 seen = {name: stamp(Path(name)) for name in note["files"]}
                 if digest_of([note["digest"], note["is_ir"], seen]) == note["seal"]:
+                    mark_used(path)
                     return Identity(note["digest"], note["is_ir"])
         return None
 
@@ -111,6 +126,7 @@ class Cache:
             self._folder.mkdir(parents=True, exist_ok=True)
             with replacing(self._note(source)) as file:
                 file.write(json.dumps(note).encode())
+            trim(self._folder, self._limit, newest=self._note(source))
 
     def _note(self, source: Path) -> Path:
         return self._folder / f"{digest_of([str(source.absolute()), library_versions()])}.json"

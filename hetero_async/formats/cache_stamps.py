@@ -1,10 +1,15 @@
 """Which files a model was read from, and whether they have changed since."""
 
+import hashlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
+
+HAS_CHANGE_TIMES = sys.platform != "win32"
+"""On Windows `st_ctime` is when the file was made, so only its contents can show that it is the same."""
 
 
 class Stamp(NamedTuple):
@@ -15,14 +20,18 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
+    digest: str
 
 
 def stamp(path: Path) -> Stamp | None:
     try:
-        status = path.stat()
+        status, digest = path.stat(), ""
+        if not HAS_CHANGE_TIMES and path.is_file():
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
-    return Stamp(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return Stamp(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, digest)
 
 
 _stamps: ContextVar[dict[str, Stamp | None] | None] = ContextVar("stamps", default=None)

@@ -1,6 +1,7 @@
 """The rules that every format follows when it opens or replaces a file."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -11,6 +12,9 @@ from typing import BinaryIO
 from ..errors import ModelError
 from .cache_stamps import note_lookup
 from .slips import LFS_ADVICE, LFS_POINTER
+
+PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
+"""Of a file that `replacing` is writing, or that a killed process has left."""
 
 
 def companion(model_path: Path, name: str) -> Path:

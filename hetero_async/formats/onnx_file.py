@@ -19,6 +19,7 @@ from ..graph.protos import array_from_raw, dtype_from_code
 from ..graph.to_onnx import to_onnx
 from ..graph.types import Array
 from ..graph.wire import parse_model
+from ..memory import copied_to_room, read_to_room
 from .files import companion, replacing
 
 _SINGLE_FILE_BYTES = 1 << 30
@@ -58,7 +59,8 @@ class _Tensors:
 
     def read(self, tensor: TensorProto) -> Array:
         if tensor.data_location != TensorProto.EXTERNAL:
-            return numpy_helper.to_array(tensor)
+            array = numpy_helper.to_array(tensor)
+            return copied_to_room(array) if array.nbytes > INLINE_BYTES and not array.dtype.hasobject else array
         dtype = dtype_from_code(tensor.data_type)
         length = math.prod(tensor.dims) * dtype.itemsize if dtype.isbuiltin == 1 else None  # others may be packed
         return array_from_raw(self._external(tensor, length), tensor)
@@ -79,7 +81,7 @@ class _Tensors:
             self._bytes_read[path] += length
             if self._bytes_read[path] > MAX_OVERLAP * size:
                 raise ModelError(f"its tensors overlap to more than {MAX_OVERLAP} times the size of {name!r}")
-            self._spans[span] = np.fromfile(path, np.uint8, length, offset=offset)
+            self._spans[span] = read_to_room(path, offset, length)
         return self._spans[span]
 
 

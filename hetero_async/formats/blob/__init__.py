@@ -2,9 +2,10 @@
 
 import io
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -17,13 +18,14 @@ from ...planning.plan import Plan, StagePlan
 from .. import slips
 from ..files import replacing
 from .arrays import ArrayStore
-from .framing import Chunks, read_line, read_payloads, write_container
+from .borrowing import Loan
+from .framing import Chunks, aligned, container_size, read_line, read_payloads, write_container
 from .graphs import GraphDecoder, GraphEncoder, UnknownFunction
 from .header import Header, Subnetwork, parse_header, spell_header
 from .options import option_values, portable
 from .wiring import check_wiring
 
-__all__ = ["Blob", "BlobSource", "BlobTarget", "CompiledForm", "read_blob", "write_blob"]
+__all__ = ["Blob", "BlobSource", "BlobTarget", "CompiledForm", "opened_blob", "write_blob"]
 
 BlobTarget: TypeAlias = str | os.PathLike[str] | IO[bytes]
 BlobSource: TypeAlias = BlobTarget | bytes | bytearray | memoryview
@@ -51,10 +53,12 @@ class Blob:
     """JSON data on what the gate and the self-check have found out so far."""
 
 
-def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]) -> None:
+def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function], limit: float = math.inf) -> None:
     """A path is replaced only by a whole new file. A stream is left open, just after the blob."""
     with _blaming("cannot export", target):
         line, payloads = _encoded(blob, functions)
+        if (size := container_size(line, payloads)) > limit:
+            raise ModelError(f"its {size:,} bytes are beyond the limit of {limit:,}")
         if not isinstance(target, str | os.PathLike):
             write_container(_binary(target, "write"), line, payloads)
             return
@@ -63,21 +67,37 @@ def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]
             write_container(file, line, payloads)
 
 
-def read_blob(source: BlobSource, functions: Mapping[str, Function]) -> Blob:
-    """A stream is read up to the blob's end, and no further."""
-    with _blaming("cannot import", source):
-        if not isinstance(source, str | os.PathLike):
-            is_data = isinstance(source, bytes | bytearray | memoryview)
-            return _read(io.BytesIO(source) if is_data else _binary(source, "read"), functions)  # type: ignore[arg-type]
-        if os.path.isdir(source):
-            raise ModelError("it is a folder")
-        if slip := slips.mistaken_path(Path(source)):
-            raise ModelError(slip)
-        with open(source, "rb") as file:
-            return _read(file, functions)
+@contextmanager
+def opened_blob(source: BlobSource, functions: Mapping[str, Function]) -> Iterator[Blob]:
+    """A stream is read up to the blob's end, and no further.
+
+    A file's weights may still be on loan within the block. What is made of them is sound only if it ends well.
+    """
+    with ExitStack() as stack:
+        with _blaming("cannot import", source):
+            stream, loan = _stream_of(source, stack), None
+            if isinstance(source, str | os.PathLike) and stream.seekable():
+                stack.callback((loan := Loan(stream)).end)
+            blob = _read(stream, loan, functions)
+        yield blob
+        if loan and (failure := loan.end()):
+            with _blaming("cannot import", source):
+                raise failure
 
 
-def _binary(stream: Any, method: str) -> Any:
+def _stream_of(source: BlobSource, stack: ExitStack) -> IO[bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not isinstance(source, str | os.PathLike):
+        return _binary(source, "read")
+    if os.path.isdir(source):
+        raise ModelError("it is a folder")
+    if slip := slips.mistaken_path(Path(source)):
+        raise ModelError(slip)
+    return stack.enter_context(open(source, "rb"))
+
+
+def _binary(stream: IO[bytes], method: str) -> IO[bytes]:
     if isinstance(stream, io.TextIOBase) or not hasattr(stream, method):
         raise ModelError(f"give a path or a binary stream, not a {type(stream).__name__}")
     return stream
@@ -113,20 +133,23 @@ def _encoded(blob: Blob, functions: Mapping[str, Function]) -> tuple[bytes, list
     options = portable(option_values(blob.options))
     properties = options.pop("device_properties")
     header = Header(last + 1, tuple(subnetworks), options, properties, blob.conditions, blob.findings)
-    return spell_header(header, plan), [store.weights.chunks, *(payloads[number] for number in sorted(payloads))]
+    in_order = [store.weights.chunks, *(payloads[number] for number in sorted(payloads))]
+    return aligned(spell_header(header, plan), in_order, fixed=forms)
 
 
 def _json(data: Any) -> bytes:
     return json.dumps(data, separators=(",", ":")).encode()
 
 
-def _read(stream: IO[bytes], functions: Mapping[str, Function]) -> Blob:
+def _read(stream: IO[bytes], loan: Loan | None, functions: Mapping[str, Function]) -> Blob:
     line = read_line(stream)
     try:
         header = parse_header(line)
     except (ValueError, RecursionError) as error:
         raise ModelError(f"it is damaged: its header holds a value that is not JSON: {error}") from error
-    payloads = read_payloads(stream, line, header.payloads)
+    payloads = read_payloads(stream, line, header.payloads, loan)
+    if loan:
+        loan.start_copying()
     try:
         return _decoded(header, payloads, functions)
     except UnknownFunction:

@@ -1,15 +1,21 @@
 """The container: one line, then payloads that each carry their length and checksum."""
 
 import io
+import os
 import struct
-import zlib
-from collections.abc import Iterable, Sequence
-from typing import IO, Any, TypeAlias
-
-import numpy as np
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import IO, TypeAlias
 
 from ...errors import ModelError
 from .. import slips
+from .borrowing import Loan
+from .spooling import ALIGNMENT, LARGE_BYTES, spooled
+
+crc32: Callable[[bytes | memoryview, int], int]
+try:
+    from isal.isal_zlib import crc32  # the same sums, three times as fast
+except ImportError:
+    from zlib import crc32
 
 MAGIC = b"<hetero"
 MAX_LINE_BYTES = 64 << 20
@@ -17,21 +23,37 @@ MAX_LINE_BYTES = 64 << 20
 Chunks: TypeAlias = Sequence[bytes | memoryview]
 
 _MAX_PAYLOAD_BYTES = 1 << 40
-_ALIGNMENT = 64  # runtimes copy weights that lie otherwise
 _PIECE_BYTES = 1 << 20  # it is summed while still in the processor's cache
 _FRAME = struct.Struct("<QI")  # the payload's length and CRC-32
 _SEAL = struct.Struct("<I")
+_FRAME_BYTES = _FRAME.size + _SEAL.size
+
+
+def container_size(line: bytes, payloads: Iterable[Chunks]) -> int:
+    return len(line) + 1 + sum(_FRAME_BYTES + sum(map(len, chunks)) for chunks in payloads)
+
+
+def aligned(line: bytes, payloads: Sequence[Chunks], fixed: Container[int]) -> tuple[bytes, list[Chunks]]:
+    """With spaces after each part that is not `fixed`, so that the next payload can be read where it lies."""
+    line += b" " * (-(len(line) + 1 + _FRAME_BYTES) % ALIGNMENT)
+    padded, start = list[Chunks](), 0
+    for number, chunks in enumerate(payloads):
+        start += sum(map(len, chunks)) + _FRAME_BYTES
+        spaces = 0 if number in fixed else -start % ALIGNMENT
+        padded.append([*chunks, b" " * spaces])
+        start += spaces
+    return line, padded
 
 
 def write_container(stream: IO[bytes], line: bytes, payloads: Iterable[Chunks]) -> None:
     _write(stream, line + b"\n")
-    seal = zlib.crc32(line)
+    seal = crc32(line, 0)
     for chunks in payloads:
         checksum = 0
         for chunk in chunks:
-            checksum = zlib.crc32(chunk, checksum)
+            checksum = crc32(chunk, checksum)
         frame = _FRAME.pack(sum(map(len, chunks)), checksum)
-        seal = zlib.crc32(frame, seal)
+        seal = crc32(frame, seal)
         for chunk in (frame + _SEAL.pack(seal), *chunks):
             _write(stream, chunk)
 
@@ -49,6 +71,10 @@ def read_line(stream: IO[bytes]) -> bytes:
         head = bytes(line) + _read(stream, slips.HEAD_BYTES)
         advice = "it is not an exported model; ONNX and IR files are for compile_model"
         raise ModelError(slips.mistaken_file(head, None) or advice)
+    if isinstance(stream, io.BufferedReader | io.BytesIO):  # they keep what they read too early
+        line += stream.readline(MAX_LINE_BYTES)
+        if line.endswith(b"\n"):
+            return bytes(line[:-1])
     while (byte := stream.read(1)) != b"\n":
         if not byte:
             raise ModelError("it is cut short in its header")
@@ -58,43 +84,43 @@ def read_line(stream: IO[bytes]) -> bytes:
     return bytes(line)
 
 
-def read_payloads(stream: IO[bytes], line: bytes, count: int) -> list[memoryview]:
+def read_payloads(stream: IO[bytes], line: bytes, count: int, loan: Loan | None = None) -> list[memoryview]:
     """Each seal covers the line and the frames so far, so a length is known to be sound before it is used."""
-    payloads, seal = [], zlib.crc32(line)
+    payloads, seal = [], crc32(line, 0)
     for number in range(count):
-        frame = _read(stream, _FRAME.size + _SEAL.size)
-        if len(frame) < _FRAME.size + _SEAL.size:
+        frame = _read(stream, _FRAME_BYTES)
+        if len(frame) < _FRAME_BYTES:
             raise ModelError(f"it is cut short before payload {number}")
-        seal = zlib.crc32(frame[: _FRAME.size], seal)
+        seal = crc32(frame[: _FRAME.size], seal)
         if _SEAL.pack(seal) != frame[_FRAME.size :]:
             part = f"the frame of payload {number}" if number else "its header"
             raise ModelError(f"it is damaged: {part} fails its checksum")
-        payloads.append(_read_payload(stream, number, *_FRAME.unpack_from(frame)))
+        length, stated = _FRAME.unpack_from(frame)
+        if length > _MAX_PAYLOAD_BYTES:
+            raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
+        may_borrow = length >= LARGE_BYTES and loan and stream.tell() % ALIGNMENT == 0
+        if loan and may_borrow and (payload := loan.borrow(stream.tell(), length)):
+            stream.seek(length, os.SEEK_CUR)
+            _check(number, crc32(payload, 0), stated)
+            payloads.append(payload)
+        else:
+            payloads.append(spooled(_pieces(stream, number, length, stated), length))
     return payloads
 
 
-def _read_payload(stream: IO[bytes], number: int, length: int, stated: int) -> memoryview:
-    if length > _MAX_PAYLOAD_BYTES:
-        raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
-    room = np.empty(length + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages, which fill faster
-    payload = room[-room.ctypes.data % _ALIGNMENT :][:length].data
-    filled = checksum = 0
-    while filled < length:
-        piece = payload[filled : filled + _PIECE_BYTES]
-        if not (count := _read_into(stream, piece)):
+def _pieces(stream: IO[bytes], number: int, length: int, stated: int) -> Iterator[bytes]:
+    checksum = 0
+    while length:
+        if not (piece := stream.read(min(length, _PIECE_BYTES))):
             raise ModelError(f"it is cut short in payload {number}")
-        filled, checksum = filled + count, zlib.crc32(piece[:count], checksum)
+        length, checksum = length - len(piece), crc32(piece, checksum)
+        yield piece
+    _check(number, checksum, stated)
+
+
+def _check(number: int, checksum: int, stated: int) -> None:
     if checksum != stated:
         raise ModelError(f"it is damaged: payload {number} fails its checksum")
-    return payload.toreadonly()
-
-
-def _read_into(stream: Any, piece: memoryview) -> int | None:
-    if isinstance(stream, io.BufferedReader | io.BytesIO):
-        return stream.readinto(piece)
-    data = stream.read(len(piece)) or b""
-    piece[: len(data)] = data
-    return len(data)
 
 
 def _read(stream: IO[bytes], length: int) -> bytes:

@@ -15,7 +15,7 @@ from ..ir.elements import Element, child, grandchildren, integer, text
 
 VERSION = 1
 
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 @frozen
@@ -67,7 +67,7 @@ def _add(parent: Element, tag: str, **attributes: object) -> Element:
 
 
 def _shown(words: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", words)
+    return re.sub(_NOT_IN_XML, "\ufffd", words)
 
 
 def _add_ports(parent: Element, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:

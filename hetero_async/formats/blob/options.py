@@ -11,7 +11,7 @@ import numpy as np
 from ...config import Options
 
 _LOCAL_EXECUTORS = ("auto", "immediate", "streams", "exclusive")
-_LEFT_OUT = ("example_inputs", "device_priorities", "cache_dir", "dump_dir")
+_LEFT_OUT = ("example_inputs", "device_priorities", "cache_dir", "cache_limit", "dump_dir")
 _NAMES_A_FILE = re.compile(
     r"(?i)path|(^|[^a-z])(dir|directory|folder|file|filename|lib|library|prefix)s?($|[^a-z])"
 )

@@ -7,6 +7,7 @@ import numpy as np
 from ...errors import ModelError
 from ...graph.model import Model
 from ...graph.types import Array
+from ...memory import read_to_room
 from ..files import companion, replacing
 from .reader import read_net
 from .weights import WeightsReader
@@ -20,7 +21,7 @@ def read_ir(path: Path, weights: Path | None = None) -> Model:
 
     def load() -> Array:
         try:
-            return np.fromfile(weights or companion(path, _weights_path(path).name), np.uint8)
+            return read_to_room(weights or companion(path, _weights_path(path).name))
         except OSError as error:
             raise ModelError(f"its weights cannot be read: {error}") from error
 

@@ -1,0 +1,178 @@
+"""Reading a file's weights where they lie, while they are copied to where nobody can change them.
+
+A compiled model needs a private copy, and making one takes as long as a runtime takes to start. So the two overlap.
+Linux can lease a file, which makes any writer wait. Under a lease the file itself is mapped, and each piece that
+has been copied is mapped in its place, at the same address. The lease ends with the last piece.
+"""
+
+import ctypes
+import mmap
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from ...errors import ModelError
+from ...forking import delays_fork
+from ...threads import start_thread
+
+_PIECE_BYTES = 32 << 20
+_MOST_BYTES = 2 << 30
+"""A writer waits only so long, 45 s by default, and the copy must be done well before that."""
+
+_LOCAL_FILE_SYSTEMS = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630}
+"""ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs. A lease cannot stop a writer on another machine."""
+
+_MAP_FIXED = 0x10
+_MADV_POPULATE_READ = 22
+
+
+class _Piece(NamedTuple):
+    area: mmap.mmap
+    """It unmaps the piece when it is freed."""
+    address: int
+    offset: int
+    length: int
+
+
+class Loan:
+    """Parts of one open file. What `borrow` gives outlives the file once `end` has returned, unless that fails."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._leased_as: tuple[int, int] | None = None
+        self._pieces: deque[_Piece] = deque()
+        self._copier: threading.Thread | None = None
+        self._is_helped = False
+        self._failure: Exception | None = None
+
+    def borrow(self, offset: int, length: int) -> memoryview | None:
+        """None if that cannot be done safely, so that the bytes have to be read."""
+        if not self._leased_as and _lease(self._file):
+            self._leased_as = _size_and_time(self._file)
+        if not self._leased_as or offset + length > self._leased_as[0]:
+            return None
+        lead = offset % mmap.PAGESIZE
+        offset, length = offset - lead, length + lead
+        try:
+            area = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
+            address = np.frombuffer(area, np.uint8).ctypes.data
+            _map_over(address, length, self._file.fileno(), offset)
+            area.madvise(_MADV_POPULATE_READ)  # a failing disk raises here, where reading would end the process
+        except OSError:
+            return None
+        for at in range(0, length, _PIECE_BYTES):
+            self._pieces.append(_Piece(area, address + at, offset + at, min(_PIECE_BYTES, length - at)))
+        return memoryview(area)[lead:]
+
+    def start_copying(self) -> None:
+        """After the last `borrow`."""
+        if self._pieces:
+            self._copier = start_thread(self._copy_in_background, "copier")
+        else:
+            self._release()
+
+    def end(self) -> Exception | None:
+        """Help to finish the copy, before the file is closed. Returns what went wrong, if anything."""
+        self._is_helped = True
+        try:
+            self._copy()
+        finally:
+            if self._copier:
+                self._copier.join()
+            self._release()
+        return self._failure
+
+    def _copy_in_background(self) -> None:
+        self._copy()
+        if not self._is_helped:  # otherwise the other thread may still be at a piece
+            self._release()
+
+    @delays_fork  # a child would keep the file itself
+    def _copy(self) -> None:
+        with suppress(IndexError):
+            while not self._failure:
+                piece = self._pieces.popleft()
+                try:
+                    _make_private(piece, self._file)
+                except Exception as error:
+                    self._failure = error
+
+    def _release(self) -> None:
+        leased_as, self._leased_as = self._leased_as, None
+        if leased_as and not _unlease(self._file) and _size_and_time(self._file) != leased_as:
+            self._failure = ModelError("it was overwritten while it was being read")
+
+
+def _size_and_time(file: IO[bytes]) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+def _lease(file: IO[bytes]) -> bool:
+    """It is refused if the file is open for writing, or is another user's."""
+    if sys.platform != "linux" or sys.maxsize < 1 << 32 or _size_and_time(file)[0] > _MOST_BYTES:
+        return False
+    import fcntl
+
+    status = (ctypes.c_long * 32)()
+    if _libc().fstatfs(file.fileno(), status) or status[0] not in _LOCAL_FILE_SYSTEMS:
+        return False
+    try:
+        # A waiting writer is announced by a signal. Send it to nobody, and until then make it one that is ignored.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(file, fcntl.F_SETOWN, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _unlease(file: IO[bytes]) -> bool:
+    """False if a writer has run out of patience, and so ended the lease already."""
+    import fcntl
+
+    try:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError:
+        return False
+    return True
+
+
+def _make_private(piece: _Piece, source: IO[bytes]) -> None:
+    try:
+        _move(piece, source, tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+    except OSError:  # the temporary folder is full or read-only
+        _move(piece, source, open(os.memfd_create("weights"), "r+b", buffering=0))  # noqa: SIM115
+
+
+def _move(piece: _Piece, source: IO[bytes], private: IO[bytes]) -> None:
+    with private:
+        copied = 0
+        while copied < piece.length:
+            count = os.sendfile(private.fileno(), source.fileno(), piece.offset + copied, piece.length - copied)
+            if not count:
+                raise ModelError("it was cut short while it was being read")
+            copied += count
+        _map_over(piece.address, piece.length, private.fileno(), 0)
+
+
+def _map_over(address: int, length: int, descriptor: int, offset: int) -> None:
+    """In one step, so other threads may go on reading there."""
+    if _libc().mmap(address, length, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, offset) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+    return libc
