@@ -1,0 +1,127 @@
+"""The ASGI application in someone else's process, and the sources that it takes."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import httpx
+import numpy as np
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+import hetero_async as ha
+from hetero_async import ops
+from hetero_async.serving import App
+from tests.serving.servers import install, scaling
+
+REQUEST = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [1, 2, 3]}]}
+
+
+@asynccontextmanager
+async def serving(*sources, **options):
+    async with App(*sources, **options) as app:
+        yield httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
+
+
+async def index(client):
+    return (await client.post("/v2/repository/index")).json()
+
+
+@pytest.mark.parametrize("has_lifespan", [True, False])
+def test_it_mounts_in_fastapi(has_lifespan):
+    with ha.compile_model(scaling(2)) as compiled:
+        models = App({"double": compiled})
+        app = FastAPI(lifespan=models.lifespan if has_lifespan else None)
+        app.mount("/models", models)
+        with TestClient(app) as client:
+            assert client.post("/models/v2/models/double/infer", json=REQUEST).json()["outputs"][0]["data"] == [
+                2,
+                4,
+                6,
+            ]
+        assert compiled.infer_sync([[1, 1, 1]])[0].sum() == 6  # it is its owner's to close
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    ("policy", "served"),
+    [("", ["10"]), ("latest {num_versions: 2}", ["2", "10"]), ("specific {versions: [1, 7]}", ["1"])],
+)
+async def test_the_version_policy_chooses(tmp_path, policy, served):
+    for version in (1, 2, 10, "011", "new"):
+        install(tmp_path / "m", scaling(1), version, f"version_policy {{ {policy} }}")
+    async with serving(tmp_path / "m") as client:
+        assert (await client.get("/v2/models/m")).json()["versions"] == served
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("config.pbtxt", 'backend: "python"', "only ONNX and OpenVINO IR"),
+        ("config.pbtxt", "max_batch_sise: 2", "max_batch_sise"),
+        ("config.pbtxt", 'input { name: "z" }', "names the input 'z'"),
+        ("config.pbtxt", 'output { name: "y" label_filename: "../good/1/model.onnx" }', "outside"),
+        ("config.pbtxt", 'default_model_filename: "../../good/1/model.onnx"', "cannot hold a folder"),
+        ("config.pbtxt", 'default_model_filename: "other.onnx"', "other.onnx"),
+        ("model.toml", 'cache_dir = "."', "'cache_dir' is none of"),
+        ("model.toml", "max_queued = -1", "max_queued must be"),
+        ("1/model.toml", "threads = ", "model.toml"),
+        ("1/model.toml", 'warm_up_inputs = "../../x.npz"', "same folder"),
+    ],
+)
+async def test_a_bad_configuration_stops_only_its_model(tmp_path, name, text, cause):
+    for model in ("bad", "good"):
+        install(tmp_path / model, scaling(1))
+    (tmp_path / "bad" / name).write_text(text)
+    async with serving(tmp_path, devices="NUMPY") as client:
+        bad, good = await index(client)
+        assert (await client.get("/v2/health/ready")).status_code == 200
+    assert (bad["state"], good["state"]) == ("UNAVAILABLE", "READY")
+    assert cause in bad["reason"] and tmp_path.name not in bad["reason"]
+
+
+@pytest.mark.asyncio
+async def test_a_file_takes_options_from_the_toml_beside_it(tmp_path):
+    ha.save_model(scaling(2), tmp_path / "m.onnx")
+    np.savez(tmp_path / "usual.npz", x=np.ones((2, 3), np.float32))
+    (tmp_path / "m.toml").write_text('devices = "NUMPY"\nwarm_up_inputs = "usual.npz"')
+    async with serving(f"other={tmp_path / 'm.onnx'}") as client:
+        assert (await client.post("/v2/models/other/infer", json=REQUEST)).status_code == 200
+        metrics = (await client.get("/metrics")).text
+    assert 'hetero_stage_calls_total{model="other",version="1",stage="0",device="NUMPY"} 1\n' in metrics
+
+
+@pytest.mark.asyncio
+async def test_the_bytes_that_are_held_are_bounded():
+    arrived, release = asyncio.Event(), asyncio.Event()
+
+    async def hold(x):
+        arrived.set()
+        await release.wait()
+        return x[:1]
+
+    model = ha.Model(ops.python(hold, [ops.parameter([None], name="x")], ["float32[1]"], name="y"))
+    async with serving({"m": model}, max_buffered_bytes=150_000) as client:
+
+        async def post():
+            headers = {"Inference-Header-Content-Length": "0"}
+            return (await client.post("/v2/models/m/infer", content=bytes(100_000), headers=headers)).status_code
+
+        first = asyncio.create_task(post())
+        await arrived.wait()
+        assert await post() == 503
+        release.set()
+        assert [await first, await post()] == [200, 200]
+
+
+def test_a_mistake_in_the_sources_is_reported_at_once(tmp_path):
+    install(tmp_path / "m", scaling(1))
+    for sources, cause in (
+        ([tmp_path / "missing.onnx"], "no file or folder"),
+        ([tmp_path, {"m": scaling(1)}], "two models are named 'm'"),
+        ([scaling(1)], "needs a name"),
+        ([], "nothing to serve"),
+    ):
+        with pytest.raises(ha.ConfigError, match=cause):
+            App(*sources)
