@@ -13,6 +13,7 @@ from .graph.model import Model
 from .graph.node import Node
 from .graph.sizes.expressions import Dim
 from .graph.sizes.site import Site
+from .graph.types import Array
 
 
 class Cancel:
@@ -78,6 +79,8 @@ class Settings:
     returned. Only a device that `updates_in_place` is asked for that."""
     checks: Checks | None = None
     """Given only to a device that `is_proxy`."""
+    family: str = ""
+    """Unless it is empty, programs with the same one are variants of one stage, and should share their weights."""
 
 
 @frozen
@@ -115,6 +118,16 @@ class Program(ABC):
         """What runs, in order, if the runtime reports it."""
         return None
 
+    def spare_weights(self) -> Iterable[Array]:
+        """Those of which runs read little or nothing, since the runtime has its own copy. They are paged out."""
+        return ()
+
+    def trim(self) -> None:  # noqa: B027
+        """Free the scratch memory that earlier runs have left. Others may be under way."""
+
+    def close(self) -> None:  # noqa: B027
+        """Its runners have been dropped. End whatever would outlast the program itself."""
+
 
 class StateHandle(ABC):
     """A variable's value that its device keeps. A stage returns it as state, and gets it back in the next step."""
@@ -146,6 +159,9 @@ class Device(ABC):
     restores_in_place = False
     """`restore` takes a read-only memoryview of the compiled form, and so needs no copy of it."""
 
+    owns_threads = False
+    """Each of its programs keeps threads of its own, if it is given more than one."""
+
     memory: str | None = None
     """Devices with the same `memory` accept each other's handles as inputs."""
 
@@ -175,6 +191,13 @@ class Device(ABC):
         if variant is not None:
             raise DeviceError(f"it has no variant {variant!r}")
         return cls()
+
+    def lower_precisions(self) -> Sequence[str]:
+        """Those in which this hardware is quicker, for `tolerance` to try.
+
+        Each is a value of the property INFERENCE_PRECISION_HINT, or "int8" for a model that has been quantised.
+        """
+        return ()
 
     def reads_natively(self, node: Node) -> bool:
         """Whether to be given this node, which is not ONNX, as it is. By default a device sees it lowered."""

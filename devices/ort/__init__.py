@@ -33,6 +33,7 @@ _CPU_PROVIDERS = {"CPU", "Dnnl", "OpenVINO", "Xnnpack"}
 class OrtDevice(Device):
     isolates_outputs = True
     restores_in_place = True
+    owns_threads = True
     default_properties: ClassVar[Mapping[str, Any]] = {"provider_options": {}, "session_config": {}}
 
     def __init__(self, provider: str = CPU) -> None:

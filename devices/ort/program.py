@@ -3,20 +3,53 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+from numpy import ndarray
 
 from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
+from hetero_async.graph.arrays import owned, size_of
 from hetero_async.graph.model import Model
+from hetero_async.graph.types import Array
+from hetero_async.lazy import cached_property
+from hetero_async.memory import HEAVY_BYTES
 
 from .binding import CPU, FATAL_ONLY, ort
 from .bound import BoundSession
+from .family import Family
+from .forms import exported, restored
 from .kernels import kernels_of, kernels_seen
-from .optimised import exported, is_worth_sharing, optimised, restored
+from .optimised import optimised
 from .profiling import ProfiledSession, Timing
-from .sessions import Graph, Recipe, graph_of
+from .sessions import SHRINK_ARENA, Graph, Recipe, graph_of
+from .sharing import SharingSession
+
+_WORTH_SHARING_BYTES = 8 << 20
+"""The library that shares packed weights takes about as much itself."""
+
+
+def _new_options() -> tuple[Any, Callable[[], None]]:
+    options = ort.RunOptions()
+    options.log_severity_level = FATAL_ONLY
+    return options, partial(setattr, options, "terminate", True)
+
+
+def _trim(session: Any, graph: Graph) -> None:
+    options, terminate = _new_options()
+    options.add_run_config_entry(*SHRINK_ARENA)
+    terminate()
+    with suppress(Exception):
+        session._sess.run(graph.outputs, {}, options)
+
+
+class _Session(NamedTuple):
+    run: Callable[..., Any]
+    trim: Callable[[], object] = bool
+    new_options: Callable[[], tuple[Any, Callable[[], None]]] = _new_options
+    copies_outputs: bool = False
 
 
 class OrtProgram(Program):
@@ -25,34 +58,49 @@ class OrtProgram(Program):
             settings.properties.get(key, {}) for key in ("session_config", "provider_options")
         )
         self._recipe = Recipe(provider, settings.threads, config, provider_options)
-        self._model = model
+        self._model, self._family = model, Family.named(settings.family)
         self._profiling, self._in_place = settings.profiling, settings.in_place
         # A session owns its thread pool, so streams share one only when they use no pool.
         self._most_sessions = settings.streams if settings.threads > 1 else 1
-        self._sessions: list[Callable[..., Any]] = []
+        self._sessions: list[_Session] = []
         self._profiled: list[ProfiledSession] = []
         self._runners = 0
         self._lock = threading.Lock()
 
-        self._source = self._graph = graph_of(model, provider)
-        if provider == CPU and (form is not None or settings.profiling or is_worth_sharing(model)):
-            # Only a saving is lost if the temporary folder is full, or the runtime refuses an optimised graph.
+        # Only a saving is lost if the runtime refuses an optimised graph.
+        if provider == CPU and form is not None:
             with suppress(Exception):
-                source, recipe = self._source, self._recipe
-                self._add_session(optimised(source, recipe) if form is None else restored(form, source, recipe))
+                self._add_session(restored(form, lambda: self._source, self._family))
+        if provider == CPU and not self._sessions and (settings.profiling or self._is_heavy()):
+            with suppress(Exception):
+                self._add_session(optimised(self._source, self._recipe, self._family))
         if not self._sessions:
             self._add_session(self._source)
 
+    @cached_property
+    def _source(self) -> Graph:
+        return graph_of(self._model, self._recipe.provider)
+
+    def _is_heavy(self) -> bool:
+        return size_of(self._source.files.values()) >= HEAVY_BYTES
+
     def _add_session(self, graph: Graph) -> None:
+        self._sessions.append(self._open(graph))
+        self._graph = graph
+
+    def _open(self, graph: Graph) -> _Session:
         if self._profiling:
             self._profiled.append(ProfiledSession(partial(self._recipe.open, graph)))
-            self._sessions.append(self._profiled[-1].run)
-        elif self._in_place:
-            self._sessions.append(BoundSession(self._recipe.open(graph), graph, self._in_place).run)
-        else:
-            # The public wrapper repeats checks that cost as much as a small model.
-            self._sessions.append(self._recipe.open(graph)._sess.run)
-        self._graph = graph
+            return _Session(self._profiled[-1].run)
+        matrices = [graph.files[matrix.file] for matrix in graph.matrices.values()]
+        if graph.has_plain_ports and size_of(matrices) >= _WORTH_SHARING_BYTES:
+            with suppress(OSError, RuntimeError):  # there is no such library, or a kernel cannot share
+                session = SharingSession(graph, self._recipe, self._family.packed, self._in_place)
+                return _Session(session.run, session.trim, session.new_options, copies_outputs=True)
+        plain = self._recipe.open(graph)
+        # The public wrapper repeats checks that cost as much as a small model.
+        run = BoundSession(plain, graph, self._in_place).run if self._in_place else plain._sess.run
+        return _Session(run, partial(_trim, plain, graph))
 
     def runner(self) -> Runner:
         with self._lock:
@@ -65,6 +113,15 @@ class OrtProgram(Program):
     def export(self) -> bytes | None:
         return exported(self._graph) if self._graph.is_optimised else None
 
+    def trim(self) -> None:
+        for session in self._sessions if self._recipe.provider == CPU else ():
+            session.trim()
+
+    def spare_weights(self) -> Iterable[Array]:
+        graph, source = self._graph, vars(self).get("_source")
+        own = [graph.files[matrix.file] for matrix in graph.matrices.values()]
+        return [*own, *(source.files.values() if source else ())]
+
     def kernels(self) -> Sequence[KernelReport] | None:
         timings: dict[str, Timing] = {}
         for session in self._profiled:
@@ -73,20 +130,15 @@ class OrtProgram(Program):
         graph = self._graph
         if self._recipe.provider == CPU and not self._profiling:
             with suppress(Exception):  # as when compiling
-                graph = optimised(self._source, self._recipe)
+                graph = optimised(self._source, self._recipe, self._family)
         if graph.is_optimised:
             return kernels_of(graph, self._source, self._model, timings)
         return kernels_seen(self._source, self._model, timings) or None
 
 
-def _new_options() -> tuple[Any, Callable[[], None]]:
-    options = ort.RunOptions()
-    options.log_severity_level = FATAL_ONLY
-    return options, partial(setattr, options, "terminate", True)
-
-
-def _runner(session: Callable[..., Any], graph: Graph) -> Runner:
-    options, terminate = _new_options()
+def _runner(session: _Session, graph: Graph) -> Runner:
+    run_session, _, new_options, copies_outputs = session
+    options, terminate = new_options()
     only = graph.inputs[0] if len(graph.inputs) == 1 else None
 
     def run(inputs: Sequence[Any], cancel: Cancel) -> Any:
@@ -97,10 +149,14 @@ def _runner(session: Callable[..., Any], graph: Graph) -> Runner:
                 raise InterruptedError
             # `strict` would cost a fifth of a small call. Holding `graph` keeps the session's weights alive.
             feed = {only: inputs[0]} if only else dict(zip(graph.inputs, inputs))  # noqa: B905
-            return session(graph.outputs, feed, options)
+            outputs = run_session(graph.outputs, feed, options)
+            if copies_outputs:
+                return outputs
+            # Each lies in the session's arena, and would keep all of it alive.
+            return [each.copy() if type(each) is ndarray else owned(each) for each in outputs]
         finally:
             cancel.interrupt = None
             if cancel.requested:
-                options, terminate = _new_options()  # the flag may yet be set on the old ones
+                options, terminate = new_options()  # the flag may yet be set on the old ones
 
     return run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,8 +12,9 @@ from attrs import evolve, frozen
 from hetero_async.errors import DeviceError
 from hetero_async.forking import delays_fork, yield_to_fork
 from hetero_async.graph.model import Model
+from hetero_async.graph.protos import dtype_from_code
 from hetero_async.graph.to_onnx import to_onnx
-from hetero_async.graph.types import Array
+from hetero_async.graph.types import Array, DType
 
 from .binding import FATAL_ONLY, MAX_OPSET, ort, saturates
 from .faults import unsafe_optimisers
@@ -25,7 +26,18 @@ CONFIG = {
     "session.qdq_matmulnbits_accuracy_level": "1",  # else quantised weights get quantised activations
 }
 EXACT_BYTE_PRODUCTS = {"session.x64quantprecision": "1"}
+SHRINK_ARENA = "memory.enable_memory_arena_shrinkage", "cpu:0"
+"""Only a run can free the arena's unused blocks. One that is ended before it starts will do, with no inputs."""
 _FULL_PRECISION = {"CUDAExecutionProvider": {"use_tf32": "0"}}
+_READ_IN_PLACE = ("Conv", "FusedConv", "Gather", "EmbedLayerNormalization", "GatherBlockQuantized")
+
+
+class Matrix(NamedTuple):
+    """A weight that a session may pack, which makes a copy in the order that its kernel reads."""
+
+    file: str
+    dtype: DType
+    shape: tuple[int, ...]
 
 
 @frozen(eq=False)
@@ -33,7 +45,7 @@ class Graph:
     """A serialised model, and the contents of the external files that it names. Sessions need it kept alive.
 
     `add_initializer` would share weights too, but it overrides them by name: the runtime then computes with the
-    original of a weight that its optimiser has transposed.
+    original of a weight that its optimiser has transposed. So it suits only a graph that is optimised already.
     """
 
     serialised: bytes
@@ -42,7 +54,12 @@ class Graph:
     outputs: tuple[str, ...]
     is_optimised: bool
     unsafe_optimisers: frozenset[str] = frozenset()
-    has_loops: bool = False
+    plans_memory: bool = False
+    """A plan takes a block for each set of shapes, to save time that only a light model notices."""
+    matrices: Mapping[str, Matrix] = {}
+    """By name. Only an optimised graph lists them."""
+    has_plain_ports: bool = False
+    """Whether its inputs and outputs are known to be tensors of numbers."""
 
     @classmethod
     def holding(cls, proto: onnx.ModelProto, weights: Mapping[str, Array], *, is_optimised: bool = False) -> Graph:
@@ -56,13 +73,31 @@ class Graph:
                 del tensor.external_data[:]
                 tensor.external_data.add(key="location", value=location)
         inputs, outputs = (tuple(info.name for info in side) for side in (proto.graph.input, proto.graph.output))
-        return cls(proto.SerializeToString(), files, inputs, outputs, is_optimised)
+        graph = cls(proto.SerializeToString(), files, inputs, outputs, is_optimised)
+        if not is_optimised:
+            return graph
+        codes = {info.type.tensor_type.elem_type for info in (*proto.graph.input, *proto.graph.output)}
+        is_plain = all(code and dtype_from_code(code).kind in "biuf" for code in codes)
+        return evolve(graph, matrices=_matrices(proto.graph), has_plain_ports=is_plain)
 
     def parsed(self) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """The inverse of `holding`."""
         proto = onnx.load_model_from_string(self.serialised)
         held = (tensor for tensor in proto.graph.initializer if tensor.external_data)
         return proto, {tensor.name: self.files[tensor.external_data[0].value] for tensor in held}
+
+
+def _matrices(graph: onnx.GraphProto) -> dict[str, Matrix]:
+    in_place: set[str] = set()
+    otherwise: set[str] = set()
+    for node in graph.node:
+        (in_place if node.op_type in _READ_IN_PLACE else otherwise).update(node.input)
+    in_place -= otherwise
+    return {
+        tensor.name: Matrix(tensor.external_data[0].value, dtype_from_code(tensor.data_type), tuple(tensor.dims))
+        for tensor in graph.initializer
+        if tensor.external_data and len(tensor.dims) > 1 and tensor.name not in in_place
+    }
 
 
 def graph_of(model: Model, provider: str) -> Graph:
@@ -73,8 +108,9 @@ def graph_of(model: Model, provider: str) -> Graph:
             output.type.tensor_type.ClearField("shape")
         else:
             output.ClearField("type")
-    has_loops = any(node.op_type == "Loop" for node in model.all_nodes())
-    return evolve(Graph.holding(proto, weights), unsafe_optimisers=unsafe_optimisers(model), has_loops=has_loops)
+    has_loops = any(node.op_type == "Loop" for node in model.all_nodes())  # which make new shapes without end
+    graph = Graph.holding(proto, weights)
+    return evolve(graph, unsafe_optimisers=unsafe_optimisers(model), plans_memory=not has_loops)
 
 
 @frozen
@@ -86,24 +122,30 @@ class Recipe:
     config: Mapping[str, Any] = {}
     provider_options: Mapping[str, Any] = {}
 
-    @delays_fork  # making a session takes locks that belong to the whole process
-    def open(self, graph: Graph, *, optimise: bool = True, **option_values: Any) -> Any:
-        yield_to_fork()
+    def entries(self) -> dict[str, str]:
+        config = {**CONFIG, **(EXACT_BYTE_PRODUCTS if saturates() else {}), **self.config}
+        return {key: str(int(value) if isinstance(value, bool) else value) for key, value in config.items()}
+
+    def options(self, graph: Graph) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = FATAL_ONLY
-        # It keeps a plan of memory for every set of shapes, and a loop's carried values have new ones without end.
-        options.enable_mem_pattern = not graph.has_loops
+        options.enable_mem_pattern = graph.plans_memory
+        for key, value in self.entries().items():
+            options.add_session_config_entry(key, value)
+        if files := graph.files:
+            sizes = [array.nbytes for array in files.values()]
+            options.add_external_initializers_from_files_in_memory(list(files), list(files.values()), sizes)
+        return options
+
+    @delays_fork  # making a session takes locks that belong to the whole process
+    def open(self, graph: Graph, *, optimise: bool = True, **option_values: Any) -> Any:
+        yield_to_fork()
+        options = self.options(graph)
         if graph.is_optimised or not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         for name, value in option_values.items():
             setattr(options, name, value)
-        exact = EXACT_BYTE_PRODUCTS if saturates() else {}
-        for key, value in {**CONFIG, **exact, **self.config}.items():
-            options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
-        if files := graph.files:
-            sizes = [array.nbytes for array in files.values()]
-            options.add_external_initializers_from_files_in_memory(list(files), list(files.values()), sizes)
         provider_options = {**_FULL_PRECISION.get(self.provider, {}), **self.provider_options}
         session = ort.InferenceSession(
             graph.serialised,

@@ -53,8 +53,8 @@ class InPlace:
         self.slots, self._ports = Slots(model.caches), PackedPorts(model.packing)
         self._gate = StepGate(model, host)
         self._rows = [(port.shape or ())[:1] for port in model.one_stream.inputs[:-1]]
-        self._builds = [Build(host.device, packed, evolve(settings, in_place=len(model.caches)))]
-        self._builds[0].stock(1)
+        self.build = Build(host.device, packed, evolve(settings, in_place=len(model.caches)))
+        self.build.stock(1)
         nodes = packed.get_ordered_ops()
         quantises = any(traits_of(node).quantises or node.attributes.get("accuracy_level") for node in nodes)
         self._tolerance = REDUCED if quantises else host.tolerance(nodes)
@@ -62,10 +62,6 @@ class InPlace:
         self._verified = set(map(str, record.get("verified", ())))
         self.refusal = str(record.get("refusal", ""))
         """What the self-check has found against it."""
-
-    def close(self) -> None:
-        """Requests keep their slots, whose state can still be read."""
-        self._builds.clear()
 
     def new_positions(self, inputs: Sequence[Any]) -> int:
         source = self._model.length
@@ -116,7 +112,7 @@ class InPlace:
         sizes = [step.sizes for step in steps]
         joined = self._ports.join([step.inputs for step in steps], sizes)
         placing = run_inputs([number - span.start for number in numbers], cached, new)
-        outputs = self._builds[0].run([*joined, *placing, *self.slots.views(span)], cancel)
+        outputs = self.build.run([*joined, *placing, *self.slots.views(span)], cancel)
         return [
             [*map(owned, own), Cached(step.before.slot, ends[step.number])]
             for step, own in zip(steps, self._ports.part(outputs, sizes), strict=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ _log = logging.getLogger("hetero_async")
 _JOINED_FORMS = b"hetero-async segments\n"
 _EVERYTHING = range(1 << 62)
 """The span of a whole model, so that its nodes need not be counted."""
+
+
+def _weakly(method: Callable[[], None]) -> Callable[[], None]:
+    """A cycle would keep a dropped variant's programs until the collector comes by."""
+    reference = weakref.WeakMethod(method)
+    return lambda: alive() if (alive := reference()) else None
 
 
 class Layout:
@@ -191,7 +198,7 @@ class Layout:
         else:
             piece = self.cutter.piece(self.cutter.nodes[span.start : span.stop])
         kind = Gate if self._context.is_gated else OpenGate
-        gate = kind(host.device, piece.model, self.save, is_last_resort=span.start in self._last_resorts)
+        gate = kind(host.device, piece.model, _weakly(self.save), is_last_resort=span.start in self._last_resorts)
         return Segment(span, piece, host, gate, verifies=self._context.verify_seconds > 0)
 
     # Compiling

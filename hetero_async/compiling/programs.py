@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from ..device import Cancel, Device, Program, Runner, Settings, runner_of
+from ..errors import ClosedError
 from ..executor import Pool
 from ..forking import never_free_in_children
 from ..graph.arrays import owned, read_only
@@ -66,9 +67,19 @@ class Build:
         finally:
             self._spare += borrowed
 
+    def close(self) -> None:
+        """Free the runtime's memory now, whoever still holds this."""
+        program, self.program, self._own, self._spare = self.program, _closed, {}, []
+        if isinstance(program, Program):
+            program.close()
+
     @property
     def is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.program)
+
+
+def _closed(inputs: Sequence[Any], cancel: Cancel) -> Any:
+    raise ClosedError("the compiled model is closed")
 
 
 def waits_for_types(device: Device, model: Model) -> bool:

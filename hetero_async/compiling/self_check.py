@@ -83,6 +83,7 @@ class SelfCheck:
                 layout.note(f"{named(nodes)} went unchecked, since the reference failed: {error}")
         finally:
             self._seconds_left -= perf_counter() - start
+            self._context.tidy(0.0)
         if difference:
             self._repair(layout, segment, difference, failure)
         elif failure:

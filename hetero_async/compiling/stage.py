@@ -1,8 +1,9 @@
 """A stage with its workers and its variants."""
 
 import logging
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from attrs import evolve
@@ -13,23 +14,16 @@ from ..executor import Executor, Workers
 from ..graph.model import Model
 from ..planning.packing import Hint
 from ..planning.plan import StagePlan
-from ..threads import after_fork, start_thread
+from .builder import Job, builder
 from .context import Context
 from .gate import Shapes
 from .in_place import InPlace
 from .packed import compile_packed
+from .programs import Build
+from .tidying import SOON, Tidier
 from .variant import PACKED, BadCall, Variant, compile_variant
 
 _log = logging.getLogger("hetero_async")
-_building = threading.Lock()  # builds in the background take turns, to leave the cores to requests
-
-
-def _after_fork() -> None:
-    global _building
-    _building = threading.Lock()
-
-
-after_fork(_after_fork)
 
 
 class CompiledStage:
@@ -38,16 +32,19 @@ class CompiledStage:
     def __init__(
         self, plan: StagePlan, context: Context, executor: Executor, workers: Workers, settings: Settings
     ) -> None:
-        self.plan, self.executor, self.workers, self.settings = plan, executor, workers, settings
+        self.plan, self.executor, self.workers = plan, executor, workers
+        self.settings = evolve(settings, family=os.urandom(8).hex())
         self.device = context.hosts.own.device
-        self.context = evolve(context, is_closed=lambda: self._is_closed)
+        self._tidier = Tidier(self, self._builds)
+        self.context = evolve(context, is_closed=lambda: self._is_closed, tidy=self._tidier.order)
         self.lifted_model: Model | None = None
         """Takes any number of rows, where the stage's own model does not."""
         self.size_hints: Sequence[Hint] = ()
         self.in_place: InPlace | None = None
         self.is_async = False
         self._variants: dict[str, Variant] = {}
-        self._orders: dict[str, threading.Thread] = {}
+        self._orders: dict[str, Job] = {}
+        self._jobs: list[Job] = []
         self._ordering = threading.Lock()
         self._is_closed = False
 
@@ -69,6 +66,7 @@ class CompiledStage:
         self._orders.pop("crowd", None)
         for name in for_batches:
             self._build(name)
+        self._tidier.order(SOON)  # the first call goes first
 
     def choose(
         self, is_shared: bool, is_crowded: bool, may_order: bool = True, is_packed: bool = False
@@ -108,32 +106,43 @@ class CompiledStage:
         if name not in self._orders and name not in self._variants and (name != "lifted" or self.lifted_model):
             with self._ordering:
                 if name not in self._orders:
-                    self._orders[name] = start_thread(partial(self._build, name), "builder")
+                    self._orders[name] = self.in_background(partial(self._build, name))
+
+    def in_background(self, work: Callable[[], object]) -> Job:
+        """It is dropped if the stage is closed first."""
+        self._jobs.append(job := builder.submit(self, work))
+        if self._is_closed:
+            builder.cancel(job)
+        return job
 
     def await_orders(self) -> None:
-        for thread in list(self._orders.values()):
-            thread.join()
+        for job in list(self._orders.values()):
+            builder.wait(job)
 
     def _build(self, name: str) -> None:
+        if self._is_closed:
+            return
         model = self.plan.model if name == "crowd" else self.batch_model
         try:
-            with _building:
-                if self._is_closed:
-                    return
-                if name == PACKED:
-                    variant = compile_packed(self.context, model, self.settings, self.size_hints)
-                else:
-                    variant = compile_variant(
-                        self.context, "own" if name == "crowd" else name, model, self.settings
-                    )
-                for build in variant.builds:
-                    build.stock(self.settings.streams)
+            if name == PACKED:
+                variant = compile_packed(self.context, model, self.settings, self.size_hints)
+            else:
+                variant = compile_variant(self.context, "own" if name == "crowd" else name, model, self.settings)
+            for build in variant.builds:
+                build.stock(self.settings.streams)
         except Exception:
             if not self._is_closed:  # which ends a remote build
                 _log.warning("%s goes on without its %s variant", self, name, exc_info=True)
         else:
-            if not self._is_closed:
+            if self._is_closed:
+                _close(variant.builds)
+            else:
                 self._variants = {**self._variants, name: variant}
+                self._tidier.order(0.0)
+
+    def _builds(self) -> list[Build]:
+        builds = [build for variant in dict.fromkeys(self._variants.values()) for build in variant.builds]
+        return [*builds, self.in_place.build] if self.in_place else builds
 
     def variants(self, *names: str) -> list[Variant]:
         """Those that are built, or those of these names."""
@@ -142,6 +151,7 @@ class CompiledStage:
         return list(dict.fromkeys(each for name, each in self._variants.items() if name in names or not names))
 
     def export(self) -> bytes | None:
+        self._tidier.order(SOON)  # since all the weights are read
         return self.variants()[0].export()
 
     def kernels(self) -> Sequence[KernelReport] | None:
@@ -150,9 +160,12 @@ class CompiledStage:
         return max(reports, key=lambda kernels: max((kernel.runs for kernel in kernels), default=0), default=None)
 
     def close(self) -> None:
+        self._tidier.close()
+        builds = self._builds()
         self._is_closed, self._variants = True, {}
-        if self.in_place:
-            self.in_place.close()
+        for job in self._jobs:
+            builder.cancel(job)
+        _close(builds)
 
     def error(self, what: str, cause: BaseException) -> HeteroError:
         """It cannot fail, or a caller would wait for ever."""
@@ -170,6 +183,11 @@ class CompiledStage:
         nodes = self.plan.nodes
         span = repr(nodes[0]) if len(nodes) == 1 else f"{nodes[0]!r} to {nodes[-1]!r}"
         return f"stage {self.plan.index} on {self.plan.device} ({span})"
+
+
+def _close(builds: Sequence[Build]) -> None:
+    for build in builds:
+        build.close()
 
 
 def streams_of(stages: Sequence[CompiledStage]) -> int:

@@ -229,4 +229,6 @@ class _Gated(Variant):
 def _trial(context: Context, settings: Settings, host: Host, model: Model) -> Runner:
     names = [value.name for value in model.inputs]
     unchecked = Context(context.label, evolve(context.hosts, own=host), names, is_gated=context.is_gated)
-    return compile_variant(unchecked, "trial", model, evolve(host.settings_like(settings), profiling=False)).call
+    # What a family shares stays as long as the stage does, so a trial joins none.
+    settings = evolve(host.settings_like(settings), profiling=False, family="")
+    return compile_variant(unchecked, "trial", model, settings).call

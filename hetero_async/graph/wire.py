@@ -1,22 +1,20 @@
 """Parsing an ONNX model without passing its weights through the protobuf.
 
 Parsing a whole file holds each weight three times: in the file's bytes, in the message, and in its array. Here
-the large ones are read straight into one buffer, and the protobuf library parses all the rest.
+the large ones are read straight into their arrays, and the protobuf library parses all the rest.
 """
 
 import io
-import mmap
 from collections.abc import Iterator
 from typing import IO
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from ..memory import room
 from .types import Array
 
 _LARGE_BYTES = 4096
-_ALIGNMENT = 64
 _CHUNK_BYTES = 1 << 20
 """The library holds the GIL while it parses, so it is given about this much at a time."""
 _VARINT, _DELIMITED = 0, 2
@@ -28,15 +26,11 @@ def parse_model(stream: IO[bytes]) -> tuple[onnx.ModelProto, dict[str, Array]]:
     model, raw_data = onnx.ModelProto(), {}
     end = stream.seek(0, io.SEEK_END)
     stream.seek(0)
-    # What is never written takes no memory. NumPy's own allocator would ask for huge pages, which a virtual
-    # machine can take several times longer to supply.
-    room = end + (1 + end // _LARGE_BYTES) * _ALIGNMENT
-    free = np.frombuffer(mmap.mmap(-1, room, access=mmap.ACCESS_COPY), np.uint8)
     for graph_size in _large_fields(stream, end, model, onnx.ModelProto.GRAPH_FIELD_NUMBER):
         for tensor_size in _large_fields(stream, graph_size, model.graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor, data = model.graph.initializer.add(), None
             for data_size in _large_fields(stream, tensor_size, tensor, onnx.TensorProto.RAW_DATA_FIELD_NUMBER):
-                data, free = np.split(free[-free.ctypes.data % _ALIGNMENT :], [data_size])
+                data = room(data_size, huge_pages=False)  # a virtual machine can be slow to supply those
                 if stream.readinto(data.data) != data_size:  # type: ignore[attr-defined]
                     raise DecodeError("the data is cut short")
             if data is not None:

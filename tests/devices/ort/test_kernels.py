@@ -76,7 +76,7 @@ def test_a_body_counts_towards_its_owner_which_reads_what_the_body_reads():
 
 
 def test_without_an_optimised_graph_the_profile_alone_names_the_kernels(monkeypatch):
-    def refuse(source, recipe):
+    def refuse(source, recipe, family):
         raise RuntimeError("this provider cannot save its graph")
 
     monkeypatch.setattr(f"{OrtProgram.__module__}.optimised", refuse)

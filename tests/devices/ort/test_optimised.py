@@ -9,8 +9,9 @@ from hetero_async.errors import ModelError
 from hetero_async.formats import read_model
 from hetero_devices.ort import OrtDevice
 from hetero_devices.ort.binding import CPU
-from hetero_devices.ort.optimised import restored
-from hetero_devices.ort.sessions import Recipe, graph_of
+from hetero_devices.ort.family import Family
+from hetero_devices.ort.forms import restored
+from hetero_devices.ort.sessions import graph_of
 from tests.devices.ort.running import program, random, residual_block
 from tests.models import ort_outputs
 
@@ -60,7 +61,7 @@ def test_a_restored_program_is_not_optimised_again(tmp_path, monkeypatch):
     assert_right(compiled)
 
 
-def test_a_model_with_little_to_lay_out_exports_nothing():
+def test_a_light_model_exports_nothing():
     assert program(residual_block()).export() is None
 
 
@@ -79,4 +80,4 @@ def test_a_form_cannot_name_a_file():
         for part in (proto.SerializeToString(), b"[]")
     )
     with pytest.raises(ModelError, match="refers to a file"):
-        restored(form, graph_of(read_model(HEAVY), CPU), Recipe(CPU))
+        restored(form, lambda: graph_of(read_model(HEAVY), CPU), Family())
