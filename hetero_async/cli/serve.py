@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 import tomllib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +13,7 @@ import click
 
 from .arguments import devices_option
 
+_EXIT_SECONDS = 2
 _PORT = click.IntRange(0, 65535)
 _FLAGS = (
     ("--threads", int, "The thread budget of each model."),
@@ -67,7 +70,17 @@ def serve(
     if any(":" in source and not os.path.exists(source.rpartition("=")[2]) for source in sources):
         sys.path.insert(0, os.getcwd())  # only for module:attribute, since a repository's files are never run
     options = dict(map(_option, others)) | {name: value for name, value in flags.items() if value is not None}
-    serving.serve(serving.App(*sources, **options), host, http_port, None if no_grpc else grpc_port)
+    app = serving.App(*sources, **options)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit)  # for when the server is not listening for them
+    serving.serve(app, host, http_port, None if no_grpc else grpc_port)
+    deadline = threading.Timer(_EXIT_SECONDS, _exit)  # Python would wait for a stuck stage, or for a compilation
+    deadline.daemon = True
+    deadline.start()
+
+
+def _exit(*signal_and_frame: object) -> None:
+    os._exit(0)
 
 
 def _option(text: str) -> tuple[str, Any]:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from typing import Any, Self
 
@@ -45,6 +45,7 @@ class App:
         )
         self._watchdog = Watchdog(self.repository.limits.read_seconds)
         self._loading: asyncio.Task[None] | None = None
+        self._is_closed = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -69,20 +70,38 @@ class App:
             pass
         except Exception as error:
             refusal = refusal_for(error)
-            headers = _HEADERS.get(refusal.status, JSON)
-            await exchange.respond(int(refusal.status), encode({"error": str(refusal)}), headers)
+            body = encode({"error": str(refusal)})
+            if exchange.is_streaming:
+                await exchange.send_event(body, is_last=True)
+            else:
+                await exchange.respond(int(refusal.status), body, _HEADERS.get(refusal.status, JSON))
         finally:
             exchange.end()
             self._watchdog.discard(exchange)
 
     async def start(self) -> None:
-        """Returns when every model has loaded or failed."""
+        """Returns when every model has loaded or failed. After a close it starts afresh, on any loop."""
+        if self._is_closed:
+            self._is_closed, self._loading = False, None
+            self._watchdog = Watchdog(self.repository.limits.read_seconds)
         self._loading = self._loading or self.repository.start()
         await asyncio.shield(self._loading)
 
     async def aclose(self) -> None:
         """Lets calls and sequences end, for up to `drain_seconds`, and closes the models."""
-        await self.repository.aclose()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.repository.limits.drain_seconds):
+                    await self.repository.drain()
+                    await self.repository.wait_for_calls()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Refuses the requests that are open, and closes the models."""
+        self._is_closed = True
+        self._watchdog.refuse_all()
+        self.repository.close()
 
     async def __aenter__(self) -> Self:
         await self.start()

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from .. import InputError
 from .limits import ByteBudget
-from .refusals import Refusal, too_large
+from .refusals import Refusal, stopping, too_large
 
 Message: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -17,6 +17,7 @@ Send: TypeAlias = Callable[[Message], Awaitable[None]]
 Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 JSON = ((b"content-type", b"application/json"),)
+_EVENTS = ((b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache"))
 
 _SMALL_BYTES = 1 << 14  # the limit on connections bounds what these add up to
 _INFLATE_BYTES = 1 << 20
@@ -36,6 +37,7 @@ class Exchange:
         "has_body",
         "headers",
         "interruption",
+        "is_streaming",
         "scope",
         "send",
         "since",
@@ -46,7 +48,7 @@ class Exchange:
         self.scope, self._receive, self.send, self._budget = scope, receive, send, budget
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.task: asyncio.Task[Any] = asyncio.current_task()  # type: ignore[assignment]
-        self.has_body = False
+        self.has_body = self.is_streaming = False
         self.since = 0.0
         """When the watchdog first saw it."""
         self.interruption: Exception | None = None
@@ -66,7 +68,7 @@ class Exchange:
             raise too_large("the body", limit)
         message = await self._receive()
         body: bytes = message.get("body", b"")
-        if len(body) > _SMALL_BYTES or len(body) > limit or message.get("more_body") or "body" not in message:
+        if len(body) > _SMALL_BYTES or len(body) > limit or message.get("more_body") or not body:
             body = await self._long_body(message, limit)
         self.has_body = True
         if encoding := self.headers.get(b"content-encoding"):
@@ -74,6 +76,12 @@ class Exchange:
         return body
 
     async def _long_body(self, message: Message, limit: int) -> bytes:
+        if (
+            b"upgrade" in self.headers
+            and not (message.get("body") or message.get("more_body"))
+            and self.number(b"content-length")
+        ):
+            raise InputError("a request to upgrade to HTTP/2 loses its body: set the client to HTTP/1.1")
         parts = []
         while message["type"] != "http.disconnect":
             parts.append(message.get("body", b""))
@@ -118,6 +126,16 @@ class Exchange:
         await self.send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
         await self.send({"type": "http.response.body", "body": body})
 
+    async def send_event(self, data: bytes | None, *, is_last: bool = False) -> None:
+        """Until the first, a failure can still have its own status."""
+        if is_last:
+            self.end()
+        if not self.is_streaming:
+            await self.send({"type": "http.response.start", "status": 200, "headers": list(_EVENTS)})
+            self.is_streaming = True
+        body = b"data: %b\n\n" % data if data else b""
+        await self.send({"type": "http.response.body", "body": body, "more_body": not is_last})
+
     def end(self) -> None:
         self.task = None  # type: ignore[assignment]
         if self._watcher:
@@ -133,14 +151,14 @@ class Exchange:
             self._watcher = self._watcher or asyncio.create_task(self._wait_for_disconnect())
         elif now - self.since > read_seconds:
             late = f"the request did not arrive within {read_seconds:g} s"
-            self._interrupt(Refusal(HTTPStatus.REQUEST_TIMEOUT, late))
+            self.interrupt(Refusal(HTTPStatus.REQUEST_TIMEOUT, late))
 
     async def _wait_for_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self._interrupt(ClientLeft())
+        self.interrupt(ClientLeft())
 
-    def _interrupt(self, reason: Exception) -> None:
+    def interrupt(self, reason: Exception) -> None:
         if self.task and not self.interruption:
             self.interruption = reason
             self.task.cancel()
@@ -163,6 +181,10 @@ class Watchdog:
         self._exchanges.add(exchange)
         if not self._is_set:
             self._tick()
+
+    def refuse_all(self) -> None:
+        for exchange in self._exchanges:
+            exchange.interrupt(stopping())
 
     def _tick(self) -> None:
         now = monotonic()

@@ -16,6 +16,7 @@ from .request import Name
 TOKENIZER = "tokenizer.json"
 
 _LONG_TEXT = 2000  # characters, which take about a millisecond
+_CONTEXT_TOKENS = 16
 
 
 class _Sampling(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -72,8 +73,11 @@ class TextGenerator:
             prompt = (await asyncio.to_thread(tokenizer.encode_batch_fast, [text]))[0].ids
         if not prompt:
             raise InputError("text_input is empty")
-        # With the prompt as context, a first word keeps the space before it.
-        stream, waiting = DecodeStream(prompt, skip_special_tokens=True), []
+        # With the prompt as context, a first word keeps the space before it. But a context that ends in U+FFFD is
+        # taken for half a character, and would be repeated.
+        context = prompt[-_CONTEXT_TOKENS:]
+        context = [] if tokenizer.decode(context).endswith("\ufffd") else context
+        stream, waiting = DecodeStream(context, skip_special_tokens=True), []
         tokens = self.decoder.generate(prompt, **request.sampling())
         try:
             async for token in tokens:

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
 from .. import InputError
-from .limits import MAX_CONTROL_BYTES, MAX_TENSORS, Limits
+from .limits import LARGE_BODY_BYTES, LARGE_JSON_BYTES, MAX_TENSORS, Limits
 from .refusals import too_large
 from .request import Parameters, Request, RequestedOutput, about_input
 from .tensors import DATATYPES, Array, from_bytes, from_values, to_bytes
@@ -38,11 +38,18 @@ def parsed(kind: Any, data: bytes) -> Any:
 
 def parsed_inference(data: bytes, limits: Limits) -> Any:
     """Parsing can take thirty times a message's size, so a large one is measured first."""
-    if len(data) > min(MAX_CONTROL_BYTES, limits.max_json_bytes):
-        raw_bytes = sum(size for number, size in _fields(data) if number == _RAW_CONTENTS)
-        if len(data) - raw_bytes > limits.max_json_bytes:
-            raise too_large("the message, without its raw contents,", limits.max_json_bytes)
+    if len(data) > min(2 * _MOST_FIELDS, limits.max_json_bytes) and _parsed_bytes(data) > limits.max_json_bytes:
+        raise too_large("the message, without its raw contents,", limits.max_json_bytes)
     return parsed(service_pb2.ModelInferRequest, data)
+
+
+def is_large(data: bytes) -> bool:
+    """Raw contents are quick to read, as binary tensors are."""
+    return len(data) > LARGE_JSON_BYTES and (len(data) > LARGE_BODY_BYTES or _parsed_bytes(data) > LARGE_JSON_BYTES)
+
+
+def _parsed_bytes(data: bytes) -> int:
+    return len(data) - sum(size for number, size in _fields(data) if number == _RAW_CONTENTS)
 
 
 def _fields(data: bytes) -> Iterator[tuple[int, int]]:

@@ -11,9 +11,9 @@ from google.protobuf.json_format import ParseDict
 from tritonclient.grpc import service_pb2
 
 from .. import InputError
-from .grpc_messages import parsed, parsed_inference, plain_parameters, read_request, write_response
+from .grpc_messages import is_large, parsed, parsed_inference, plain_parameters, read_request, write_response
 from .limits import MAX_CONNECTIONS, MAX_CONTROL_BYTES
-from .refusals import Refusal, refusal_for, too_large
+from .refusals import Refusal, logger, refusal_for, too_large
 from .repository import Repository
 
 _CODES = {
@@ -86,41 +86,63 @@ class _Service:
             raise InputError("there is no request")
         return data
 
-    async def _infer(self, data: bytes, response: Any = None) -> Any:
-        """A stream's `response` gets the request's id, so that the client can tell which one failed."""
+    async def _infer(self, data: bytes) -> Any:
         self._repository.budget.take(len(data))
         try:
-            message = parsed_inference(data, self._limits)
-            if response is not None:
-                response.id = message.id
-            read = partial(read_request, message, self._limits)
-            return await self._repository.model(message.model_name).infer(
-                message.model_version, read, write_response
-            )
+            return await self._call(parsed_inference(data, self._limits), is_large(data))
         finally:
             self._repository.budget.give_back(len(data))
 
+    def _call(self, message: Any, is_large: bool) -> Awaitable[Any]:
+        model, read = self._repository.model(message.model_name), partial(read_request, message, self._limits)
+        return model.infer(message.model_version, read, write_response, is_large=is_large)
+
     async def _stream(self, requests: Any, context: Any) -> None:
-        """Calls start, and are answered, in the order in which they came. They run together."""
-        calls: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue(_CALLS_PER_STREAM)
+        """Calls start, and are answered, in the order in which they came. They run together.
+
+        The stream is not read while it holds too much, so a client that takes no answer is slowed, then cut off.
+        """
+        calls: asyncio.Queue[tuple[asyncio.Task[bytes], int] | None] = asyncio.Queue(_CALLS_PER_STREAM)
+        held, has_written = 0, asyncio.Event()
 
         async def write() -> None:
-            while call := await calls.get():
-                await context.write(await call)
+            nonlocal held
+            while entry := await calls.get():
+                answer = await entry[0]
+                async with asyncio.timeout(self._limits.read_seconds):
+                    await context.write(answer)
+                held -= entry[1]
+                has_written.set()
 
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(write())
-            async for data in requests:
-                await calls.put(tasks.create_task(self._streamed_answer(data)))
-            await calls.put(None)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(write())
+                async for data in requests:
+                    held += len(data)
+                    await calls.put((tasks.create_task(self._streamed_answer(data)), len(data)))
+                    while held > self._limits.max_body_bytes:
+                        has_written.clear()
+                        await has_written.wait()
+                await calls.put(None)
+        except* TimeoutError:
+            logger.warning("a stream is cut off, since its client took no answer")
+            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "the client took no answer in time")
 
     async def _streamed_answer(self, data: bytes) -> bytes:
-        message = service_pb2.ModelStreamInferResponse()
+        response = service_pb2.ModelStreamInferResponse()
         try:
-            message.infer_response.CopyFrom(await self._infer(data, message.infer_response))
+            self._repository.budget.take(len(data))
+            try:
+                message = parsed_inference(data, self._limits)
+                response.infer_response.id = message.id  # so that the client can tell which call failed
+                # A thread would let the next call of a sequence overtake this one.
+                call = self._call(message, "sequence_id" not in message.parameters and is_large(data))
+                response.infer_response.CopyFrom(await call)
+            finally:
+                self._repository.budget.give_back(len(data))
         except Exception as error:
-            message.error_message = str(refusal_for(error))
-        answer: bytes = message.SerializeToString()
+            response.error_message = str(refusal_for(error))
+        answer: bytes = response.SerializeToString()
         return answer
 
 

@@ -1,7 +1,7 @@
 """Tensors as JSON arrays.
 
 A parsed number takes up to sixteen times the room of its text. So the commas and brackets are compared with the
-declared shape first, and the numbers are then parsed a piece at a time.
+declared shape first, and the numbers are then parsed a piece at a time. They are written in pieces too.
 """
 
 import json
@@ -15,7 +15,7 @@ import numpy as np
 from .. import InputError
 from .tensors import BOOL, BYTES, Array, DType, from_values
 
-_PIECE_BYTES = 1 << 16
+_PIECE_BYTES, _PIECE_ELEMENTS = 1 << 16, 1 << 14
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _FLOATS, _INTEGERS, _FLAGS = (msgspec.json.Decoder(kind) for kind in (list[float], list[int], list[bool]))
 
@@ -77,6 +77,9 @@ def to_json(array: Array) -> Any:
             return [item if isinstance(item, str) else item.decode() for item in array.flat]
         except UnicodeDecodeError:
             raise InputError("an output holds bytes that are not UTF-8: ask for it as binary data") from None
+    if array.size > _PIECE_ELEMENTS:
+        pieces = (array.flat[start : start + _PIECE_ELEMENTS] for start in range(0, array.size, _PIECE_ELEMENTS))
+        return msgspec.Raw(b"[%b]" % b",".join(msgspec.json.encode(to_json(piece))[1:-1] for piece in pieces))
     if array.dtype.kind in "biu" or np.isfinite(array).all():
         return array.ravel().tolist()
     # JSON has no NaN or infinity. msgspec would write null for each, where Triton's clients read these words.

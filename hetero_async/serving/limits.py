@@ -17,6 +17,8 @@ MAX_HEADER_BYTES = 1 << 16
 MAX_CONNECTIONS = 4096
 MAX_CONTROL_BYTES = 1 << 20
 """Of any request other than inference."""
+LARGE_JSON_BYTES, LARGE_BODY_BYTES = 1 << 18, 1 << 21
+"""These take a few milliseconds to read."""
 
 
 def _limit(default: float, least: float) -> Any:

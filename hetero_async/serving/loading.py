@@ -104,7 +104,8 @@ def _model_file(path: Path, file_name: str) -> Path:
     found = sorted(file for pattern in MODEL_FILES for file in path.glob(pattern))
     usual = [file for name in _USUAL_FILES for file in found if file.name == name]
     if file_name or usual or len(found) == 1:
-        return path / file_name if file_name else (usual or found)[0]
+        file = path / file_name if file_name else (usual or found)[0]
+        return file / "model.onnx" if file.is_dir() else file  # Triton's layout for a model of several files
     others = f", but {[file.name for file in found]}: give the path of one" if found else ""
     raise ModelError(f"the folder {path.name!r} holds no model.onnx or model.xml{others}")
 

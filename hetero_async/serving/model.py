@@ -7,15 +7,18 @@ from http import HTTPStatus
 from time import perf_counter_ns
 from typing import Any, TypeVar
 
-from .. import InputError
+from .. import InputError, Outputs
+from . import garbage
 from .counters import Counters
 from .generating import TOKENIZER, GenerateRequest
+from .model_config import PLATFORM
 from .refusals import Refusal, logger, refusal_for
 from .request import Request, RequestedOutput
 from .tensors import Array
-from .version import PLATFORM, Version
+from .version import Version
 
 _Response = TypeVar("_Response")
+_LET_GO_SECONDS = 0.2  # for workers and the last answers to drop a closed version
 
 
 class ServedModel:
@@ -52,12 +55,15 @@ class ServedModel:
         read: Callable[[], Request],
         write: Callable[[Version, Request, list[tuple[RequestedOutput, Array]]], _Response],
         *,
-        is_slow_to_read: bool = False,
+        is_large: bool = False,
     ) -> _Response:
-        """Nothing is awaited between choosing a version and entering it, so a swap cannot come between."""
+        """Nothing is awaited between choosing a version and entering it, so a swap cannot come between.
+
+        A large request is read, and its answer written, off the loop.
+        """
         arrived, version = perf_counter_ns(), None
         try:
-            request = await asyncio.to_thread(read) if is_slow_to_read else read()
+            request = await asyncio.to_thread(read) if is_large else read()
             version = self._continuing(number, request) if request.parameters.sequence_id else None
             version = version or self._by_number.get(number) or self.version(number)
             rows = version.signature.conform(request.inputs, request.outputs)
@@ -68,7 +74,10 @@ class ServedModel:
             finally:
                 version.leave()
             computed = perf_counter_ns()
-            response = write(version, request, version.signature.select(results, request.outputs))
+            if is_large:
+                response = await asyncio.to_thread(_written, write, version, request, results)
+            else:
+                response = write(version, request, version.signature.select(results, request.outputs))
         except BaseException as error:
             raise self._counted(error, version or self._by_number.get(number), arrived) from None
         version.counters.succeed(rows, arrived, ready, computed)
@@ -125,6 +134,7 @@ class ServedModel:
         await version.drain()
         del self._draining[version]
         version.close()
+        asyncio.get_running_loop().call_later(_LET_GO_SECONDS, garbage.collect)
         logger.info("%r: the old version %s has drained", self.name, version.number)
 
     def open_versions(self) -> Iterator[Version]:
@@ -137,3 +147,7 @@ class ServedModel:
             retiring.cancel()
             version.close()
         self._draining.clear()
+
+
+def _written(write: Callable[..., _Response], version: Version, request: Request, results: Outputs) -> _Response:
+    return write(version, request, version.signature.select(results, request.outputs))

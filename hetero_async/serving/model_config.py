@@ -11,13 +11,14 @@ from tritonclient.grpc import model_config_pb2
 from .. import ConfigError
 
 FILE_NAME = "config.pbtxt"
+BACKEND, PLATFORM = "hetero_async", "onnx_onnxv1"
 
 _HEEDED = {
     *("name", "platform", "backend", "default_model_filename", "version_policy", "max_batch_size"),
     *(f"{side}.{key}" for side in ("input", "output") for key in ("name", "data_type", "dims", "reshape")),
-    *("output.label_filename", "sequence_batching.max_sequence_idle_microseconds"),
+    *("input.format", "output.label_filename", "sequence_batching.max_sequence_idle_microseconds"),
 }
-_BACKENDS = ("", "onnxruntime", "onnxruntime_onnx", "openvino")
+_BACKENDS = ("", BACKEND, PLATFORM, "onnxruntime", "onnxruntime_onnx", "openvino")
 
 
 @frozen
@@ -26,6 +27,8 @@ class TensorConfig:
     reshape: tuple[int, ...] | None = None
     """The model's own shape, where clients see `dims`. Neither has the batch axis."""
     labels: tuple[str, ...] = ()
+    echoed: Mapping[str, Any] = field(factory=dict)
+    """Settings that are shown as they were given, since clients read them, and send them back with a load."""
 
 
 @frozen
@@ -39,6 +42,7 @@ class ModelConfig:
     inputs: Mapping[str, TensorConfig] = field(factory=dict)
     outputs: Mapping[str, TensorConfig] = field(factory=dict)
     ignored: tuple[str, ...] = ()
+    echoed: Mapping[str, Any] = field(factory=dict)
 
 
 def read_config(folder: Path, override: str | None = None) -> ModelConfig:
@@ -67,6 +71,7 @@ def read_config(folder: Path, override: str | None = None) -> ModelConfig:
         inputs={each.name: _tensor(each, ()) for each in message.input},
         outputs={each.name: _tensor(each, _labels(folder, each.label_filename)) for each in message.output},
         ignored=(*dict.fromkeys(_ignored(message)), *["name, which is not the folder's"] * misnamed),
+        echoed=_echoed(message, "default_model_filename", "version_policy"),
     )
 
 
@@ -75,9 +80,16 @@ def _is_plain_name(name: str) -> bool:
 
 
 def _tensor(message: Any, labels: tuple[str, ...]) -> TensorConfig:
-    return TensorConfig(
-        tuple(message.dims), tuple(message.reshape.shape) if message.HasField("reshape") else None, labels
+    reshape = tuple(message.reshape.shape) if message.HasField("reshape") else None
+    echoed = _echoed(message, "format", "label_filename") | (
+        {} if reshape is None else {"reshape": {"shape": [*reshape]}}
     )
+    return TensorConfig(tuple(message.dims), reshape, labels, echoed)
+
+
+def _echoed(message: Any, *keys: str) -> dict[str, Any]:
+    given = json_format.MessageToDict(message, preserving_proto_field_name=True)
+    return {key: given[key] for key in keys if key in given}
 
 
 def _labels(folder: Path, name: str) -> tuple[str, ...]:

@@ -1,24 +1,27 @@
 """A whole server: its listeners, its signals and its orderly end."""
 
 import asyncio
-import gc
 import signal
 import socket
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import uvicorn
 
 from .. import ConfigError, ModelError
+from . import garbage
 from .app import App
 from .connections import Connection, drop_stalled
 from .grpc_service import grpc_server
 from .limits import MAX_CONNECTIONS
 from .refusals import logger
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _KEEP_ALIVE_SECONDS = 75  # longer than most load balancers keep an idle connection
 _FLUSH_SECONDS = 0.5
+_ENDLESS_GRACE = 10**8  # gRPC crashes if one stop's grace runs out while another stop is ending the server
 
 
 class _HttpServer(uvicorn.Server):
@@ -45,7 +48,13 @@ def serve(app: App, host: str = "127.0.0.1", http_port: int = 8000, grpc_port: i
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     with _listener(host, http_port) as listener, asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_serve(app, _HttpServer(config), listener, grpc_port))
+        handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+        try:
+            runner.run(_serve(app, _HttpServer(config), listener, grpc_port))
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+            runner.get_loop().set_default_executor(ThreadPoolExecutor())  # or it would wait for a model that loads
 
 
 def _listener(host: str, port: int) -> socket.socket:
@@ -65,7 +74,7 @@ async def _serve(app: App, http: uvicorn.Server, listener: socket.socket, grpc_p
         raise ConfigError(f"cannot listen for gRPC on {host}, port {grpc_port}: is it in use?") from None
     signals: asyncio.Queue[None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _SIGNALS:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(signals.put_nowait, None))
     loading = asyncio.create_task(_load(app))
     await grpc.start()
@@ -88,8 +97,12 @@ async def _serve(app: App, http: uvicorn.Server, listener: socket.socket, grpc_p
     finally:
         sweeping.cancel()
         http.should_exit = http.force_exit = True
-        app.repository.close()
+        app.close()
         await grpc.stop(None)
+        if http.server_state.tasks:  # each now tells its client why
+            await asyncio.wait(http.server_state.tasks, timeout=_FLUSH_SECONDS)
+        for connection in list(http.server_state.connections):
+            connection.transport.abort()
         await serving
 
 
@@ -98,14 +111,14 @@ async def _load(app: App) -> None:
     repository = app.repository
     if not (repository.is_ready() or repository.sources.repositories):
         raise ModelError("no model could be loaded")
-    gc.freeze()  # or each full collection would walk the models' graphs, while every caller waits
+    garbage.freeze()
     logger.info("serving %s", [name for name, model in repository.models.items() if model.versions])
 
 
 async def _drain(app: App, http: uvicorn.Server, serving: asyncio.Task[None], grpc: Any) -> None:
     await app.repository.drain()
     http.should_exit = True
-    refusing = asyncio.create_task(grpc.stop(app.repository.limits.drain_seconds))
+    refusing = asyncio.create_task(grpc.stop(_ENDLESS_GRACE))
     await asyncio.shield(serving)
     await app.repository.wait_for_calls()
     with suppress(TimeoutError):  # an idle stream would stay open for ever

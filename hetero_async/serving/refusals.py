@@ -10,7 +10,7 @@ from .. import ClosedError, HeteroError, InputError, Overloaded, RequestError, S
 logger = logging.getLogger("hetero_async.serving")
 
 _LONGEST_MESSAGE = 600  # it may quote the request, and gRPC carries it in a header
-_PATH = re.compile(r"(?:[A-Za-z]:)?(?:[/\\][^/\\'\"\n]+)+[/\\]")
+_PATH = re.compile(r"(?:[A-Za-z]:)?(?:[/\\][^/\\'\"\n]+){1,32}[/\\]")
 
 
 class Refusal(HeteroError):
@@ -25,6 +25,10 @@ class Refusal(HeteroError):
 
 def too_large(what: str, limit: int) -> Refusal:
     return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{what} is over the limit of {limit:,} bytes")
+
+
+def stopping() -> Refusal:
+    return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the server is stopping")
 
 
 def refusal_for(error: Exception) -> Refusal:
@@ -44,7 +48,8 @@ def load_failure(error: Exception) -> str:
     """Why a model did not load, in one line and without the folders of this machine."""
     if not isinstance(error, HeteroError | OSError) or isinstance(error, StageError):
         return f"{type(error).__name__} while loading: the server's log says why"
-    return " ".join(_PATH.sub(_without_folders, str(error)).split())[:_LONGEST_MESSAGE]
+    text = str(error)[: 8 * _LONGEST_MESSAGE]  # it may quote a client's config
+    return " ".join(_PATH.sub(_without_folders, text).split())[:_LONGEST_MESSAGE]
 
 
 def _without_folders(match: re.Match[str]) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from http import HTTPStatus
 from importlib.metadata import version as installed_version
 from typing import Any
@@ -11,7 +10,7 @@ from .. import InputError
 from .limits import ByteBudget
 from .loading import Loader
 from .model import ServedModel
-from .refusals import Refusal, logger
+from .refusals import Refusal, logger, stopping
 from .sources import ModelFolder, Sources
 from .updating import Updater
 from .version import Version
@@ -51,6 +50,7 @@ class Repository:
 
     def start(self) -> asyncio.Task[None]:
         """The task ends when every model has loaded or failed."""
+        self._changing = asyncio.Lock()  # a second start may be on another loop
         found = {self._updater(name): source for name, source in self.sources.find().items()}
         return self._spawn(self._load_all(found))
 
@@ -83,9 +83,7 @@ class Repository:
 
     async def drain(self) -> None:
         """No longer ready, and starts no sequence. Waits for the sequences that are still calling."""
-        self._is_serving = False
-        for task in self._tasks:
-            task.cancel()
+        self._stop_loading()
         stateful = [(each, each.sequences) for each in self._open_versions() if each.sequences]
         for _, sequences in stateful:
             sequences.may_start = False
@@ -98,16 +96,15 @@ class Repository:
         for version in self._open_versions():
             await version.drain()
 
-    async def aclose(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self.limits.drain_seconds):
-                await self.drain()
-                await self.wait_for_calls()
-        self.close()
-
     def close(self) -> None:
+        self._stop_loading()
         for model in self.models.values():
             model.close()
+
+    def _stop_loading(self) -> None:
+        self._is_serving = False
+        for task in self._tasks:
+            task.cancel()
 
     def _open_versions(self) -> list[Version]:
         return [version for model in self.models.values() for version in model.open_versions()]
@@ -156,7 +153,13 @@ class Repository:
             raise InputError("a model's files cannot be sent: put them in the repository")
         if not isinstance(override, str | None):
             raise InputError("the parameter config must be a string of JSON")
-        await asyncio.shield(self._spawn(self._load(name, override)))
+        loading = self._spawn(self._load(name, override))
+        try:
+            await asyncio.shield(loading)
+        except asyncio.CancelledError:
+            if loading.cancelled():
+                raise stopping() from None
+            raise
 
     async def _load(self, name: str, override: str | None) -> None:
         async with self._changing:

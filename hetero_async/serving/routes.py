@@ -12,7 +12,7 @@ from . import metrics
 from .exchange import JSON, Exchange
 from .generating import GENERATE_REQUEST
 from .http_messages import encode, parsed, read_bare_request, read_request, write_response
-from .limits import MAX_CONTROL_BYTES
+from .limits import LARGE_BODY_BYTES, LARGE_JSON_BYTES, MAX_CONTROL_BYTES
 from .refusals import Refusal
 from .repository import Repository
 from .version import Version
@@ -22,8 +22,6 @@ Handler: TypeAlias = Callable[[Repository, Exchange, str, str], Awaitable[None]]
 
 _JSON_LENGTH = b"inference-header-content-length"
 _BINARY = (b"content-type", b"application/octet-stream")
-_EVENTS = ((b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache"))
-_SLOW_JSON_BYTES, _SLOW_BODY_BYTES = 1 << 18, 1 << 21  # a few milliseconds of reading
 
 
 class _Control(msgspec.Struct):
@@ -42,8 +40,8 @@ async def _infer(repository: Repository, exchange: Exchange, name: str, number: 
     else:
         json_length = json_length or len(body)
         read = partial(read_request, body, json_length, limits)
-    is_slow = json_length > _SLOW_JSON_BYTES or len(body) > _SLOW_BODY_BYTES
-    body, json_length = await model.infer(number, read, write_response, is_slow_to_read=is_slow)
+    is_large = json_length > LARGE_JSON_BYTES or len(body) > LARGE_BODY_BYTES
+    body, json_length = await model.infer(number, read, write_response, is_large=is_large)
     await exchange.respond(
         200, body, JSON if json_length is None else (_BINARY, (_JSON_LENGTH, b"%d" % json_length))
     )
@@ -56,30 +54,17 @@ async def _generate(repository: Repository, exchange: Exchange, name: str, numbe
     def answer(version: Version, text: str) -> bytes:
         return encode({"id": request.id, "model_name": name, "model_version": version.number, "text_output": text})
 
-    async def send_event(data: bytes, is_first: bool) -> None:
-        if is_first:  # until now, a failure could still have its own status
-            await exchange.send({"type": "http.response.start", "status": 200, "headers": list(_EVENTS)})
-        await exchange.send({"type": "http.response.body", "body": b"data: %b\n\n" % data, "more_body": True})
-
     async def take(version: Version, piece: str) -> None:
-        pieces.append(piece)
         if stream:
-            await send_event(answer(version, piece), len(pieces) == 1)
+            await exchange.send_event(answer(version, piece))
+        else:
+            pieces.append(piece)
 
-    try:
-        version = await model.generate(number, request, take)
-    except Refusal as refusal:
-        if not (stream and pieces):
-            raise
-        await send_event(encode({"error": str(refusal)}), False)
+    version = await model.generate(number, request, take)
+    if stream:
+        await exchange.send_event(None if exchange.is_streaming else answer(version, ""), is_last=True)
     else:
-        if not stream:
-            await exchange.respond(200, answer(version, "".join(pieces)))
-            return
-        if not pieces:
-            await take(version, "")
-    exchange.end()
-    await exchange.send({"type": "http.response.body", "body": b""})
+        await exchange.respond(200, answer(version, "".join(pieces)))
 
 
 async def _control(exchange: Exchange) -> _Control:
@@ -106,9 +91,8 @@ async def _metrics(repository: Repository, exchange: Exchange, name: str, number
 def _reading(answer: Callable[[Repository, str, str], dict[str, Any]]) -> Handler:
     async def handle(repository: Repository, exchange: Exchange, name: str, number: str) -> None:
         message = answer(repository, name, number)
-        await exchange.respond(
-            200 if message.get("ready", True) else 400, encode(message)
-        )  # probes read the status
+        status = 200 if message.get("ready", True) else 400  # probes read nothing else
+        await exchange.respond(status, encode(message))
 
     return handle
 

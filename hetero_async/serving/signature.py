@@ -31,7 +31,7 @@ class _Tensor:
 
 class Signature:
     def __init__(self, compiled: CompiledModel, config: ModelConfig) -> None:
-        self._row_limit = config.max_batch_size
+        self._row_limit, self._echoed = config.max_batch_size, config.echoed
         self._inputs = self._tensors(compiled.inputs, config.inputs, "input")
         for port in compiled.inputs:
             if port.name not in self._inputs:
@@ -44,9 +44,13 @@ class Signature:
         self._all_outputs = [RequestedOutput(name) for name in self._outputs]
         self._dtypes = {name: tensor.dtype for name, tensor in self._inputs.items()}
         self._reshaped = [tensor for tensor in self._inputs.values() if tensor.config.reshape is not None]
-        # Triton too takes an open first size in every tensor for the batch axis.
-        tensors = [*self._inputs.values(), *self._outputs.values()]
-        self.has_batch_axis = bool(self._inputs) and all(tensor.shape[:1] == (-1,) for tensor in tensors)
+        # As in Triton, an open first size is the batch axis if the config says so, or if every tensor has one that
+        # the config's dims leave out.
+        tensors = [*self._inputs.values(), *(() if self._row_limit else self._outputs.values())]
+        self.has_batch_axis = bool(self._inputs) and all(
+            each.shape[:1] == (-1,) and (self._row_limit or len(each.config.dims) < len(each.shape))
+            for each in tensors
+        )
 
     def _tensors(self, ports: Iterable[Port], configs: Mapping[str, TensorConfig], role: str) -> dict[str, _Tensor]:
         by_name = {port.name: port for port in ports}
@@ -58,9 +62,14 @@ class Signature:
             if isinstance(kind, TensorType) and (kind.dtype is None or kind.dtype in DATATYPES):
                 config = configs.get(name, TensorConfig())
                 dims: Sequence[Any] = (None,) if kind.shape is None else kind.shape
-                if config.reshape is not None:
-                    dims = (*dims[: bool(self._row_limit)], *config.dims)
                 shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
+                if config.reshape is not None or (config.dims and kind.shape is None):
+                    shape = (*shape[: bool(self._row_limit)], *config.dims)
+                elif len(shape) - len(config.dims) in (0, 1):  # clients that invent inputs need the config's sizes
+                    stated = (-1,) * (len(shape) - len(config.dims)) + config.dims
+                    shape = tuple(
+                        max(other, -1) if own < 0 else own for own, other in zip(shape, stated, strict=True)
+                    )
                 tensors[name] = _Tensor(name, kind.dtype, shape, kind is not port.type, config)
         return tensors
 
@@ -75,12 +84,14 @@ class Signature:
     def config(self) -> dict[str, Any]:
         def described(tensor: _Tensor) -> dict[str, Any]:
             data_type = "TYPE_" + tensor.datatype.replace("BYTES", "STRING")
-            return {"name": tensor.name, "data_type": data_type, "dims": list(tensor.shape[self.has_batch_axis :])}
+            dims = list(tensor.shape[self.has_batch_axis :])
+            return {"name": tensor.name, "data_type": data_type, "dims": dims, **tensor.config.echoed}
 
         return {
+            **self._echoed,
             "max_batch_size": (self._row_limit or _ADVERTISED_BATCH) if self.has_batch_axis else 0,
             "input": [
-                described(each) | {"format": "FORMAT_NONE", "optional": each.is_optional}
+                {"format": "FORMAT_NONE", "optional": each.is_optional} | described(each)
                 for each in self._inputs.values()
             ],
             "output": [described(each) for each in self._outputs.values()],

@@ -41,7 +41,7 @@ class Updater:
                 await self._update_folder(source)
             else:
                 await self._load("1", source, ModelConfig(), None, object())
-        except (HeteroError, OSError) as error:
+        except Exception as error:
             self._fail("", error)
         finally:
             self.model.is_loading = False

@@ -9,12 +9,11 @@ from .. import CompiledModel, Outputs, Overloaded
 from .counters import Counters
 from .generating import TextGenerator
 from .limits import Limits
+from .model_config import BACKEND, PLATFORM
 from .refusals import Refusal
 from .request import Request
 from .sequences import Sequences
 from .signature import Signature
-
-PLATFORM = "onnx_onnxv1"
 
 _CHECK_SECONDS = 0.02
 _LONGEST_MICROSECONDS = 10**12
@@ -79,7 +78,7 @@ class Version:
             self._compiled.close()
 
     def config(self) -> dict[str, Any]:
-        config = {"name": self.name, "platform": PLATFORM, "backend": "hetero_async", **self.signature.config()}
+        config = {"name": self.name, "platform": PLATFORM, "backend": BACKEND, **self.signature.config()}
         if self.sequences:
             idle = min(round(self.sequences.idle_seconds * 1e6), _LONGEST_MICROSECONDS)
             config["sequence_batching"] = {"max_sequence_idle_microseconds": idle}

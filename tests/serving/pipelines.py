@@ -1,6 +1,7 @@
 """Models with Python stages, which the tests' servers take as module:attribute."""
 
 import asyncio
+import time
 
 import numpy as np
 
@@ -8,7 +9,7 @@ import hetero_async as ha
 from hetero_async import ops
 
 _released = asyncio.Event()
-_log = []
+_log, _loads = [], []
 
 
 def _stage(function, input_type="float32[n]", output_type="float32[n]"):
@@ -43,7 +44,15 @@ def _fail(x):
 
 control = _stage(_control, output_type="float32[m]")
 failing = _stage(_fail)
+stuck = _stage(lambda x: time.sleep(600))
 shouting = _stage(lambda x: np.array([text.upper() for text in x], object), "string[n]", "string[n]")
+
+
+def slow_to_reload():
+    if _loads:
+        time.sleep(600)
+    _loads.append(1)
+    return shouting
 
 
 def held():

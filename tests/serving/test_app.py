@@ -1,6 +1,7 @@
 """The ASGI application in someone else's process, and the sources that it takes."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import httpx
@@ -34,12 +35,78 @@ def test_it_mounts_in_fastapi(has_lifespan):
         app = FastAPI(lifespan=models.lifespan if has_lifespan else None)
         app.mount("/models", models)
         with TestClient(app) as client:
-            assert client.post("/models/v2/models/double/infer", json=REQUEST).json()["outputs"][0]["data"] == [
-                2,
-                4,
-                6,
-            ]
+            answer = client.post("/models/v2/models/double/infer", json=REQUEST).json()
+        assert answer["outputs"][0]["data"] == [2, 4, 6]
         assert compiled.infer_sync([[1, 1, 1]])[0].sum() == 6  # it is its owner's to close
+
+
+def test_it_starts_again_after_it_has_closed():
+    app = App({"double": scaling(2)}, devices="NUMPY")
+    for _ in range(2):
+        with TestClient(app) as client:
+            assert client.post("/v2/models/double/infer", json=REQUEST).status_code == 200
+    assert TestClient(app).get("/v2/health/ready").status_code == 400
+
+
+@pytest.mark.asyncio
+async def test_a_stream_of_text_that_is_cut_short_ends_with_the_reason(repository):
+    app, sent = App(repository / "writer"), []
+    messages = [{"type": "http.request", "body": b'{"text_input": "Hello", "temperature": 0.8, "seed": 3}'}]
+
+    async def receive():
+        return messages.pop() if messages else await asyncio.Future()
+
+    async def send(message):
+        sent.append(message)
+        if len(sent) == 2:
+            app.close()
+
+    scope = {"type": "http", "method": "POST", "path": "/v2/models/writer/generate_stream", "headers": []}
+    await asyncio.create_task(app(scope, receive, send))
+    assert sent[-1]["body"].startswith(b'data: {"error":') and not sent[-1]["more_body"]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    ("config", "batch", "shape", "classes"),
+    [
+        ('input { name: "x" dims: [3] format: FORMAT_NCHW }', 256, [-1, 3], [1, 2]),
+        ('max_batch_size: 8 input { name: "x" dims: [3] } version_policy { all {} }', 8, [-1, 3], [1, 2]),
+        ('max_batch_size: 0 input { name: "x" dims: [-1, 3] }', 0, [-1, 3], [2]),
+        ('input { name: "x" dims: [1, 3] reshape { shape: [1, 3] } }', 0, [1, 3], [2]),
+    ],
+)
+async def test_the_config_settles_open_sizes_and_can_be_sent_back(tmp_path, config, batch, shape, classes):
+    install(tmp_path / "m", ha.Model(ops.relu(ops.parameter(["batch", "n"], name="x"), name="y")), 1, config)
+    async with serving(tmp_path, devices="NUMPY", allow_loading=True) as client:
+        shown = (await client.get("/v2/models/m/config")).json()
+        assert shown["max_batch_size"] == batch
+        assert all((key in config) == (key in str(shown)) for key in ("FORMAT_NCHW", "version_policy", "reshape"))
+        assert (await client.get("/v2/models/m")).json()["inputs"][0]["shape"] == shape
+        request = REQUEST | {"outputs": [{"name": "y", "parameters": {"classification": 2}}]}
+        assert (await client.post("/v2/models/m/infer", json=request)).json()["outputs"][0]["shape"] == classes
+        loaded = await client.post(
+            "/v2/repository/models/m/load", json={"parameters": {"config": json.dumps(shown)}}
+        )
+        assert loaded.status_code == 200 and (await client.get("/v2/models/m/config")).json() == shown
+
+
+@pytest.mark.asyncio
+async def test_a_model_of_several_files_may_be_a_folder_named_as_its_file(tmp_path):
+    (tmp_path / "m/1/model.onnx").mkdir(parents=True)
+    ha.save_model(scaling(2), tmp_path / "m/1/model.onnx/model.onnx")
+    async with serving(tmp_path, devices="NUMPY") as client:
+        assert (await client.post("/v2/models/m/infer", json=REQUEST)).status_code == 200
+
+
+@pytest.mark.asyncio
+async def test_no_config_upsets_the_other_models(tmp_path):
+    install(tmp_path / "good", scaling(1))
+    install(tmp_path / "looped", scaling(1), 1, 'output { name: "y" label_filename: "loop" }')
+    (tmp_path / "looped/loop").symlink_to("loop")
+    install(tmp_path / "wordy", scaling(1), 1, f'backend: "{"/a" * 5000}"')
+    async with serving(tmp_path, devices="NUMPY") as client:
+        assert [entry["state"] for entry in await index(client)] == ["READY", "UNAVAILABLE", "UNAVAILABLE"]
 
 
 @pytest.mark.asyncio

@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from tritonclient.grpc import service_pb2
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 import hetero_async as ha
 from hetero_async.serving import Limits, grpc_messages, http_messages
@@ -29,11 +29,11 @@ def tensor(shape, data, datatype="FP32"):
 
 
 @contextmanager
-def stays_healthy(server):
+def stays_healthy(server, mebibytes=64):
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
     before, logged = server.peak_memory(), len(server.log)
     yield
-    assert server.peak_memory() - before < 64 * MIB
+    assert server.peak_memory() - before < mebibytes * MIB
     assert server.post("double", [[1, 2, 3]]).json()["outputs"][0]["data"] == [2, 4, 6]
     assert "Traceback" not in "".join(server.log[logged:])
 
@@ -85,14 +85,37 @@ def test_a_long_json_array_is_read_in_little_memory(server):
     assert (np.frombuffer(response.content[-4 * len(values) :], np.float32) / 2).tolist() == values
 
 
+def test_a_long_json_answer_is_written_in_little_memory(server):
+    x = np.arange(3 * 500_000, dtype=np.float32)
+    x[-1] = np.inf
+    port = {"name": "x", "datatype": "FP32", "shape": [500_000, 3], "parameters": {"binary_data_size": x.nbytes}}
+    text = json.dumps({"inputs": [port]}).encode()
+    with stays_healthy(server, 100):
+        headers = {"Inference-Header-Content-Length": str(len(text))}
+        response = server.web.post(INFER, content=text + x.tobytes(), headers=headers)
+    np.testing.assert_array_equal(response.json()["outputs"][0]["data"], 2 * x)
+
+
+@pytest.mark.slow
+def test_a_stream_whose_client_takes_no_answer_is_cut_off(server):
+    request = service_pb2.ModelInferRequest(model_name="double", raw_input_contents=[bytes(3 * MIB)])
+    request.inputs.add(name="x", datatype="FP32", shape=[MIB // 4, 3])
+    with stays_healthy(server, 200), grpc.insecure_channel(server.grpc_address) as channel:
+        stream = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request] * 200))
+        server.logged("took no answer")
+        with pytest.raises(grpc.RpcError):
+            list(stream)
+
+
 @pytest.mark.parametrize(
     ("data", "code"),
     [
         (b"\x2a\x00" * 3 * MIB, "INVALID_ARGUMENT"),
+        (b"\x0a\x06double" + b"\x32\x00" * 400_000, "INVALID_ARGUMENT"),
         (b"\xff" * 9, "INVALID_ARGUMENT"),
         (bytes(9 * MIB), "RESOURCE_EXHAUSTED"),
     ],
-    ids=["empty inputs", "no message", "size"],
+    ids=["empty inputs", "empty outputs", "no message", "size"],
 )
 def test_a_grpc_message_past_a_limit_is_refused_cheaply(server, data, code):
     with (
@@ -108,6 +131,12 @@ def test_a_declared_length_is_refused_before_the_body_comes(server):
     with connection(server) as opened:
         opened.sendall(head(10**12))
         assert opened.recv(99).startswith(b"HTTP/1.1 413")
+
+
+def test_a_client_that_asks_for_http_2_is_told_what_to_do(server):
+    with connection(server) as opened:
+        opened.sendall(head(2)[:-2] + b"Connection: Upgrade, close\r\nUpgrade: h2c\r\n\r\n{}")
+        assert b"set the client to HTTP/1.1" in opened.makefile("rb").read()
 
 
 def test_endless_headers_are_cut_off(server):

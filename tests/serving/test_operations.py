@@ -9,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import tritonclient.grpc
 import tritonclient.grpc.aio
@@ -16,6 +17,8 @@ import tritonclient.http
 import tritonclient.http.aio
 from tritonclient.utils import InferenceServerException
 
+import hetero_async as ha
+from hetero_async import ops
 from tests.serving.servers import COMMAND, ROOT, Client, counting, install, running, scaling, until
 
 
@@ -139,6 +142,41 @@ def test_sigterm_lets_calls_and_sequences_end(tmp_path):
         assert server.post("sum", [2], sequence_id=1, sequence_end=True).json()["outputs"][0]["data"] == [3]
         assert calls[0].result().status_code == 200 and calls[1].result().as_numpy("y") == 2
         assert server.process.wait(20) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("drain_seconds", "signals"), [(0.3, 1), (600, 2), (600, 3)])
+def test_stuck_calls_and_loads_are_refused_and_the_process_ends(drain_seconds, signals):
+    pipelines = (f"tests.serving.pipelines:{name}" for name in ("stuck", "slow_to_reload"))
+    with (
+        running(*pipelines, "--allow-loading", "--drain-seconds", drain_seconds) as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        over_grpc = pool.submit(server.client(tritonclient.grpc).infer, "stuck", [1])
+        load = pool.submit(server.web.post, "/v2/repository/models/slow_to_reload/load")
+        call = pool.submit(server.post, "stuck", [1])
+        until(lambda: server.pending("stuck") == 2)
+        server.process.terminate()
+        assert load.result().status_code == 503
+        if signals > 1:
+            server.process.send_signal(signal.SIGINT)
+        assert call.result().status_code == 503 and "UNAVAILABLE" in str(over_grpc.exception())
+        if signals > 2:
+            server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(20) == 0
+    assert "Traceback" not in "".join(server.log)
+
+
+@pytest.mark.slow
+def test_a_closed_version_gives_its_memory_back(tmp_path):
+    size = 128 << 20
+    weights = np.ones((size // 4096, 1024), np.float32)
+    install(tmp_path / "m", ha.Model(ops.gather(weights, ops.parameter(["n"], "int64", name="x"), name="y")))
+    with running(tmp_path, "--allow-loading", "-d", "NUMPY") as server:
+        process = psutil.Process(server.process.pid)
+        loaded = process.memory_info().rss
+        server.web.post("/v2/repository/models/m/unload")
+        until(lambda: process.memory_info().rss < loaded - size * 0.9)
 
 
 @pytest.mark.slow

@@ -260,6 +260,11 @@ async def test_generate_gives_the_decoders_text(server, repository):
     assert "".join(json.loads(event.removeprefix(b"data: "))["text_output"] for event in events) == expected
 
 
+def test_a_prompt_that_ends_in_a_broken_character_is_not_repeated(server):
+    answer = server.web.post("/v2/models/writer/generate", json={"text_input": "Hello \ufffd", "max_tokens": 20})
+    assert "Hello" not in answer.json()["text_output"]
+
+
 @pytest.mark.parametrize(
     ("model", "request_", "cause"),
     [
