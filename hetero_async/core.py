@@ -108,7 +108,8 @@ class Core:
 
         if config is None and isinstance(device_name, Mapping):
             device_name, config = None, device_name
-        with opened_blob(source, self._functions) as blob:
+        with opened_blob(source) as opened:
+            blob = opened.decoded(self._functions)
             check_import(
                 blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}
             )

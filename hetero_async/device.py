@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from attrs import field, frozen
@@ -238,6 +239,10 @@ class Device(ABC):
     def fingerprint(self) -> str:
         """Changes whenever what it declines or compiles may change: with the runtime's version, the hardware."""
         return ""
+
+    def start_restoring(self, compiled_form: Callable[[], bytes]) -> AbstractContextManager[object]:
+        """On a cache hit, `restore` usually follows within this block. Work that needs no model may start now."""
+        return nullcontext()
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program | Runner:
         """The inverse of `Program.export`."""

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from .compiler import Compiler
 from .compiling.devices import HostedDevices
 from .compiling.hosts import Host
 from .config import Options
+from .device import Device
 from .errors import ConfigError, StageError
 from .formats import ModelSource, read_model
-from .formats.blob import Blob
+from .formats.blob import Blob, OpenBlob
 from .formats.blob.options import option_values, portable
 from .formats.cache import Cache, Identity, digest_of, library_versions, model_digest, tolerating
 from .formats.cache_stamps import stamping
@@ -71,9 +73,7 @@ def _batches_against_a_functions_word(plan: Plan) -> bool:
 def _restored(blob: Blob, hosted: HostedDevices, options: Options) -> CompiledModel:
     plan, forms = evolve(blob.plan, options=options), dict[int, Any]()
     for index, form in blob.forms.items():
-        name = plan.stages[index].device
-        device = hosted.host(name, index)[1]
-        if form.fingerprint == Host(name, device, effective_properties(name, device, options)).fingerprint():
+        if device := _taker(plan.stages[index].device, index, form.fingerprint, hosted, options):
             forms[index] = form.data if device.restores_in_place else bytes(form.data)
     while True:
         try:
@@ -82,6 +82,13 @@ def _restored(blob: Blob, hosted: HostedDevices, options: Options) -> CompiledMo
             if forms.pop(error.stage, None) is None:
                 raise
             _log.warning("%s; it is rebuilt from its portable form", error)
+
+
+def _taker(name: str, stage: int, fingerprint: str, hosted: HostedDevices, options: Options) -> Device | None:
+    """The stage's device, if a compiled form with this fingerprint is valid for it."""
+    device = hosted.host(name, stage)[1]
+    is_valid = fingerprint == Host(name, device, effective_properties(name, device, options)).fingerprint()
+    return device if is_valid else None
 
 
 def compile_cached(
@@ -145,13 +152,19 @@ def _versions(hosted: HostedDevices, names: Iterable[str]) -> dict[str, str | No
 def _from_cache(
     cache: Cache, key: str, hosted: HostedDevices, options: Options, functions: Mapping[str, Function]
 ) -> CompiledModel | None:
-    with (
-        tolerating("the cache's entry is unusable, so the model is compiled again"),
-        cache.opened(key, functions) as blob,
-    ):
-        if blob and blob.conditions["devices"] == _versions(hosted, blob.conditions["devices"]):
-            compiled = _restored(blob, hosted, options)
+    with tolerating("the cache's entry is unusable, so the model is compiled again"), cache.opened(key) as entry:
+        if entry and (versions := entry.header.conditions["devices"]) == _versions(hosted, versions):
+            with _head_start(entry, hosted, options):
+                compiled = _restored(cache.with_findings(key, entry.decoded(functions)), hosted, options)
             compiled.loaded_from_cache = True
             compiled.parts.findings.on_change = partial(cache.store_findings, key)
             return compiled
     return None
+
+
+def _head_start(entry: OpenBlob, hosted: HostedDevices, options: Options) -> AbstractContextManager[object]:
+    """The first stage's runtime may load its compiled form while the graphs are decoded."""
+    for stage in entry.header.subnetworks[:1]:
+        if stage.compiled is not None and (device := _taker(stage.device, 0, stage.fingerprint, hosted, options)):
+            return device.start_restoring(partial(entry.payload, stage.compiled))
+    return nullcontext()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
@@ -24,7 +25,7 @@ from .exactness import inexact_nodes, integer_limits
 from .faults import fault, loop_fault
 from .loops import SHORT_LOOP
 from .probe import Prober
-from .program import OpenVinoProgram, PerRankProgram
+from .program import OpenVinoProgram, PerRankProgram, start_importing
 from .rewrites import needs_ir, rewritten
 from .ties import may_miss_ties
 from .trust import takes_empty, takes_non_finite
@@ -127,6 +128,9 @@ class OpenVinoDevice(Device):
         if any(value.shape is None for value in model.inputs):
             return PerRankProgram(model, lambda ranked: OpenVinoProgram(self.target, ranked, settings))
         return OpenVinoProgram(self.target, model, settings)
+
+    def start_restoring(self, compiled_form: Callable[[], bytes]) -> AbstractContextManager[None]:
+        return start_importing(self.target, compiled_form())
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
         return OpenVinoProgram(self.target, rewritten(model), settings, compiled_form)

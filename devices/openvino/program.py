@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from hetero_async.graph.types import Array, TensorType
 from .binding import bytes_tensor, core
 from .convert import convert
 from .exactness import bound_inputs
+from .forms import exported, imported_early, importing_early, parted
 from .kernels import kernels_of
 from .loops import mend_loops
 from .mending import copy_results, mend
@@ -52,13 +54,15 @@ class OpenVinoProgram(Program):
             config = _config(target, settings, settings.streams, settings.threads * settings.streams)
         if target == "CPU" and config["EXECUTION_MODE_HINT"] == "ACCURACY" and may_saturate(model):
             config = IN_FLOATS | config
+        self._config, first = config, None
         if compiled_form is None:
             self._make = partial(_compile, model, has_loops, target, config)
         else:
-            self._make = partial(_import, bytes_tensor(compiled_form), target, config)
-        self._copies = [Copy(self._make)]
+            self._make = partial(_import, target, parted(compiled_form)[0], config)
+            first = imported_early(compiled_form, config)
+        self._copies = [Copy(self._make, first)]
         if compiled_form is None and is_light and self._most_copies > 1 and (form := self.export()):
-            self._make = partial(_import, bytes_tensor(form), target, config)  # a fifth of a compilation's time
+            self._make = partial(_import, target, parted(form)[0], config)  # a fifth of a compilation's time
         self._turns = itertools.count()
 
     def runner(self) -> Runner:
@@ -74,7 +78,7 @@ class OpenVinoProgram(Program):
 
     def export(self) -> bytes | None:
         first = self._copies[0].executable
-        return first.compiled.export_model().getvalue() if first.switch is None else None
+        return exported(first.compiled, self._config) if first.switch is None else None
 
     def kernels(self) -> Sequence[KernelReport]:
         return kernels_of([copy.executable for copy in self._copies], self._model, self._profiling)
@@ -98,9 +102,13 @@ def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str])
     return executable
 
 
-def _import(compiled_form: Any, target: str, config: dict[str, str]) -> Executable:
-    compiled = _reporting_errors(partial(core().import_model, compiled_form, target), target, config)
-    return Executable(compiled, [compiled_form])
+def start_importing(target: str, compiled_form: bytes) -> AbstractContextManager[None]:
+    return importing_early(compiled_form, partial(_import, target))
+
+
+def _import(target: str, own_form: Any, config: dict[str, str]) -> Executable:
+    tensor = bytes_tensor(own_form)
+    return Executable(_reporting_errors(partial(core().import_model, tensor, target), target, config), [tensor])
 
 
 @delays_fork  # compiling takes locks that belong to the whole process

@@ -57,9 +57,9 @@ class Executable:
 class Copy:
     """One compilation of a model, and the means to make it again."""
 
-    def __init__(self, make: Callable[[], Executable]) -> None:
+    def __init__(self, make: Callable[[], Executable], made: Executable | None = None) -> None:
         self.make = make
-        self.executable = make()
+        self.executable = made or make()
         self.in_use = threading.Lock()
 
 

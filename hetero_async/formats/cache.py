@@ -10,17 +10,17 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from attrs import evolve, frozen
+from attrs import evolve
 
 from ..errors import HeteroError, ModelError
 from ..graph.model import Model
 from ..graph.python_op import Function
 from ..graph.types import Array
-from .blob import Blob, opened_blob, write_blob
+from .blob import Blob, OpenBlob, opened_blob, write_blob
 from .blob.graphs import GraphEncoder
 from .cache_stamps import Stamp, stamp
 from .cache_trimming import DEFAULT_LIMIT, mark_used, trim
@@ -32,8 +32,7 @@ SETTLED_SECONDS = 2
 """File times may be this coarse, so a younger file could change again and keep them."""
 
 
-@frozen
-class Identity:
+class Identity(NamedTuple):
     """What the cache needs to know of a model."""
 
     digest: str
@@ -66,19 +65,19 @@ class Cache:
         self._folder, self._limit = Path(folder), limit or DEFAULT_LIMIT
 
     @contextmanager
-    def opened(self, key: str, functions: Mapping[str, Function]) -> Iterator[Blob | None]:
+    def opened(self, key: str) -> Iterator[OpenBlob | None]:
         """As `opened_blob`. None if there is no such entry."""
         path, blob = self._entry(key), None
         mark_used(path)
         with ExitStack() as stack:
             try:
-                blob = stack.enter_context(opened_blob(path, functions)) if os.path.exists(path) else None
+                blob = stack.enter_context(opened_blob(path)) if os.path.exists(path) else None
             except ModelError:
                 if os.path.exists(path):  # otherwise another process has just made room
                     raise
-            yield self._with_findings(key, blob) if blob and blob.conditions.get("key") == key else None
+            yield blob if blob and blob.header.conditions.get("key") == key else None
 
-    def _with_findings(self, key: str, blob: Blob) -> Blob:
+    def with_findings(self, key: str, blob: Blob) -> Blob:
         with tolerating("what the cache knows of a model's checks is unusable"):
             if (later := self._findings(key)).exists():
                 seal, findings = json.loads(later.read_bytes())

@@ -1,8 +1,10 @@
 import errno
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from threading import current_thread
 
 import numpy as np
 import onnx
@@ -10,8 +12,8 @@ import pytest
 
 import hetero_async as ha
 from hetero_async import ops
-from hetero_async.formats import cache
-from tests.formats.blobs import check_everything, everything, new_core
+from hetero_async.formats import cache, cache_stamps
+from tests.formats.blobs import check_everything, everything, new_core, opened, sealed
 from tests.formats.ir_models import perceptron, saved
 from tests.formats.test_blob import Exporting, core_with
 from tests.models import parse
@@ -198,3 +200,39 @@ def test_processes_that_write_one_entry_at_once_never_see_a_part_of_it(run, fold
         assert (writer.returncode, [line for line in warnings if "such file" not in line]) == (0, [])
     assert run(path) == (True, 32)
     assert not list(folder.glob(".*"))
+
+
+def test_without_change_times_a_files_contents_decide(run, tmp_path, settled, monkeypatch):
+    def as_on_windows(device, inode, size, modified, changed, digest, stamp=cache_stamps.Stamp):
+        return stamp(device, inode, size, modified, 0, digest)
+
+    monkeypatch.setattr(cache_stamps, "HAS_CHANGE_TIMES", False)
+    monkeypatch.setattr(cache_stamps, "Stamp", as_on_windows)
+    for weight in (1, 2):
+        onnx.save(layer(weight), path := tmp_path / "m.onnx")
+        os.utime(path, (1, 1))
+        assert [run(path), run(path)] == [(False, 32 * weight), (True, 32 * weight)]
+
+
+@pytest.mark.parametrize(
+    ("change", "importers"),
+    [
+        (lambda own, config: (own, config), ["hetero-async importer"]),
+        (lambda own, config: (own, {**config, "PERF_COUNT": "YES"}), ["MainThread", "hetero-async importer"]),
+        (lambda own, config: (own, {**config, "CACHE_DIR": "elsewhere"}), ["MainThread"]),
+        (lambda own, config: (own, None), ["MainThread"]),
+    ],
+    ids=["as written", "another config", "a config that names a file", "an older form"],
+)
+def test_openvino_imports_early_only_what_it_would_import_anyway(run, folder, monkeypatch, change, importers):
+    from hetero_devices.openvino import forms, program
+
+    run(layer(), "OPENVINO", streams=1, verify=False)
+    line, payloads = opened((entry := next(folder.glob("*.blob"))).read_bytes())
+    own, config = change(*forms.parted(payloads[-1]))
+    text = json.dumps(config).encode()
+    form = bytes(own) + (text + forms._END.pack(len(own), len(text), forms._MARK) if config else b"")
+    entry.write_bytes(sealed(line, [*payloads[:-1], form]))
+    seen, load = [], program._import
+    monkeypatch.setattr(program, "_import", lambda *given: seen.append(current_thread().name) or load(*given))
+    assert (run(layer(), "OPENVINO", streams=1, verify=False), sorted(seen)) == ((True, 32), importers)

@@ -25,7 +25,7 @@ from .header import Header, Subnetwork, parse_header, spell_header
 from .options import option_values, portable
 from .wiring import check_wiring
 
-__all__ = ["Blob", "BlobSource", "BlobTarget", "CompiledForm", "opened_blob", "write_blob"]
+__all__ = ["Blob", "BlobSource", "BlobTarget", "CompiledForm", "OpenBlob", "opened_blob", "write_blob"]
 
 BlobTarget: TypeAlias = str | os.PathLike[str] | IO[bytes]
 BlobSource: TypeAlias = BlobTarget | bytes | bytearray | memoryview
@@ -67,8 +67,45 @@ def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]
             write_container(file, line, payloads)
 
 
+class OpenBlob:
+    """A blob that has been read, and of which nothing but the header is decoded until that is asked for."""
+
+    def __init__(self, source: BlobSource, stream: IO[bytes], loan: Loan | None) -> None:
+        self._source, self._loan = source, loan
+        line = read_line(stream)
+        try:
+            self.header = parse_header(line)
+        except (ValueError, RecursionError) as error:
+            raise ModelError(f"it is damaged: its header holds a value that is not JSON: {error}") from error
+        self._payloads = read_payloads(stream, line, self.header.payloads, loan)
+        if loan:
+            loan.start()
+
+    def payload(self, number: int) -> memoryview:
+        with _blaming("cannot import", self._source):
+            self._await_checksums()
+        return self._payloads[number]
+
+    def decoded(self, functions: Mapping[str, Function]) -> Blob:
+        with _blaming("cannot import", self._source):
+            try:
+                return _decoded(self.header, self._payloads, functions)
+            except UnknownFunction:
+                raise
+            except (ModelError, ConfigError) as error:
+                raise ModelError(f"it is not valid: {error}") from error
+            except _MISSHAPEN as error:
+                raise ModelError(f"it is not valid: {error!r}") from error
+            finally:
+                self._await_checksums()  # decoding only points at the weights, so they are summed meanwhile
+
+    def _await_checksums(self) -> None:
+        if self._loan:
+            self._loan.await_checks()
+
+
 @contextmanager
-def opened_blob(source: BlobSource, functions: Mapping[str, Function]) -> Iterator[Blob]:
+def opened_blob(source: BlobSource) -> Iterator[OpenBlob]:
     """A stream is read up to the blob's end, and no further.
 
     A file's weights may still be on loan within the block. What is made of them is sound only if it ends well.
@@ -78,8 +115,8 @@ def opened_blob(source: BlobSource, functions: Mapping[str, Function]) -> Iterat
             stream, loan = _stream_of(source, stack), None
             if isinstance(source, str | os.PathLike) and stream.seekable():
                 stack.callback((loan := Loan(stream)).end)
-            blob = _read(stream, loan, functions)
-        yield blob
+            opened = OpenBlob(source, stream, loan)
+        yield opened
         if loan and (failure := loan.end()):
             with _blaming("cannot import", source):
                 raise failure
@@ -139,25 +176,6 @@ def _encoded(blob: Blob, functions: Mapping[str, Function]) -> tuple[bytes, list
 
 def _json(data: Any) -> bytes:
     return json.dumps(data, separators=(",", ":")).encode()
-
-
-def _read(stream: IO[bytes], loan: Loan | None, functions: Mapping[str, Function]) -> Blob:
-    line = read_line(stream)
-    try:
-        header = parse_header(line)
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"it is damaged: its header holds a value that is not JSON: {error}") from error
-    payloads = read_payloads(stream, line, header.payloads, loan)
-    if loan:
-        loan.start_copying()
-    try:
-        return _decoded(header, payloads, functions)
-    except UnknownFunction:
-        raise
-    except (ModelError, ConfigError) as error:
-        raise ModelError(f"it is not valid: {error}") from error
-    except _MISSHAPEN as error:
-        raise ModelError(f"it is not valid: {error!r}") from error
 
 
 def _decoded(header: Header, payloads: list[memoryview], functions: Mapping[str, Function]) -> Blob:

@@ -13,8 +13,9 @@ import sys
 import tempfile
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -50,11 +51,13 @@ class Loan:
         self._leased_as: tuple[int, int] | None = None
         self._pieces: deque[_Piece] = deque()
         self._copier: threading.Thread | None = None
+        self._checks: list[Callable[[], None]] = []
+        self._checked = threading.Event()
         self._is_helped = False
         self._failure: Exception | None = None
 
-    def borrow(self, offset: int, length: int) -> memoryview | None:
-        """None if that cannot be done safely, so that the bytes have to be read."""
+    def borrow(self, offset: int, length: int, check: Callable[[memoryview], None]) -> memoryview | None:
+        """None if that is not safe, so that the bytes have to be read. `check` runs in the background."""
         if not self._leased_as and _lease(self._file):
             self._leased_as = _size_and_time(self._file)
         if not self._leased_as or offset + length > self._leased_as[0]:
@@ -70,14 +73,22 @@ class Loan:
             return None
         for at in range(0, length, _PIECE_BYTES):
             self._pieces.append(_Piece(area, address + at, offset + at, min(_PIECE_BYTES, length - at)))
-        return memoryview(area)[lead:]
+        borrowed = memoryview(area)[lead:]
+        self._checks.append(partial(check, borrowed))
+        return borrowed
 
-    def start_copying(self) -> None:
+    def start(self) -> None:
         """After the last `borrow`."""
         if self._pieces:
-            self._copier = start_thread(self._copy_in_background, "copier")
+            self._copier = start_thread(self._check_and_copy, "copier")
         else:
             self._release()
+
+    def await_checks(self) -> None:
+        if self._copier:
+            self._checked.wait()
+        if self._failure:
+            raise self._failure
 
     def end(self) -> Exception | None:
         """Help to finish the copy, before the file is closed. Returns what went wrong, if anything."""
@@ -90,7 +101,13 @@ class Loan:
             self._release()
         return self._failure
 
-    def _copy_in_background(self) -> None:
+    def _check_and_copy(self) -> None:
+        try:
+            for check in self._checks:
+                check()
+        except Exception as error:
+            self._failure = error
+        self._checked.set()
         self._copy()
         if not self._is_helped:  # otherwise the other thread may still be at a piece
             self._release()
@@ -98,7 +115,7 @@ class Loan:
     @delays_fork  # a child would keep the file itself
     def _copy(self) -> None:
         with suppress(IndexError):
-            while not self._failure:
+            while True:
                 piece = self._pieces.popleft()
                 try:
                     _make_private(piece, self._file)

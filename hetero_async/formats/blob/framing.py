@@ -4,6 +4,7 @@ import io
 import os
 import struct
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from typing import IO, TypeAlias
 
 from ...errors import ModelError
@@ -98,10 +99,9 @@ def read_payloads(stream: IO[bytes], line: bytes, count: int, loan: Loan | None 
         length, stated = _FRAME.unpack_from(frame)
         if length > _MAX_PAYLOAD_BYTES:
             raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
-        may_borrow = length >= LARGE_BYTES and loan and stream.tell() % ALIGNMENT == 0
-        if loan and may_borrow and (payload := loan.borrow(stream.tell(), length)):
+        may_borrow = loan and length >= LARGE_BYTES and stream.tell() % ALIGNMENT == 0
+        if loan and may_borrow and (payload := loan.borrow(stream.tell(), length, partial(_check, number, stated))):
             stream.seek(length, os.SEEK_CUR)
-            _check(number, crc32(payload, 0), stated)
             payloads.append(payload)
         else:
             payloads.append(spooled(_pieces(stream, number, length, stated), length))
@@ -115,11 +115,11 @@ def _pieces(stream: IO[bytes], number: int, length: int, stated: int) -> Iterato
             raise ModelError(f"it is cut short in payload {number}")
         length, checksum = length - len(piece), crc32(piece, checksum)
         yield piece
-    _check(number, checksum, stated)
+    _check(number, stated, b"", checksum)
 
 
-def _check(number: int, checksum: int, stated: int) -> None:
-    if checksum != stated:
+def _check(number: int, stated: int, data: bytes | memoryview, before: int = 0) -> None:
+    if crc32(data, before) != stated:
         raise ModelError(f"it is damaged: payload {number} fails its checksum")
 
 

@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import field, frozen
 from lxml import etree
 
 from ...errors import ModelError
@@ -18,16 +17,16 @@ VERSION = 1
 _NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
-@frozen
-class Subnetwork:
+class Subnetwork(NamedTuple):
     graph: int
     """The number of its payload."""
     compiled: int | None = None
     fingerprint: str = ""
+    device: str = ""
+    """Only a hint: it is the plan's that counts."""
 
 
-@frozen
-class Header:
+class Header(NamedTuple):
     """The part that reading relies on. The ports and the blob-name map are there for people and other tools."""
 
     payloads: int
@@ -35,8 +34,8 @@ class Header:
     options: Mapping[str, Any]
     """As JSON data, like the values of those below."""
     device_properties: Mapping[str, Mapping[str, Any]]
-    conditions: Mapping[str, Any] = field(factory=dict)
-    findings: Mapping[str, Any] = field(factory=dict)
+    conditions: Mapping[str, Any]
+    findings: Mapping[str, Any]
 
 
 def spell_header(header: Header, plan: Plan) -> bytes:
@@ -114,7 +113,8 @@ def parse_header(line: bytes) -> Header:
 
 def _subnetwork(element: Element) -> Subnetwork:
     for form in element.iterchildren("compiled"):
-        return Subnetwork(integer(element, "graph"), integer(form, "payload"), text(form, "fingerprint"))
+        numbers = integer(element, "graph"), integer(form, "payload")
+        return Subnetwork(*numbers, text(form, "fingerprint"), element.get("device", ""))
     return Subnetwork(integer(element, "graph"))
 
 
