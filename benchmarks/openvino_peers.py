@@ -1,16 +1,13 @@
-"""Us on the OPENVINO device against OpenVINO's own AsyncInferQueue, HETERO and cache. Both sides compute in f32.
+"""Us on the OPENVINO device against OpenVINO's own AsyncInferQueue and HETERO. Both sides compute in f32.
 
-`python -m benchmarks.openvino_peers [queue] [hetero] [cache]` runs only those parts.
+`python -m benchmarks.openvino_peers [queue] [hetero]` runs only those parts.
 """
 
 import asyncio
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -113,47 +110,6 @@ def across_two_devices(models, folder):
             )
 
 
-_START = """
-import sys, time, numpy as np, tests.conftest
-{imports}
-path, cache, inputs = sys.argv[1], sys.argv[2], list(np.load(sys.argv[3]).values())
-start = time.perf_counter()
-compiled = {compile}
-output = {infer}(inputs)[0]
-print(time.perf_counter() - start, compiled.get_property("LOADED_FROM_CACHE"), np.abs(output).mean())
-"""
-STARTS = {
-    "ours": _START.format(
-        imports="import hetero_async as ha, hetero_devices.openvino",
-        compile="ha.compile_model(path, 'OPENVINO', cache_dir=cache)",
-        infer="compiled.infer_sync",
-    ),
-    "theirs": _START.format(
-        imports="import openvino as ov",
-        compile=f"ov.Core().compile_model(path, 'CPU', {{**{EXACT}, 'CACHE_DIR': cache}})",
-        infer="compiled",
-    ),
-}
-
-
-def warm_starts(models, folder):
-    """From the end of the imports to the first result, in a new process."""
-    time.sleep(2)  # we hash a file that is younger than this on every start
-    for name in ("perceptron, 40 layers", "ResNet-50", "MiniLM, 128 tokens"):
-        path, requests = models[name]
-        np.savez(folder / "inputs.npz", *requests[0])
-        runs = {side: [] for side in STARTS}
-        for _ in range(6):
-            for side, script in STARTS.items():
-                command = [sys.executable, "-c", script, path, folder / side, folder / "inputs.npz"]
-                runs[side].append(subprocess.check_output(command, text=True).split())
-        warm = [run for each in runs.values() for run in each[1:]]
-        assert all(cached == "True" for _, cached, _ in warm)
-        np.testing.assert_allclose([float(mean) for *_, mean in warm], float(warm[0][2]), rtol=1e-3)
-        ours, theirs = (1000 * statistics.median(float(run[0]) for run in each[1:]) for each in runs.values())
-        yield name, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.2f}x", "1x"
-
-
 def main(parts):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -166,7 +122,6 @@ def main(parts):
         tables = {
             "queue": (["callers", "ours, calls/s", "AsyncInferQueue"], on_one_device(models)),
             "hetero": (["callers", "ours, calls/s", "OpenVINO HETERO"], across_two_devices(models, folder)),
-            "cache": (["our warm start, ms", "OpenVINO's"], warm_starts(models, folder)),
         }
         for part in parts or tables:
             columns, rows = tables[part]

@@ -115,16 +115,20 @@ def _move_to_file(mappings: Sequence[_Pages], is_cancelled: Callable[[], bool]) 
                     return
                 file.write(memoryview(pages)[start : start + _PIECE_BYTES])
             file.flush()
-            _map_over(pages, file, offset)
+            map_over(np.frombuffer(pages, np.uint8).ctypes.data, len(pages), file, offset)
+            pages.has_file = True
 
 
-def _map_over(pages: _Pages, file: IO[bytes], offset: int) -> None:
+def map_over(address: int, length: int, file: IO[bytes], offset: int) -> None:
     """It is one step for other threads. Python cannot map at a given address, but unmaps whatever is there."""
-    address = np.frombuffer(pages, np.uint8).ctypes.data
     protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
-    if _libc().mmap(address, len(pages), protection, flags, file.fileno(), offset) != address:
+    if _libc().mmap(address, length, protection, flags, file.fileno(), offset) != address:
         raise OSError("the file cannot be mapped")
-    pages.has_file = True
+
+
+def private_file() -> IO[bytes]:
+    """Unlinked, unbuffered, and on a disk if there is one to write to."""
+    return tempfile.TemporaryFile(buffering=0, dir=_folder_on_disk() if _IS_LINUX else None, prefix="hetero-async-")
 
 
 def _folder_on_disk() -> str | None:

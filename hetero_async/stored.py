@@ -166,5 +166,6 @@ def _head_start(entry: OpenBlob, hosted: HostedDevices, options: Options) -> Abs
     """The first stage's runtime may load its compiled form while the graphs are decoded."""
     for stage in entry.header.subnetworks[:1]:
         if stage.compiled is not None and (device := _taker(stage.device, 0, stage.fingerprint, hosted, options)):
-            return device.start_restoring(partial(entry.payload, stage.compiled))
+            form: Callable[[], Any] = partial(entry.payload, stage.compiled)
+            return device.start_restoring(form)
     return nullcontext()

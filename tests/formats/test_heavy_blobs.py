@@ -154,3 +154,12 @@ def test_a_full_temporary_folder_does_no_harm(path, blob, monkeypatch):
         path.write_bytes(b"")
         check(from_file)
         check(from_bytes)
+
+
+def test_a_temporary_folder_that_fills_half_way_does_no_harm(blob, monkeypatch):
+    class Small(io.BytesIO):
+        def write(self, data):
+            return super().write(data[: 1_500_000 - self.tell()])
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **keywords: Small())
+    check(load(blob))

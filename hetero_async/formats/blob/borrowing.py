@@ -10,18 +10,18 @@ import mmap
 import os
 import signal
 import sys
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from ...errors import ModelError
 from ...forking import delays_fork
+from ...memory import map_over, private_file
 from ...threads import start_thread
 
 _PIECE_BYTES = 32 << 20
@@ -31,7 +31,6 @@ _MOST_BYTES = 2 << 30
 _LOCAL_FILE_SYSTEMS = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x01021994, 0x794C7630}
 """ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs. A lease cannot stop a writer on another machine."""
 
-_MAP_FIXED = 0x10
 _MADV_POPULATE_READ = 22
 
 
@@ -56,8 +55,9 @@ class Loan:
         self._is_helped = False
         self._failure: Exception | None = None
 
-    def borrow(self, offset: int, length: int, check: Callable[[memoryview], None]) -> memoryview | None:
-        """None if that is not safe, so that the bytes have to be read. `check` runs in the background."""
+    def borrow(self, length: int, check: Callable[[memoryview], None]) -> memoryview | None:
+        """The next bytes, or None if that is not safe and they have to be read. `check` runs in the background."""
+        offset = self._file.tell()
         if not self._leased_as and _lease(self._file):
             self._leased_as = _size_and_time(self._file)
         if not self._leased_as or offset + length > self._leased_as[0]:
@@ -67,12 +67,13 @@ class Loan:
         try:
             area = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
             address = np.frombuffer(area, np.uint8).ctypes.data
-            _map_over(address, length, self._file.fileno(), offset)
+            map_over(address, length, self._file, offset)
             area.madvise(_MADV_POPULATE_READ)  # a failing disk raises here, where reading would end the process
         except OSError:
             return None
         for at in range(0, length, _PIECE_BYTES):
             self._pieces.append(_Piece(area, address + at, offset + at, min(_PIECE_BYTES, length - at)))
+        self._file.seek(offset + length)
         borrowed = memoryview(area)[lead:]
         self._checks.append(partial(check, borrowed))
         return borrowed
@@ -140,7 +141,7 @@ def _lease(file: IO[bytes]) -> bool:
     import fcntl
 
     status = (ctypes.c_long * 32)()
-    if _libc().fstatfs(file.fileno(), status) or status[0] not in _LOCAL_FILE_SYSTEMS:
+    if ctypes.CDLL(None).fstatfs(file.fileno(), status) or status[0] not in _LOCAL_FILE_SYSTEMS:
         return False
     try:
         # A waiting writer is announced by a signal. Send it to nobody, and until then make it one that is ignored.
@@ -165,7 +166,7 @@ def _unlease(file: IO[bytes]) -> bool:
 
 def _make_private(piece: _Piece, source: IO[bytes]) -> None:
     try:
-        _move(piece, source, tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        _move(piece, source, private_file())
     except OSError:  # the temporary folder is full or read-only
         _move(piece, source, open(os.memfd_create("weights"), "r+b", buffering=0))  # noqa: SIM115
 
@@ -178,18 +179,4 @@ def _move(piece: _Piece, source: IO[bytes], private: IO[bytes]) -> None:
             if not count:
                 raise ModelError("it was cut short while it was being read")
             copied += count
-        _map_over(piece.address, piece.length, private.fileno(), 0)
-
-
-def _map_over(address: int, length: int, descriptor: int, offset: int) -> None:
-    """In one step, so other threads may go on reading there."""
-    if _libc().mmap(address, length, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, offset) != address:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_void_p
-    libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
-    return libc
+        map_over(piece.address, piece.length, private, 0)

@@ -1,16 +1,16 @@
 """The container: one line, then payloads that each carry their length and checksum."""
 
 import io
-import os
 import struct
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, TypeAlias
 
 from ...errors import ModelError
+from ...memory import HEAVY_BYTES
 from .. import slips
 from .borrowing import Loan
-from .spooling import ALIGNMENT, LARGE_BYTES, spooled
+from .spooling import spooled
 
 crc32: Callable[[bytes | memoryview, int], int]
 try:
@@ -24,6 +24,7 @@ MAX_LINE_BYTES = 64 << 20
 Chunks: TypeAlias = Sequence[bytes | memoryview]
 
 _MAX_PAYLOAD_BYTES = 1 << 40
+_ALIGNMENT = 64  # runtimes copy weights that lie otherwise
 _PIECE_BYTES = 1 << 20  # it is summed while still in the processor's cache
 _FRAME = struct.Struct("<QI")  # the payload's length and CRC-32
 _SEAL = struct.Struct("<I")
@@ -36,11 +37,11 @@ def container_size(line: bytes, payloads: Iterable[Chunks]) -> int:
 
 def aligned(line: bytes, payloads: Sequence[Chunks], fixed: Container[int]) -> tuple[bytes, list[Chunks]]:
     """With spaces after each part that is not `fixed`, so that the next payload can be read where it lies."""
-    line += b" " * (-(len(line) + 1 + _FRAME_BYTES) % ALIGNMENT)
+    line += b" " * (-(len(line) + 1 + _FRAME_BYTES) % _ALIGNMENT)
     padded, start = list[Chunks](), 0
     for number, chunks in enumerate(payloads):
         start += sum(map(len, chunks)) + _FRAME_BYTES
-        spaces = 0 if number in fixed else -start % ALIGNMENT
+        spaces = 0 if number in fixed else -start % _ALIGNMENT
         padded.append([*chunks, b" " * spaces])
         start += spaces
     return line, padded
@@ -99,12 +100,10 @@ def read_payloads(stream: IO[bytes], line: bytes, count: int, loan: Loan | None 
         length, stated = _FRAME.unpack_from(frame)
         if length > _MAX_PAYLOAD_BYTES:
             raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
-        may_borrow = loan and length >= LARGE_BYTES and stream.tell() % ALIGNMENT == 0
-        if loan and may_borrow and (payload := loan.borrow(stream.tell(), length, partial(_check, number, stated))):
-            stream.seek(length, os.SEEK_CUR)
-            payloads.append(payload)
-        else:
-            payloads.append(spooled(_pieces(stream, number, length, stated), length))
+        payload = None
+        if loan and length >= HEAVY_BYTES and stream.tell() % _ALIGNMENT == 0:
+            payload = loan.borrow(length, partial(_check, number, stated))
+        payloads.append(payload or spooled(_pieces(stream, number, length, stated), length))
     return payloads
 
 

@@ -1,27 +1,20 @@
-"""Where the bytes that are read from a stream are kept."""
+"""Where the bytes from a stream are kept. Many go to a private file, where unread ones take no memory."""
 
 import mmap
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 
-import numpy as np
-
-ALIGNMENT = 64
-"""Runtimes copy weights that lie otherwise."""
-
-LARGE_BYTES = 4 << 20
-"""From here on bytes are kept in a private file, where those that nothing reads take no memory."""
+from ...memory import HEAVY_BYTES, private_file, room
 
 
 def spooled(pieces: Iterator[bytes], length: int) -> memoryview:
     """The pieces, which must add up to this length, end to end and read-only."""
-    if length < LARGE_BYTES:
+    if length < HEAVY_BYTES:
         return _in_memory(pieces, length)
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            file = stack.enter_context(private_file())
         except OSError:
             return _in_memory(pieces, length)
         for piece in pieces:
@@ -31,14 +24,13 @@ def spooled(pieces: Iterator[bytes], length: int) -> memoryview:
                 written = 0
             if written < len(piece):  # the disk is full
                 file.seek(0)
-                so_far = iter(lambda: file.read(LARGE_BYTES), b"")
+                so_far = iter(lambda: file.read(HEAVY_BYTES), b"")
                 return _in_memory(chain(so_far, [piece[written:]], pieces), length)
         return memoryview(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ))
 
 
 def _in_memory(pieces: Iterable[bytes], length: int) -> memoryview:
-    room = np.empty(length + ALIGNMENT, np.uint8)
-    whole, filled = room[-room.ctypes.data % ALIGNMENT :][:length].data, 0
+    whole, filled = room(length).data, 0
     for piece in pieces:
         whole[filled : filled + len(piece)] = piece
         filled += len(piece)
