@@ -17,6 +17,7 @@ from .repository import Repository
 from .routes import route
 from .sources import Sources
 
+_CLIENT_LEFT = 499  # as nginx logs it
 _HEADERS = {
     HTTPStatus.SERVICE_UNAVAILABLE: (*JSON, (b"retry-after", b"1")),
     HTTPStatus.REQUEST_TIMEOUT: (*JSON, (b"connection", b"close")),
@@ -67,7 +68,9 @@ class App:
                     raise
                 raise exchange.interruption from None
         except ClientLeft:
-            pass
+            if not exchange.is_streaming:
+                with suppress(OSError):  # nobody reads it, but middleware fails without a response
+                    await exchange.respond(_CLIENT_LEFT, b"")
         except Exception as error:
             refusal = refusal_for(error)
             body = encode({"error": str(refusal)})

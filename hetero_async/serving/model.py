@@ -90,7 +90,7 @@ class ServedModel:
             if version.sequences and key in version.sequences.open and number in ("", version.number):
                 if not request.parameters.sequence_start:
                     return version
-                if target and version is not target:
+                if target and version in self._draining:  # its caller has begun again, on a newer version
                     del version.sequences.open[key]
         return None
 

@@ -27,6 +27,7 @@ DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 BOOL, BYTES = DTYPES["BOOL"], DTYPES["BYTES"]
 
 _LENGTH = struct.Struct("<I")
+_PIECE_ELEMENTS = 1 << 16  # NumPy keeps the loop's thread waiting while it reads a list
 
 
 def declared_type(datatype: str, shape: Sequence[int], most_elements: int) -> DType:
@@ -59,7 +60,10 @@ def from_values(values: Sequence[Any], dtype: DType, shape: Sequence[int]) -> Ar
         raise InputError(f"the shape {list(shape)} needs {math.prod(shape)} elements, given {len(values)}")
     try:
         with np.errstate(over="raise"):
-            return np.fromiter(values, dtype, len(values)).reshape(shape)
+            if len(values) <= _PIECE_ELEMENTS:
+                return np.fromiter(values, dtype, len(values)).reshape(shape)
+            pieces = (values[start : start + _PIECE_ELEMENTS] for start in range(0, len(values), _PIECE_ELEMENTS))
+            return np.concatenate([np.fromiter(piece, dtype) for piece in pieces]).reshape(shape)
     except (OverflowError, FloatingPointError):
         raise InputError(f"a value does not fit {DATATYPES[dtype]}") from None
 

@@ -36,6 +36,7 @@ class Updater:
         self.failures.pop("", None)
         if retry:
             self._tried = {number: state for number, state in self._tried.items() if number not in self.failures}
+            self.failures = {}
         try:
             if isinstance(source, ModelFolder):
                 await self._update_folder(source)

@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 import hetero_async as ha
 from hetero_async import ops
 from hetero_async.serving import App
-from tests.serving.servers import install, scaling
+from tests.serving.servers import counting, install, scaling
 
 REQUEST = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [1, 2, 3]}]}
 
@@ -38,6 +38,25 @@ def test_it_mounts_in_fastapi(has_lifespan):
             answer = client.post("/models/v2/models/double/infer", json=REQUEST).json()
         assert answer["outputs"][0]["data"] == [2, 4, 6]
         assert compiled.infer_sync([[1, 1, 1]])[0].sum() == 6  # it is its owner's to close
+
+
+@pytest.mark.asyncio
+async def test_middleware_has_a_response_when_a_client_leaves():
+    app, statuses = FastAPI(), []
+
+    @app.middleware("http")
+    async def log(request, call_next):
+        statuses.append((response := await call_next(request)).status_code)
+        return response
+
+    async def leave(*message):
+        return {"type": "http.disconnect"}
+
+    async with App({"m": scaling(2)}, devices="NUMPY") as models:
+        app.mount("/", models)
+        scope = {"type": "http", "method": "POST", "path": "/v2/models/m/infer", "headers": [], "query_string": b""}
+        await app(scope, leave, leave)
+    assert statuses == [499]
 
 
 def test_it_starts_again_after_it_has_closed():
@@ -96,6 +115,33 @@ async def test_a_model_of_several_files_may_be_a_folder_named_as_its_file(tmp_pa
     (tmp_path / "m/1/model.onnx").mkdir(parents=True)
     ha.save_model(scaling(2), tmp_path / "m/1/model.onnx/model.onnx")
     async with serving(tmp_path, devices="NUMPY") as client:
+        assert (await client.post("/v2/models/m/infer", json=REQUEST)).status_code == 200
+
+
+@pytest.mark.asyncio
+async def test_each_version_that_is_served_has_sequences_of_its_own(tmp_path):
+    for version in (1, 2):
+        install(tmp_path / "m", counting(version), version, "version_policy { all {} }")
+    async with serving(tmp_path, devices="NUMPY", drain_seconds=0) as client:
+
+        async def add(version, start):
+            request = {
+                "inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}],
+                "parameters": {"sequence_id": 1, "sequence_start": start},
+            }
+            answer = await client.post(f"/v2/models/m/versions/{version}/infer", json=request)
+            return answer.json()["outputs"][0]["data"][0]
+
+        assert [await add(version, start) for start in (True, False) for version in (1, 2)] == [1, 2, 2, 4]
+
+
+@pytest.mark.asyncio
+async def test_a_load_tells_only_of_its_own_failure(tmp_path):
+    install(tmp_path / "m", scaling(1))
+    async with serving(tmp_path, devices="NUMPY", allow_loading=True) as client:
+        for config in ('{"input": [{"name": "z"}]}', "{"):
+            answer = await client.post("/v2/repository/models/m/load", json={"parameters": {"config": config}})
+            assert answer.status_code == 400 and ("'z'" in answer.text) == ("z" in config)
         assert (await client.post("/v2/models/m/infer", json=REQUEST)).status_code == 200
 
 

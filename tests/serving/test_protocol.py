@@ -81,12 +81,13 @@ def test_every_datatype_travels_as_json(server, nested):
     assert {each["datatype"]: each["data"] for each in answer["outputs"]} == data
 
 
-def test_typed_contents_travel_over_grpc(server):
+@pytest.mark.parametrize("rows", [1, 50_000])
+def test_typed_contents_travel_over_grpc(server, rows):
     request = service_pb2.ModelInferRequest(model_name="double")
-    request.inputs.add(name="x", datatype="FP32", shape=[1, 3]).contents.fp32_contents.extend([1, 2, 3])
+    request.inputs.add(name="x", datatype="FP32", shape=[rows, 3]).contents.fp32_contents.extend(range(3 * rows))
     with grpc.insecure_channel(server.grpc_address) as channel:
         response = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
-    assert np.frombuffer(response.raw_output_contents[0], np.float32).tolist() == [2, 4, 6]
+    assert np.frombuffer(response.raw_output_contents[0], np.float32).tolist() == [*range(0, 6 * rows, 2)]
 
 
 def test_json_outputs_keep_nan_and_infinity_apart(server):
