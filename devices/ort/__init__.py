@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from hetero_async.graph.sizes.expressions import Dim
 from hetero_async.graph.sizes.site import Site
 
 from .binding import CPU, ort
+from .head_start import opening_early
 from .limits import limits
 from .program import OrtProgram
 from .quantisation import quantize
@@ -81,6 +83,9 @@ class OrtDevice(Device):
 
     def compile(self, model: Model, settings: Settings) -> Program:
         return OrtProgram(self.provider, model, settings)
+
+    def start_restoring(self, compiled_form: Callable[[], bytes]) -> AbstractContextManager[None]:
+        return opening_early(compiled_form()) if self.provider == CPU else nullcontext()
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
         return OrtProgram(self.provider, model, settings, compiled_form)

@@ -51,7 +51,7 @@ _RELEASES = {
     "PrepackedWeightsContainer": 167,
 }
 _GET_ERROR_MESSAGE = 2
-_SLOW = ("Run", "CreateSessionFromArrayWithPrepackedWeightsContainer")
+_SLOW = ("CreateEnv", "Run", "CreateSessionFromArrayWithPrepackedWeightsContainer")
 """Only these let go of the GIL, which can take milliseconds to get back."""
 
 

@@ -29,6 +29,10 @@ class Family:
     def named(cls, name: str) -> Family:
         return _families.setdefault(name, cls()) if name else cls()
 
+    def take_name(self, name: str) -> None:
+        if name:
+            _families[name] = self
+
     @property
     def packed(self) -> PackedWeights:
         with self._lock:

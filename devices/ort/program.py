@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy import ndarray
 
@@ -17,39 +17,15 @@ from hetero_async.graph.types import Array
 from hetero_async.lazy import cached_property
 from hetero_async.memory import HEAVY_BYTES
 
-from .binding import CPU, FATAL_ONLY, ort
-from .bound import BoundSession
+from .binding import CPU
 from .family import Family
 from .forms import exported, restored
+from .head_start import opened_early
 from .kernels import kernels_of, kernels_seen
+from .opening import Session, open_session
 from .optimised import optimised
 from .profiling import ProfiledSession, Timing
-from .sessions import SHRINK_ARENA, Graph, Recipe, graph_of
-from .sharing import SharingSession
-
-_WORTH_SHARING_BYTES = 8 << 20
-"""The library that shares packed weights takes about as much itself."""
-
-
-def _new_options() -> tuple[Any, Callable[[], None]]:
-    options = ort.RunOptions()
-    options.log_severity_level = FATAL_ONLY
-    return options, partial(setattr, options, "terminate", True)
-
-
-def _trim(session: Any, graph: Graph) -> None:
-    options, terminate = _new_options()
-    options.add_run_config_entry(*SHRINK_ARENA)
-    terminate()
-    with suppress(Exception):
-        session._sess.run(graph.outputs, {}, options)
-
-
-class _Session(NamedTuple):
-    run: Callable[..., Any]
-    trim: Callable[[], object] = bool
-    new_options: Callable[[], tuple[Any, Callable[[], None]]] = _new_options
-    copies_outputs: bool = False
+from .sessions import Graph, Recipe, graph_of
 
 
 class OrtProgram(Program):
@@ -62,14 +38,17 @@ class OrtProgram(Program):
         self._profiling, self._in_place = settings.profiling, settings.in_place
         # A session owns its thread pool, so streams share one only when they use no pool.
         self._most_sessions = settings.streams if settings.threads > 1 else 1
-        self._sessions: list[_Session] = []
+        self._sessions: list[Session] = []
         self._profiled: list[ProfiledSession] = []
         self._runners = 0
         self._lock = threading.Lock()
 
-        # Only a saving is lost if the runtime refuses an optimised graph.
-        if provider == CPU and form is not None:
-            with suppress(Exception):
+        early = None if form is None or settings.profiling else opened_early(form, self._recipe)
+        if early:
+            self._family, self._graph, self._sessions = early.family, early.graph, [early.session]
+            early.family.take_name(settings.family)
+        elif provider == CPU and form is not None:
+            with suppress(Exception):  # only a saving is lost if the runtime refuses an optimised graph
                 self._add_session(restored(form, lambda: self._source, self._family))
         if provider == CPU and not self._sessions and (settings.profiling or self._is_heavy()):
             with suppress(Exception):
@@ -88,19 +67,11 @@ class OrtProgram(Program):
         self._sessions.append(self._open(graph))
         self._graph = graph
 
-    def _open(self, graph: Graph) -> _Session:
+    def _open(self, graph: Graph) -> Session:
         if self._profiling:
             self._profiled.append(ProfiledSession(partial(self._recipe.open, graph)))
-            return _Session(self._profiled[-1].run)
-        matrices = [graph.files[matrix.file] for matrix in graph.matrices.values()]
-        if graph.has_plain_ports and size_of(matrices) >= _WORTH_SHARING_BYTES:
-            with suppress(OSError, RuntimeError):  # there is no such library, or a kernel cannot share
-                session = SharingSession(graph, self._recipe, self._family.packed, self._in_place)
-                return _Session(session.run, session.trim, session.new_options, copies_outputs=True)
-        plain = self._recipe.open(graph)
-        # The public wrapper repeats checks that cost as much as a small model.
-        run = BoundSession(plain, graph, self._in_place).run if self._in_place else plain._sess.run
-        return _Session(run, partial(_trim, plain, graph))
+            return Session(self._profiled[-1].run)
+        return open_session(graph, self._recipe, self._family, self._in_place)
 
     def runner(self) -> Runner:
         with self._lock:
@@ -111,16 +82,15 @@ class OrtProgram(Program):
         return _runner(session, self._graph)
 
     def export(self) -> bytes | None:
-        return exported(self._graph) if self._graph.is_optimised else None
+        return exported(self._graph, lambda: self._source, self._recipe) if self._graph.is_optimised else None
 
     def trim(self) -> None:
         for session in self._sessions if self._recipe.provider == CPU else ():
             session.trim()
 
     def spare_weights(self) -> Iterable[Array]:
-        graph, source = self._graph, vars(self).get("_source")
-        own = [graph.files[matrix.file] for matrix in graph.matrices.values()]
-        return [*own, *(source.files.values() if source else ())]
+        source = vars(self).get("_source")  # a restored program may never have needed it
+        return [*self._graph.matrix_files, *(source.files.values() if source else ())]
 
     def kernels(self) -> Sequence[KernelReport] | None:
         timings: dict[str, Timing] = {}
@@ -136,7 +106,7 @@ class OrtProgram(Program):
         return kernels_seen(self._source, self._model, timings) or None
 
 
-def _runner(session: _Session, graph: Graph) -> Runner:
+def _runner(session: Session, graph: Graph) -> Runner:
     run_session, _, new_options, copies_outputs = session
     options, terminate = new_options()
     only = graph.inputs[0] if len(graph.inputs) == 1 else None

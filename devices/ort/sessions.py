@@ -80,6 +80,10 @@ class Graph:
         is_plain = all(code and dtype_from_code(code).kind in "biuf" for code in codes)
         return evolve(graph, matrices=_matrices(proto.graph), has_plain_ports=is_plain)
 
+    @property
+    def matrix_files(self) -> list[Array]:
+        return [self.files[matrix.file] for matrix in self.matrices.values()]
+
     def parsed(self) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """The inverse of `holding`."""
         proto = onnx.load_model_from_string(self.serialised)

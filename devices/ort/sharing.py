@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -20,6 +21,8 @@ from .c_api import Api, Handle, loaded
 from .sessions import SHRINK_ARENA, Graph, Recipe
 
 _code_of, _dtype_of = lru_cache(dtype_code), lru_cache(dtype_from_code)
+_ANY_BYTES = ctypes.c_char * (sys.maxsize >> 1)
+"""One type for all sizes, since ctypes takes long to make each."""
 
 
 class PackedWeights:
@@ -105,7 +108,7 @@ class SharingSession:
         data = array.ctypes.data, array.nbytes
         return self._api.new("Value", create, self._packed.memory, *data, shape, array.ndim, _code_of(array.dtype))
 
-    def _array(self, value: int) -> Array:
+    def _array(self, value: int | None) -> Array:
         api, code, rank, data = self._api, c_int(), c_size_t(), c_void_p()
         info = api.new("TensorTypeAndShapeInfo", api.GetTensorTypeAndShape, value)
         api.GetTensorElementType(info, byref(code))
@@ -115,11 +118,8 @@ class SharingSession:
         dtype, sizes = _dtype_of(code.value), shape[:]
         if data.value is None or 0 in sizes:
             return np.empty(sizes, dtype)
-        return np.ndarray(sizes, dtype, _ANY_BYTES.from_address(data.value)).copy()
-
-
-_ANY_BYTES = ctypes.c_char * (1 << 46)
-"""One type for all sizes, since ctypes takes long to make each."""
+        contents: Any = _ANY_BYTES.from_address(data.value)
+        return np.ndarray(sizes, dtype, contents).copy()
 
 
 def _options(api: Api, graph: Graph, recipe: Recipe) -> Handle:

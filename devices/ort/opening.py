@@ -1,0 +1,51 @@
+"""Choosing the kind of session that suits a graph."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from hetero_async.graph.arrays import size_of
+
+from .binding import FATAL_ONLY, ort
+from .bound import BoundSession
+from .family import Family
+from .sessions import SHRINK_ARENA, Graph, Recipe
+from .sharing import SharingSession
+
+_WORTH_SHARING_BYTES = 8 << 20
+"""The library that shares packed weights takes about twice as much itself."""
+
+
+def _new_options() -> tuple[Any, Callable[[], None]]:
+    options = ort.RunOptions()
+    options.log_severity_level = FATAL_ONLY
+    return options, partial(setattr, options, "terminate", True)
+
+
+class Session(NamedTuple):
+    run: Callable[..., Any]
+    """Takes the outputs' names, the inputs by name, and options."""
+    trim: Callable[[], object] = bool
+    new_options: Callable[[], tuple[Any, Callable[[], None]]] = _new_options
+    """Gives options, and what ends the runs that have them."""
+    copies_outputs: bool = False
+
+
+def open_session(graph: Graph, recipe: Recipe, family: Family, in_place: int = 0) -> Session:
+    if graph.has_plain_ports and size_of(graph.matrix_files) >= _WORTH_SHARING_BYTES:
+        with suppress(OSError, RuntimeError):  # there is no such library, or a kernel cannot share
+            sharing = SharingSession(graph, recipe, family.packed, in_place)
+            return Session(sharing.run, sharing.trim, sharing.new_options, copies_outputs=True)
+    plain = recipe.open(graph)
+    # The public wrapper repeats checks that cost as much as a small model.
+    run = BoundSession(plain, graph, in_place).run if in_place else plain._sess.run
+    return Session(run, partial(_trim, plain, graph))
+
+
+def _trim(session: Any, graph: Graph) -> None:
+    options, terminate = _new_options()
+    options.add_run_config_entry(*SHRINK_ARENA)
+    terminate()
+    with suppress(Exception):
+        session._sess.run(graph.outputs, {}, options)
