@@ -7,12 +7,27 @@ import onnx.numpy_helper
 import onnx.parser
 
 from hetero_async.graph.model import Model
+from hetero_async.graph.node import Node, Value, constant_of
 from hetero_async.graph.traits import traits_of
 
 from .binding import core
 
 IN_FLOATS = {"LP_TRANSFORMS_MODE": "NO"}
 """The quantisers still round, and the products between them are computed in float32."""
+
+_PRODUCTS = (
+    "Attention",
+    "Conv",
+    "ConvInteger",
+    "ConvTranspose",
+    "Einsum",
+    "Gemm",
+    "GRU",
+    "LSTM",
+    "MatMul",
+    "MatMulInteger",
+    "RNN",
+)
 
 _PROBE = """<ir_version: 10, opset_import: ["": 13]>
 probe (float[4,64] x) => (float[4,16] y) <float one = {1}, uint8 zero = {0}> {
@@ -25,7 +40,32 @@ probe (float[4,64] x) => (float[4,16] y) <float one = {1}, uint8 zero = {0}> {
 
 def may_saturate(model: Model) -> bool:
     has_codes = any(traits_of(node).quantises or node.op_type == "DequantizeLinear" for node in model.all_nodes())
-    return has_codes and _saturates()
+    return has_codes and not _has_only_narrow_weights(model) and _saturates()
+
+
+def _has_only_narrow_weights(model: Model) -> bool:
+    """Whether codes meet nothing in a product but weights of 7 bits, two of whose products with a byte fit 16."""
+    coded = set[Value | None]()
+    for node in model.get_ordered_ops():
+        if node.bodies or node.domain or (traits_of(node).quantises and node.op_type != "QuantizeLinear"):
+            return False
+        if node.op_type in _PRODUCTS:
+            if not (coded.isdisjoint(node.inputs[:2]) or _is_narrow(node.input_value(1).node)):
+                return False
+        elif node.op_type == "DequantizeLinear" or not (
+            traits_of(node).reads_shape or coded.isdisjoint(node.inputs)
+        ):
+            coded.update(node.outputs)
+    return True
+
+
+def _is_narrow(node: Node) -> bool:
+    if node.op_type != "DequantizeLinear":
+        return False
+    codes, _, *zeros = map(constant_of, filter(None, node.inputs))
+    if codes is None or codes.dtype != np.int8 or any(zero is None or zero.any() for zero in zeros):
+        return False
+    return bool(-64 <= codes.min(initial=0) <= codes.max(initial=0) <= 64)
 
 
 @cache
