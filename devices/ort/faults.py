@@ -7,6 +7,7 @@ import numpy as np
 
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node, Value, constant_of
+from hetero_async.graph.traits import traits_of
 
 from ..resizing import resize_fault
 from .wide_integers import factor_count, is_whole_power, may_be_large
@@ -20,11 +21,23 @@ def fault(node: Node) -> str | None:
 
 
 def unsafe_optimisers(model: Model) -> frozenset[str]:
-    """Moving a transposition past these kinds of Resize gives a graph that does not load or does not run."""
+    unsafe = set[str]()
     for node in model.all_nodes():
         if node.op_type == "Resize" and (node.attributes.get("mode") == "cubic" or "axes" in node.attributes):
-            return frozenset(["TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider"])
-    return frozenset()
+            # Moving a transposition past it gives a graph that does not load or does not run.
+            unsafe |= {"TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider"}
+        elif node.op_type in ("Conv", "ConvTranspose", "Gemm") and [*map(_is_decoded, node.inputs[:2])] == [
+            True,
+            False,
+        ]:
+            unsafe.add("WeightBiasQuantization")  # it would round weights that the model leaves in float
+    return frozenset(unsafe)
+
+
+def _is_decoded(value: Value | None) -> bool:
+    while value and traits_of(value.node).moves:
+        value = value.node.inputs[0]
+    return value is not None and value.node.op_type == "DequantizeLinear"
 
 
 def _rule(*op_types: str) -> Callable[[_Rule], _Rule]:
