@@ -1,5 +1,5 @@
 """Static int8 models from example inputs."""
 
-from .quantiser import Quantiser
+from .quantiser import Codes, Quantiser
 
-__all__ = ["Quantiser"]
+__all__ = ["Codes", "Quantiser"]

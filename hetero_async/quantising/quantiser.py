@@ -1,68 +1,105 @@
 """Calibrates a model once, and writes it with any number of its products left in float."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..graph.build import constant, make
+from ..errors import ModelError
 from ..graph.lowering import lowered
 from ..graph.model import Model
-from ..graph.node import Node, Value, constant_of
+from ..graph.node import Node
 from ..graph.opsets import upgraded
+from ..graph.types import Array
+from .calibration import Channels, Compile, Observed, calibrate
+from .choosing import choose_grids
+from .grids import Grid
+from .harm import most_harmful_first
+from .links import Link, find_links, in_integers
+from .products import Product, find_products, readers_in
+from .weights import Rounded, round_weights
+from .writing import PER_CHANNEL_OPSET, write
 
 
 class Quantiser:
+    """`model` has no state and no Python functions, and is not changed. Each example has its inputs by position.
+
+    `compile` gives a function that runs a model in float. Once `is_late()`, what work is left is done roughly.
+    """
+
+    def __init__(
+        self, model: Model, examples: Sequence[Sequence[Any]], compile: Compile, is_late: Callable[[], bool]
+    ) -> None:
+        self._codes = codes = Codes(model, examples, compile, is_late)
+        noises = {product: codes.noise(product) for product in codes.weights}
+        self._ranked = most_harmful_first(codes.model, noises, codes.observed, examples, compile, is_late)
+        self.products = len(self._ranked)
+        """How many products with weights can be quantised."""
+        codes.observed.clear()
+
+    def quantised(self, in_float: int = 0) -> Model:
+        """A new model with the same ports, in which so many of the most harmful products stay in float."""
+        return self._codes.written(self._ranked[in_float:])
+
+
+class Codes:
+    """How each product among the `wanted` nodes, and each tensor around it, is to be rounded."""
+
     def __init__(
         self,
         model: Model,
-        examples: Sequence[Sequence[Any]],
-        compile: Callable[[Model], Callable[[Sequence[Any]], Sequence[Any]]],
-        is_late: Callable[[], bool],
+        examples: Iterable[Sequence[Any]],
+        compile: Compile,
+        is_late: Callable[[], bool] = lambda: False,
+        wanted: Callable[[Node], bool] = lambda node: True,
     ) -> None:
-        self._model = upgraded(lowered(model), 13)
-        nodes = [node for node in self._model.get_ordered_ops() if _is_product(node)]
-        values = list(dict.fromkeys(v for node in nodes for v in (node.input_value(0), node.outputs[0])))
-        self._ranges = dict.fromkeys(values, (0.0, 0.0))
-        if nodes:
-            probe = self._model.clone()
-            twins = dict(zip(self._model.get_ordered_ops(), probe.get_ordered_ops(), strict=True))
-            run = compile(Model([twins[v.node].outputs[v.index] for v in values], probe.parameters))
-            for example in examples:
-                for value, array in zip(values, run(example), strict=True):
-                    low, high = self._ranges[value]
-                    self._ranges[value] = float(array.min(initial=low)), float(array.max(initial=high))
-                if is_late():
-                    break
-        usable = {value for value, (low, high) in self._ranges.items() if 0 < high - low < np.inf}
-        self._nodes = [node for node in nodes if {node.inputs[0], node.outputs[0]} <= usable]
-        self.products = len(self._nodes)
+        self.weights: dict[Product, Rounded] = {}
+        self.observed: dict[Channels, Observed] = {}
+        self._links: list[Link] = []
+        self._grids: dict[Channels, Grid] = {}
+        try:
+            self.model = upgraded(lowered(model), PER_CHANNEL_OPSET)
+        except ModelError:  # some node has no meaning in ONNX's terms
+            self.model = model
+            return
+        self.model.refresh_types()
+        readers = readers_in(self.model)
+        if not (products := find_products(self.model, readers, wanted)):
+            return
+        links = in_integers(find_links(self.model, readers, products, wanted), lambda product: True)
+        sampled = {(each.input, each.axis): len(each.grouped) * each.weights.shape[1] for each in products}
+        tensors = [
+            *sampled,
+            *((each.output, each.axis) for each in products),
+            *(k for e in links for k in _ends(e)),
+        ]
+        self.observed = observed = calibrate(self.model, tensors, sampled, examples, compile, is_late)
+        self._links = [link for link in links if all(observed[key].has_range for key in _ends(link))]
+        linked = {link.product for link in self._links}
+        products = [
+            each
+            for each in products
+            if (each in linked or not each.is_convolution)
+            and all(observed[value, each.axis].has_range for value in (each.input, each.output))
+        ]
+        self._grids = choose_grids(products, self._links, observed)
+        for product in products:
+            key = product.input, product.axis
+            self.weights[product] = round_weights(product, observed[key], self._grids[key], quickly=is_late())
 
-    def quantised(self, in_float: int = 0) -> Model:
-        chosen = set(self._nodes[in_float:])
+    def noise(self, product: Product) -> Array:
+        """The variance that quantising it adds to each channel of its output."""
+        noise = self.weights[product].noise
+        for link in self._links:
+            if link.product is product:
+                grid = self._grids[link.output, 1]
+                noise = noise + np.square(grid.step * grid.scale) / 12
+        return noise
 
-        def rewrite(node: Node, inputs: Sequence[Any]) -> Sequence[Value] | None:
-            if node not in chosen:
-                return None
-            weights = inputs[1].node.array
-            axis = 0 if node.op_type == "Conv" or node.attributes.get("transB") else 1
-            scale = np.abs(weights).max(tuple(set(range(weights.ndim)) - {axis}), keepdims=True) / 64 + 1e-20
-            codes = constant(np.rint(weights / scale), np.int8)
-            zeros = constant(np.zeros(scale.size), np.int8)
-            weights = make("DequantizeLinear", codes, constant(scale.ravel()), zeros, axis=axis, opset=13)
-            return node.copy([self._rounded(inputs[0], node.input_value(0)), weights, *inputs[2:]]).outputs
-
-        return self._model.rewritten(rewrite)
-
-    def _rounded(self, value: Value, original: Value) -> Value:
-        low, high = self._ranges[original]
-        step = (high - low) / 255
-        grid = constant(step, np.float32), constant(round(-low / step), np.uint8)
-        return make("DequantizeLinear", make("QuantizeLinear", value, *grid, opset=13), *grid, opset=13)
+    def written(self, products: Iterable[Product]) -> Model:
+        weights = {product: self.weights[product] for product in products}
+        return write(self.model, weights, in_integers(self._links, weights.__contains__), self._grids)
 
 
-def _is_product(node: Node) -> bool:
-    if node.qualified_type not in ("Conv", "Gemm", "MatMul") or node.input_value(1).node.op_type != "Constant":
-        return False
-    weights = constant_of(node.inputs[1])
-    return weights is not None and weights.dtype == np.float32 and (node.op_type == "Conv" or weights.ndim == 2)
+def _ends(link: Link) -> list[Channels]:
+    return [(value, 1) for value in (*link.inputs, link.output)]

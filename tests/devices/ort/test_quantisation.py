@@ -39,7 +39,7 @@ def test_a_quantised_model_is_smaller_and_close_on_unseen_input_on_any_device(tm
 def test_an_excluded_node_keeps_its_float_weights():
     small = quantize(PERCEPTRON, [{"x": random(4, 32).tolist()}], exclude=["y"])
     weights = {
-        node.name: node.inputs[1].node.op_type for node in small.get_ordered_ops() if node.op_type == "MatMul"
+        node.name: node.inputs[1].node.op_type for node in small.get_ordered_ops() if node.name in ("a", "y")
     }
     assert weights == {"a": "DequantizeLinear", "y": "Constant"}
     with pytest.raises(ModelError, match="did you mean 'y'"):

@@ -1,0 +1,84 @@
+"""What lies between convolutions. It stays in integers too, or each such node would cost two conversions."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from attrs import frozen
+
+from ..graph.model import Model
+from ..graph.node import Node, Value, constant_of
+from .products import Product, Readers, stored_floats
+
+_JOINS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool")
+
+
+@frozen(eq=False)
+class Link:
+    """A node that can read codes and write codes: a convolution, a sum, a pooling or a concatenation."""
+
+    node: Node
+    inputs: Sequence[Value]
+    output: Value
+    """What is rounded to codes. It comes after a Relu or a Clip that the ends of the codes' range can replace."""
+    ceiling: float = np.inf
+    product: Product | None = None
+
+
+def find_links(
+    model: Model, readers: Readers, products: Iterable[Product], wanted: Callable[[Node], bool]
+) -> list[Link]:
+    """In the model's order."""
+    convolutions = {product.node: product for product in products if product.is_convolution}
+    links: dict[Value, Link] = {}
+    for node in model.get_ordered_ops():
+        inputs = list(filter(None, node.inputs))
+        if product := convolutions.get(node):
+            link = Link(node, inputs[:1], *_activated(product.output, readers, wanted), product)
+        elif _is_join(node) and wanted(node) and any(value in links for value in inputs):
+            link = Link(node, inputs, *_activated(node.outputs[0], readers, wanted))
+        else:
+            continue
+        links[link.output] = link
+    return list(links.values())
+
+
+def in_integers(links: Sequence[Link], is_chosen: Callable[[Product], bool]) -> list[Link]:
+    """The chosen convolutions, and the other links that lie on a way from one of those to another."""
+    made, wanted = set[Value](), set[Value]()
+    for link in links:
+        if is_chosen(link.product) if link.product else not made.isdisjoint(link.inputs):
+            made.add(link.output)
+    found = []
+    for link in reversed(links):
+        if link.output in made and (link.product or link.output in wanted):
+            wanted.update(link.inputs)
+            found.append(link)
+    return found[::-1]
+
+
+def _is_join(node: Node) -> bool:
+    if node.qualified_type not in _JOINS or len(node.outputs) > 1 or len(shape := node.outputs[0].shape or ()) < 3:
+        return False
+    if node.op_type == "AveragePool" and (node.attributes.get("ceil_mode") or "dilations" in node.attributes):
+        return False  # the integer kernels count such windows in another way
+    return all(
+        value
+        and stored_floats(value) is None
+        and value.shape
+        and len(value.shape) == len(shape)
+        and isinstance(value.shape[1], int)
+        and (node.op_type == "Concat" or value.shape[1] == shape[1])
+        for value in node.inputs
+    )
+
+
+def _activated(value: Value, readers: Readers, wanted: Callable[[Node], bool]) -> tuple[Value, float]:
+    # A MaxPool moves codes as they are, so nothing can be cut off after it.
+    if value.node.op_type != "MaxPool" and len(readers[value]) == 1 and wanted(node := readers[value][0]):
+        if node.qualified_type == "Relu":
+            return node.outputs[0], np.inf
+        if node.qualified_type == "Clip" and len(node.inputs) == 3:
+            low, high = map(constant_of, node.inputs[1:])
+            if low is not None and high is not None and low.item() == 0 < high.item():
+                return node.outputs[0], high.item()
+    return value, np.inf
