@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 
 import onnx
@@ -98,3 +100,17 @@ def test_an_entry_that_another_process_evicts_is_a_quiet_miss(is_hit, folder, mo
     opened_blob = cache.opened_blob
     monkeypatch.setattr(cache, "opened_blob", lambda path: path.unlink() or opened_blob(path))
     assert (is_hit(layer()), caplog.text) == (False, "")
+
+
+@pytest.mark.slow
+def test_processes_that_evict_each_others_entries_stay_right_and_quiet(folder):
+    script = """if True:
+        import random, sys, hetero_async as ha
+        from tests.formats.test_heavy_blobs import ROWS, TABLE, parse
+        for shift in random.choices(range(4), k=40):
+            model = parse("g (int64[1100] rows) => (y) { y = Gather(table, rows) }", table=TABLE + shift)
+            with ha.compile_model(model, "NUMPY", cache_dir=sys.argv[1], cache_limit=10 << 20) as compiled:
+                assert (compiled.infer_sync([ROWS])[0] == TABLE + shift).all()"""
+    workers = [subprocess.Popen([sys.executable, "-c", script, folder], stderr=subprocess.PIPE) for _ in range(3)]
+    assert [(worker.communicate()[1], worker.returncode) for worker in workers] == [(b"", 0)] * 3
+    assert size_of(folder) <= 10 << 20

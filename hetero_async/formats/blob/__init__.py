@@ -83,7 +83,7 @@ class OpenBlob:
 
     def payload(self, number: int) -> memoryview:
         with _blaming("cannot import", self._source):
-            self._await_checksums()
+            self._await_checksums(self._payloads[number])
         return self._payloads[number]
 
     def decoded(self, functions: Mapping[str, Function]) -> Blob:
@@ -99,9 +99,9 @@ class OpenBlob:
             finally:
                 self._await_checksums()  # decoding only points at the weights, so they are summed meanwhile
 
-    def _await_checksums(self) -> None:
+    def _await_checksums(self, only: memoryview | None = None) -> None:
         if self._loan:
-            self._loan.await_checks()
+            self._loan.await_checks(only)
 
 
 @contextmanager

@@ -14,7 +14,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -42,6 +41,12 @@ class _Piece(NamedTuple):
     length: int
 
 
+class _Check(NamedTuple):
+    part: memoryview
+    run: Callable[[memoryview], None]
+    done: threading.Event
+
+
 class Loan:
     """Parts of one open file. What `borrow` gives outlives the file once `end` has returned, unless that fails."""
 
@@ -50,8 +55,7 @@ class Loan:
         self._leased_as: tuple[int, int] | None = None
         self._pieces: deque[_Piece] = deque()
         self._copier: threading.Thread | None = None
-        self._checks: list[Callable[[], None]] = []
-        self._checked = threading.Event()
+        self._checks: list[_Check] = []
         self._is_helped = False
         self._failure: Exception | None = None
 
@@ -75,7 +79,7 @@ class Loan:
             self._pieces.append(_Piece(area, address + at, offset + at, min(_PIECE_BYTES, length - at)))
         self._file.seek(offset + length)
         borrowed = memoryview(area)[lead:]
-        self._checks.append(partial(check, borrowed))
+        self._checks.append(_Check(borrowed, check, threading.Event()))
         return borrowed
 
     def start(self) -> None:
@@ -85,9 +89,10 @@ class Loan:
         else:
             self._release()
 
-    def await_checks(self) -> None:
-        if self._copier:
-            self._checked.wait()
+    def await_checks(self, only: memoryview | None = None) -> None:
+        for check in self._checks:
+            if only is None or check.part is only:
+                check.done.wait()
         if self._failure:
             raise self._failure
 
@@ -103,12 +108,12 @@ class Loan:
         return self._failure
 
     def _check_and_copy(self) -> None:
-        try:
-            for check in self._checks:
-                check()
-        except Exception as error:
-            self._failure = error
-        self._checked.set()
+        for check in reversed(self._checks):  # the weights come first in a blob, and are needed last
+            try:
+                check.run(check.part)
+            except Exception as error:
+                self._failure = error
+            check.done.set()
         self._copy()
         if not self._is_helped:  # otherwise the other thread may still be at a piece
             self._release()
