@@ -7,7 +7,7 @@ import onnx.numpy_helper
 import onnx.parser
 
 from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, Value, constant_of
+from hetero_async.graph.node import Constant, Node, Value, constant_of
 from hetero_async.graph.traits import traits_of
 
 from .binding import core
@@ -15,19 +15,7 @@ from .binding import core
 IN_FLOATS = {"LP_TRANSFORMS_MODE": "NO"}
 """The quantisers still round, and the products between them are computed in float32."""
 
-_PRODUCTS = (
-    "Attention",
-    "Conv",
-    "ConvInteger",
-    "ConvTranspose",
-    "Einsum",
-    "Gemm",
-    "GRU",
-    "LSTM",
-    "MatMul",
-    "MatMulInteger",
-    "RNN",
-)
+_PRODUCTS = frozenset(["Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"])
 
 _PROBE = """<ir_version: 10, opset_import: ["": 13]>
 probe (float[4,64] x) => (float[4,16] y) <float one = {1}, uint8 zero = {0}> {
@@ -44,17 +32,18 @@ def may_saturate(model: Model) -> bool:
 
 
 def _has_only_narrow_weights(model: Model) -> bool:
-    """Whether codes meet nothing in a product but weights of 7 bits, two of whose products with a byte fit 16."""
+    """Whether each product of codes has unsigned data and weights of 7 bits. Two such terms fit in 16 bits."""
     coded = set[Value | None]()
     for node in model.get_ordered_ops():
-        if node.bodies or node.domain or (traits_of(node).quantises and node.op_type != "QuantizeLinear"):
+        if node.bodies or node.domain or node.op_type.startswith("QLinear") or node.op_type.endswith("Integer"):
+            return False
+        types = [value.dtype for value in node.outputs]
+        if np.int8 in types and not isinstance(node, Constant):
             return False
         if node.op_type in _PRODUCTS:
-            if not (coded.isdisjoint(node.inputs[:2]) or _is_narrow(node.input_value(1).node)):
+            if any(value in coded and not _is_narrow(value.node) for value in filter(None, node.inputs[1:2])):
                 return False
-        elif node.op_type == "DequantizeLinear" or not (
-            traits_of(node).reads_shape or coded.isdisjoint(node.inputs)
-        ):
+        elif np.int8 in types or np.uint8 in types or (not coded.isdisjoint(node.inputs) and traits_of(node).data):
             coded.update(node.outputs)
     return True
 

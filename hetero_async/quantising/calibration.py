@@ -31,7 +31,7 @@ class Observed:
         self._lowest = self._highest
         self._items = 0
         self.smoothness = 0.0
-        """The correlation of neighbouring positions in the first example, for a convolution's input."""
+        """The correlation of neighbouring positions in one example, for a convolution's input."""
         self._sum: Array = np.zeros(())
         self._keys: Array = np.zeros(0)
         self.rows: Array = np.zeros((0, 0), np.float32)
@@ -70,9 +70,6 @@ class Observed:
         if not array.size:
             return
         channels = array.shape[self._axis]
-        if self.count and channels != len(self.low):
-            self.low = self.high = np.array([np.nan], np.float32)
-            return
         cube = np.moveaxis(array, self._axis, 1).reshape(len(array), channels, -1)
         lows, highs = cube.min(2), cube.max(2)
         self.low, self.high = np.minimum(self.low, lows.min(0)), np.maximum(self.high, highs.max(0))
@@ -81,10 +78,8 @@ class Observed:
         self._items += len(array)
         self._sum = self._sum + cube.sum((0, 2))
         self.count += array.size // channels
-        if self._most_rows and self._axis == 1 and self._items == len(array):
-            centred = array[0] - cube[0].mean(1).reshape(-1, *[1] * (array.ndim - 2))
-            left, right = centred[..., :-1].ravel(), centred[..., 1:].ravel()
-            self.smoothness = float(np.nan_to_num(2 * left @ right / (left @ left + right @ right)).clip(0, 1))
+        if self._most_rows and self._axis == 1 and not self.smoothness:
+            self.smoothness = _smoothness(array[0])
         if self._most_rows:
             self._sample(cube, rng)
 
@@ -100,6 +95,12 @@ class Observed:
         else:
             leaving = np.setdiff1d(np.arange(held), old)
             self.rows[leaving], self._keys[leaving] = rows, keys[held + new]
+
+
+def _smoothness(image: Array) -> float:
+    centred = image - image.mean(tuple(range(1, image.ndim)), keepdims=True)
+    left, right = centred[..., :-1].ravel(), centred[..., 1:].ravel()
+    return float(np.nan_to_num(2 * left @ right / (left @ left + right @ right)).clip(0, 1))
 
 
 def calibrate(

@@ -14,6 +14,7 @@ from ..graph.types import Array
 from .calibration import Observed
 
 TOP_CODE = 255
+_FEW_ROWS = 256
 
 
 @frozen(eq=False)
@@ -30,7 +31,8 @@ class Grid:
     @classmethod
     def spanning(cls, tensor: Observed, scale: Array, ceiling: float = np.inf) -> Grid:
         """It holds all that the tensor has held, without copies. No code stands for more than `ceiling`."""
-        low, high = (tensor.low / scale).min(initial=0), (tensor.high / scale).max(initial=0)
+        low = -_end(-tensor.low / scale, -tensor.usual_low / scale, tensor.count)
+        high = _end(tensor.high / scale, tensor.usual_high / scale, tensor.count)
         step = min(high - low, ceiling / scale.max()) / TOP_CODE
         none = np.zeros(len(scale), int)
         return cls(np.float32(step), round(TOP_CODE * float(-low / (high - low))), scale, none, none)
@@ -60,3 +62,9 @@ class Grid:
         steps = self.step * self.scale
         rounded: Array = np.rint(self.clipped(rows) / steps) * steps
         return rounded
+
+
+def _end(extremes: Array, usual: Array, rows: int) -> float:
+    """Among few rows, a record that stands far above what is usual is likely to be broken."""
+    record = float(extremes.max(initial=0))
+    return record * (min(1.5, (record / max(float(usual.max()), 1e-30)) ** 0.5) if rows < _FEW_ROWS else 1)

@@ -35,22 +35,18 @@ def most_harmful_first(
         each: float(noises[each].sum() / (np.square(tensor.high - tensor.low).sum() + 1e-30))
         for each, tensor in outputs.items()
     }
+    gains: dict[Product, float] = {}
     if len(noises) > 1 and not is_late():
         products, runs = list(noises), max(1, int(_MULTIPLICATIONS / sum(work.values())))
-        count = min(max(1, runs // len(products)), _MOST_EXAMPLES, len(examples), len(outputs[products[0]].shapes))
-        trials = _Trials(model, outputs, examples[:count], compile)
-        size = math.ceil(len(products) / runs)
-        gains: dict[Product, float] = {}
+        count = min(max(1, runs // len(products)), _MOST_EXAMPLES, len(outputs[products[0]].shapes))
+        trials, size = _Trials(model, outputs, examples[:count], compile), math.ceil(len(products) / runs)
         for group in (products[start : start + size] for start in range(0, len(products), size)):
             if is_late():
                 break
-            gain = trials.error({each: noises[each] for each in group}) / (
-                sum(map(harms.__getitem__, group)) + 1e-30
-            )
-            gains.update(dict.fromkeys(group, gain) if 0 < gain < np.inf else {})
-        usual = float(np.median(list(gains.values()) or 1))
-        harms = {each: harm * gains.get(each, usual) for each, harm in harms.items()}
-    return sorted(noises, key=lambda product: -harms[product] / work[product])
+            if 0 < (error := trials.error({each: noises[each] for each in group})) < np.inf:
+                gains.update(dict.fromkeys(group, error / (sum(harms[each] for each in group) + 1e-30)))
+    usual = float(np.median(list(gains.values()) or 1))
+    return sorted(noises, key=lambda each: -harms[each] * gains.get(each, usual) / work[each])
 
 
 class _Trials:
@@ -67,10 +63,10 @@ class _Trials:
         self._expected = [self._answers(index, {}) for index in range(len(examples))]
 
     def error(self, noises: Mapping[Product, Array]) -> float:
-        """The sum of the squares of the float outputs' relative errors."""
+        """The sum of the squares of the float outputs' relative errors. 0 if that cannot be told."""
         total = 0.0
         for index, expected in enumerate(self._expected):
-            for found, right in zip(self._answers(index, noises), expected, strict=True):
+            for found, right in zip(self._answers(index, noises), expected, strict=False):
                 if found.shape == right.shape and right[finite := np.isfinite(right)].any():
                     total += float(np.square(found[finite] - right[finite]).sum() / np.square(right[finite]).sum())
         return total
@@ -84,7 +80,12 @@ class _Trials:
                 deviations = np.sqrt(noises[product], dtype=np.float32)
                 term = term * deviations.reshape(-1, *[1] * (product.weights.ndim - 2))
             terms.append(term)
-        answers = self._run([*self._examples[index], *terms])
+        try:
+            answers = self._run([*self._examples[index], *terms])
+        except InterruptedError:
+            raise
+        except Exception:  # where contents decide sizes, noise may change them, and then a later term does not fit
+            return []
         return [each.astype(float) for each in answers if isinstance(each, np.ndarray) and each.dtype.kind == "f"]
 
 

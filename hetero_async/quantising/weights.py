@@ -38,7 +38,10 @@ def round_weights(product: Product, tensor: Observed, grid: Grid, *, quickly: bo
     errors, lost = weights - codes, (tensor.rows - grid.rounded(tensor.rows)) / grid.scale
     # The bias takes up what rounding does to the mean output.
     shift = _applied(errors, tensor.mean / grid.scale)
-    noise = _variance(errors, rows) + _variance(codes, lost)
+    # With few rows, the errors cancel on the sample far better than they will on new inputs.
+    doubt = weights.shape[2] / (weights.shape[2] + len(rows))
+    apart = _applied(np.square(errors), np.square(rows).mean(0))
+    noise = doubt * apart + (1 - doubt) * _variance(errors, rows) + _variance(codes, lost)
     codes = codes.astype(np.int8).reshape(product.weights.shape)
     return Rounded(codes, steps, product.bias + steps * shift, noise * steps**2)
 

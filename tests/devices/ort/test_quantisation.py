@@ -58,3 +58,24 @@ def test_an_excluded_node_keeps_its_float_weights():
 def test_bad_calibration_inputs_are_named(samples, message):
     with pytest.raises(InputError, match=message):
         quantize(PERCEPTRON, samples)
+
+
+def test_only_the_given_types_are_quantised():
+    def decoded(**options):
+        nodes = quantize(residual_block(64), SAMPLES, **options).get_ordered_ops()
+        return {
+            node.op_type for node in nodes if node.inputs[1:] and node.inputs[1].node.op_type == "DequantizeLinear"
+        }
+
+    assert "Conv" in decoded(op_types=["Conv"]) and not decoded(op_types=["MatMul"])
+
+
+def test_float_weights_between_quantisers_are_not_rounded():
+    text = """g (float[1,8,4,4] x) => (float[1,8,4,4] y) { a = QuantizeLinear(x, step, zero)
+        b = DequantizeLinear(a, step, zero) c = Conv(b, w) d = QuantizeLinear(c, step, zero)
+        y = DequantizeLinear(d, step, zero) }"""
+    weights = random(8, 8, 1, 1) / 3
+    weights[0] *= 1000
+    model = read_model(parse(text, step=np.float32(0.05), zero=np.uint8(128), w=weights))
+    runs = (device.compile(model, Settings()).runner() for device in (OrtDevice(), NumpyDevice()))
+    np.testing.assert_allclose(*(run([random(1, 8, 4, 4)], Cancel())[0] for run in runs), atol=0.051)
