@@ -22,7 +22,7 @@ finally:
     if _hides:
         del sys.modules["openvino_telemetry"]
 
-__all__ = ["bytes_tensor", "core", "last_line", "ov", "writable"]
+__all__ = ["bytes_tensor", "core", "end_idle_threads", "last_line", "ov", "writable"]
 
 
 def core() -> Any:
@@ -34,14 +34,14 @@ def _core(process: int) -> Any:
     return ov._pyopenvino.Core()  # the public wrappers add as much to each call as a small model takes
 
 
-def _end_idle_threads() -> None:
+def end_idle_threads() -> None:
     """OpenVINO keeps a freed model's threads for the next model, which in a forked child would wait for them for
     ever. It lets them go whenever an instance of its CPU plug-in ends."""
     if _core.cache_info().currsize:
         ov._pyopenvino.Core().get_versions("CPU")
 
 
-before_fork(_end_idle_threads)
+before_fork(end_idle_threads)
 
 
 def writable(array: Array) -> Array:

@@ -18,7 +18,7 @@ _END = struct.Struct("<QQ8s")  # the lengths of OpenVINO's own part and of the c
 _MARK = b"config\r\n"
 _HARMLESS = {
     *("INFERENCE_PRECISION_HINT", "EXECUTION_MODE_HINT", "PERF_COUNT", "LP_TRANSFORMS_MODE"),
-    *("INFERENCE_NUM_THREADS", "ENABLE_CPU_PINNING", "NUM_STREAMS"),
+    *("INFERENCE_NUM_THREADS", "ENABLE_CPU_PINNING", "NUM_STREAMS", "CPU_RUNTIME_CACHE_CAPACITY"),
 }
 """Other properties may name a file, which a form must not be able to do."""
 

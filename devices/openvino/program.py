@@ -1,7 +1,7 @@
 """A compiled subgraph, and how its streams share it."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
@@ -14,7 +14,7 @@ from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant
 from hetero_async.graph.types import Array, TensorType
 
-from .binding import bytes_tensor, core
+from .binding import bytes_tensor, core, end_idle_threads
 from .convert import convert
 from .exactness import bound_inputs
 from .forms import exported, imported_early, importing_early, parted
@@ -28,6 +28,8 @@ _LIGHT_BYTES = 2 << 20
 _LIGHT_NODES = 200
 _MOST_SIZES = 6
 _BYTES_IN_COPIES = 1 << 30
+_KERNELS_PER_NODE, _FEWEST_KERNELS, _MOST_KERNELS = 8, 128, 1024
+"""OpenVINO compiles kernels for each new shape. By default it keeps 5,000 of each kind, of up to 100 KB each."""
 
 
 class OpenVinoProgram(Program):
@@ -54,6 +56,10 @@ class OpenVinoProgram(Program):
             config = _config(target, settings, settings.streams, settings.threads * settings.streams)
         if target == "CPU" and config["EXECUTION_MODE_HINT"] == "ACCURACY" and may_saturate(model):
             config = IN_FLOATS | config
+        if self._is_dynamic:
+            kept = min(max(_KERNELS_PER_NODE * len(nodes), _FEWEST_KERNELS), _MOST_KERNELS)
+            config = {"CPU_RUNTIME_CACHE_CAPACITY": str(kept)} | config
+        self._has_threads = target == "CPU" and config["INFERENCE_NUM_THREADS"] != "1"
         self._config, first = config, None
         if compiled_form is None:
             self._make = partial(_compile, model, has_loops, target, config)
@@ -79,6 +85,16 @@ class OpenVinoProgram(Program):
     def export(self) -> bytes | None:
         first = self._copies[0].executable
         return exported(first.compiled, self._config) if first.switch is None else None
+
+    def spare_weights(self) -> Iterable[Array]:
+        return [node.array for node in self._model.all_nodes() if isinstance(node, Constant)]
+
+    @delays_fork  # a child must not inherit the idle threads
+    def close(self) -> None:
+        yield_to_fork()
+        self._copies = []
+        if self._has_threads:
+            end_idle_threads()
 
     def kernels(self) -> Sequence[KernelReport]:
         return kernels_of([copy.executable for copy in self._copies], self._model, self._profiling)
@@ -166,6 +182,12 @@ class PerRankProgram(Program):
     def runner(self) -> Runner:
         runner_for = lru_cache(maxsize=8)(lambda outlines: self._program(outlines).runner())
         return lambda inputs, cancel: runner_for(tuple(map(_outline, inputs)))(inputs, cancel)
+
+    @delays_fork
+    def close(self) -> None:
+        yield_to_fork()
+        self._program.cache_clear()
+        end_idle_threads()
 
 
 def _outline(array: Array) -> tuple[int | None, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from attrs import define
 
 from hetero_async.device import Cancel
-from hetero_async.forking import delays_fork_briefly, pending_forks, yield_to_fork
+from hetero_async.forking import delays_fork_briefly, never_free_in_children, pending_forks, yield_to_fork
 from hetero_async.graph.model import Model
 from hetero_async.graph.types import Array
 
@@ -39,6 +39,9 @@ class Executable:
     """While it is false, long loops end."""
     runs: int = 0
     _passes_through: bool | None = None
+
+    def __attrs_post_init__(self) -> None:
+        never_free_in_children(self)
 
     def passes_through(self) -> bool:
         """Whether an output is an input's memory, once OpenVINO has dropped the nodes that do nothing.

@@ -10,7 +10,7 @@ import onnx
 from attrs import evolve, frozen
 
 from hetero_async.errors import DeviceError
-from hetero_async.forking import delays_fork, yield_to_fork
+from hetero_async.forking import delays_fork, never_free_in_children, yield_to_fork
 from hetero_async.graph.model import Model
 from hetero_async.graph.protos import dtype_from_code
 from hetero_async.graph.to_onnx import to_onnx
@@ -159,6 +159,7 @@ class Recipe:
             enable_fallback=False,
             read_config_from_model=False,
         )
+        never_free_in_children(session._sess)
         if self.provider not in session.get_providers():
             raise DeviceError(f"{self.provider} did not start")
         return session

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.forking import delays_fork, yield_to_fork
+from hetero_async.forking import delays_fork, never_free_in_children, yield_to_fork
 from hetero_async.graph.protos import dtype_code, dtype_from_code
 from hetero_async.graph.types import Array
 
@@ -47,6 +47,7 @@ class SharingSession:
     @delays_fork  # making a session takes locks that belong to the whole process
     def __init__(self, graph: Graph, recipe: Recipe, packed: PackedWeights, in_place: int = 0) -> None:
         yield_to_fork()
+        never_free_in_children(self)
         api = self._api = packed.api
         self._graph, self._packed = graph, packed
         self._input_names, self._output_names = _texts(graph.inputs), _texts(graph.outputs)
