@@ -14,7 +14,7 @@ from benchmarks.load import print_table, race
 from benchmarks.workloads import floats
 from hetero_async.graph.node import is_computing
 from hetero_devices.simulated import SimulatedDevice
-from tests.compiling.measuring.devices import chain, core_with
+from tests.measuring.devices import chain, core_with
 
 X = floats(1, 8)
 

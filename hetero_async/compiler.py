@@ -1,18 +1,16 @@
 """From a model to a compiled model, moving nodes on when a runtime fails at what it claimed."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from .api.assemble import assemble
 from .api.compiled import CompiledModel
 from .compiling.devices import HostedDevices
-from .compiling.measuring import measure
 from .compiling.programs import compile_on
 from .config import Options
 from .device import Cancel, Settings, runner_of
 from .errors import ConfigError, DeviceError, HeteroError, PlacementError, StageError
-from .example_inputs import read_examples
 from .graph.model import Model
 from .graph.node import Node
 from .graph.python_op import Function
@@ -29,26 +27,45 @@ class Compiler:
     def __init__(
         self, model: Model, devices: HostedDevices, options: Options, functions: Mapping[str, Function]
     ) -> None:
-        self.planner = Planner(model, devices, options, functions, _fold)
+        has_examples = options.example_inputs is not None
+        self._measures = (options.placement or ("measured" if has_examples else "priority")) == "measured"
+        self._measures_later = self._measures and not has_examples
+        if options.tolerance is not None and not (self._measures and has_examples):
+            raise ConfigError("tolerance needs example_inputs to measure the error on, and measured placement")
+        # The user may edit the model once it is compiled.
+        self.planner = Planner(model.clone() if self._measures_later else model, devices, options, functions, _fold)
         self._devices = devices
         self._options = options
 
     def plan(self) -> Plan:
-        default = "priority" if self._options.example_inputs is None else "measured"
-        if (self._options.placement or default) == "measured":
-            return measure(self.planner, partial(read_examples, self._options.example_inputs), self._devices.local)
-        return self.planner.plan(self.planner.place())
+        if not self._measures:
+            return self.planner.plan(self.planner.place())
+        from .measuring.contest import measure
+        from .measuring.examples import read_examples
 
-    def compile(self) -> CompiledModel:
-        plan = self.plan()
+        return measure(self.planner, self._devices, partial(read_examples, self._options.example_inputs))
+
+    def compile(self, on_final: Callable[[CompiledModel], object] = bool) -> CompiledModel:
+        """`on_final` is called when the plan will change no more, which may be later and on another thread."""
+        if not self._measures_later:
+            on_final(compiled := self._compile(self.plan))
+            return compiled
+        from .measuring.background import measure_later
+
+        compiled = self._compile(lambda: self.planner.plan(self.planner.place()))
+        measure_later(compiled, self.planner, self._devices, on_final)
+        return compiled
+
+    def _compile(self, make_plan: Callable[[], Plan]) -> CompiledModel:
+        plan = make_plan()
         while True:
             try:
                 return assemble(plan, self._devices, self._options)
             except StageError as error:
-                if not self._overrule(plan, error):
+                if plan.forecast or not self._overrule(plan, error):  # a measured plan has compiled before
                     raise
                 try:
-                    plan = self.plan()
+                    plan = make_plan()
                 except PlacementError:
                     raise error from error.__cause__
 

@@ -88,7 +88,11 @@ class Options:
         default=None, converter=_lower, validator=_one_of("priority", "manual", "measured")
     )
     example_inputs: Any = None
-    measure_seconds: float = field(default=10.0, validator=_SECONDS)
+    measure_seconds: float | None = field(default=None, validator=_SECONDS)
+    tolerance: float | None = field(
+        default=None,
+        validator=_must_be("a relative error, such as 0.01", lambda v: isinstance(v, Real) and 0 <= float(v) < 1),
+    )
     verify: bool = field(default=True, validator=_FLAG)
     verify_seconds: float = field(default=30.0, validator=_SECONDS)
     device_priorities: tuple[str, ...] = field(default=(), converter=_names, validator=_NAMES)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Config: TypeAlias = Mapping[str, Any] | None
 """Options by our names or OpenVINO's."""
 
-_PLANNING_OPTIONS = ("cuts", "placement", "example_inputs")
+_PLANNING_OPTIONS = ("cuts", "placement", "example_inputs", "tolerance")
 
 
 class Core:

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from attrs import evolve
 
 from .api.assemble import assemble
@@ -73,7 +75,7 @@ def _batches_against_a_functions_word(plan: Plan) -> bool:
 def _restored(blob: Blob, hosted: HostedDevices, options: Options) -> CompiledModel:
     plan, forms = evolve(blob.plan, options=options), dict[int, Any]()
     for index, form in blob.forms.items():
-        if device := _taker(plan.stages[index].device, index, form.fingerprint, hosted, options):
+        if device := _taker(plan.stages[index].device, index, form.fingerprint, hosted, plan.options_from(options)):
             forms[index] = form.data if device.restores_in_place else bytes(form.data)
     while True:
         try:
@@ -119,28 +121,33 @@ def compile_cached(
     if key and identity != tried and (compiled := _from_cache(cache, key, hosted, options, named)):
         return compiled
 
-    compiled = Compiler(model, hosted, options, functions).compile()
-    if key:
-        with tolerating("the cache cannot be written"):
-            conditions = {"devices": _versions(hosted, [*hosted._started, *hosted.failures])}
-            cache.store(key, evolve(blob_of(compiled.parts), conditions=conditions), named)
-            compiled.parts.findings.on_change = partial(cache.store_findings, key)
-    return compiled
+    def store(compiled: CompiledModel) -> None:
+        if key:
+            with tolerating("the cache cannot be written"):
+                conditions = {"devices": _versions(hosted, [*hosted._started, *hosted.failures])}
+                cache.store(key, evolve(blob_of(compiled.parts), conditions=conditions), named)
+                compiled.parts.findings.on_change = partial(cache.store_findings, key)
+
+    return Compiler(model, hosted, options, functions).compile(store)
 
 
 def _key(identity: Identity, hosted: HostedDevices, options: Options, functions: Mapping[str, Function]) -> str:
     operators = sorted((name, function.rowwise) for name, function in functions.items())
-    settings = [option_values(options), _outline(options.example_inputs)]
+    settings = [option_values(options), _outline(options.example_inputs, bool(options.tolerance))]
     return digest_of([identity.digest, hosted.names, operators, settings, library_versions()])
 
 
-def _outline(inputs: Any) -> Any:
-    """Examples matter by their types and shapes alone."""
+def _outline(inputs: Any, with_values: bool) -> Any:
+    """Examples matter by their types and shapes alone, unless they calibrate a quantiser and judge its error."""
     if isinstance(inputs, Mapping):
-        return {str(name): _outline(each) for name, each in inputs.items()}
+        return {str(name): _outline(each, with_values) for name, each in inputs.items()}
     if isinstance(inputs, list | tuple):
-        return list(map(_outline, inputs))
-    return f"{getattr(inputs, 'dtype', type(inputs).__name__)}{getattr(inputs, 'shape', '')}"
+        return [_outline(each, with_values) for each in inputs]
+    outline = f"{getattr(inputs, 'dtype', type(inputs).__name__)}{getattr(inputs, 'shape', '')}"
+    if not with_values:
+        return outline
+    array = np.asarray(inputs)
+    return outline + sha256(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()).hexdigest()
 
 
 def _versions(hosted: HostedDevices, names: Iterable[str]) -> dict[str, str | None]:

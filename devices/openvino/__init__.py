@@ -30,10 +30,13 @@ from .rewrites import needs_ir, rewritten
 from .ties import may_miss_ties
 from .trust import takes_empty, takes_non_finite
 
+_LOWER_PRECISIONS = {"bf16": "BF16", "f16": "FP16", "int8": "INT8"}
+
 
 class OpenVinoDevice(Device):
     isolates_outputs = True
     checks_operands = False
+    owns_threads = True
     restores_in_place = True
     """`restore` takes any buffer, so it is given the one that the stage's weights already lie in."""
     default_properties: ClassVar[Mapping[str, Any]] = {
@@ -76,6 +79,10 @@ class OpenVinoDevice(Device):
     def fingerprint(self) -> str:
         keys = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES")
         return " ".join(["openvino", ov.__version__, *(str(core().get_property(self.target, key)) for key in keys)])
+
+    def lower_precisions(self) -> Sequence[str]:
+        capabilities = core().get_property(self.target, "OPTIMIZATION_CAPABILITIES")
+        return [ours for ours, theirs in _LOWER_PRECISIONS.items() if theirs in capabilities]
 
     def reads_natively(self, node: Node) -> bool:
         return isinstance(node, IrNode | MultiSubGraphOp)

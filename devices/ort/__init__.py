@@ -69,6 +69,9 @@ class OrtDevice(Device):
         extensions = [*simd.get("baseline", ()), *simd.get("found", ())]
         return " ".join(["onnxruntime", ort.__version__, self.provider, platform.machine(), *extensions])
 
+    def lower_precisions(self) -> Sequence[str]:
+        return ("int8",) if self.provider == CPU else ()
+
     def decline(self, node: Node) -> str | None:
         return refusal(self.provider, node)
 

@@ -69,6 +69,9 @@ class TorchDevice(Device):
         hardware = torch.cuda.get_device_name(self.device) if self.kind == "GPU" else "cpu"
         return f"torch {torch.__version__} {hardware}"
 
+    def lower_precisions(self) -> Sequence[str]:
+        return ("tf32", "f16") if self.kind == "GPU" else ()
+
     def decline(self, node: Node) -> str | None:
         if not schema_of(node):
             return "unknown operator"

@@ -1,10 +1,12 @@
 """From a plan to a compiled model: find each stage its workers, and compile it."""
 
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
+from ..compiling.compiled_plan import CompiledPlan
 from ..compiling.context import Context
 from ..compiling.devices import HostedDevices
 from ..compiling.findings import Findings
@@ -35,55 +37,87 @@ def assemble(
     """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
     devices.check_stage_keys(len(plan.stages))
     dump_plan(plan, options.dump_dir)  # first, since a stage that fails is a reason to look
+    return model_of(compile_plan(plan, devices, options, forms, stored_findings), options)
+
+
+def model_of(compiled: CompiledPlan, options: Options, *, owns: bool = True) -> CompiledModel:
+    """Unless it `owns` the stages, closing it leaves them open."""
+    with ExitStack() as undo:
+        if owns:
+            undo.callback(compiled.close)
+        handle = ModelHandle(Dispatcher(compiled, options))
+        undo.pop_all()
+    if owns:
+        handle.lifetime.own(compiled)
+    return CompiledModel(handle, compiled)
+
+
+def compile_plan(
+    plan: Plan,
+    devices: HostedDevices,
+    options: Options,
+    forms: Mapping[int, bytes] | None = None,
+    stored_findings: Any = None,
+    lent_workers: Mapping[Hashable, Workers] | None = None,
+) -> CompiledPlan:
+    """A device's stages share its workers, even with an earlier plan's, so that `streams` holds for the model."""
+    started: dict[Hashable, Workers] = {}
+    stages: list[CompiledStage] = []
+    compiled = CompiledPlan(plan, stages, started, Findings(stored_findings))
+    workers = ChainMap(started, dict(lent_workers or {}))
+    try:
+        for own, kind in ((plan, "stage"), (plan.lone, "lone stage")):
+            first = len(stages)
+            for stage in _stages(own, kind, devices, options, workers, compiled.findings) if own else ():
+                stages.append(stage)
+                stage.compile(forms.get(stage.plan.index) if forms and own is plan else None)
+            if own:
+                _give_lifted_models(own, stages[first:])
+    except BaseException:
+        compiled.close()
+        raise
+    return compiled
+
+
+def _stages(
+    plan: Plan,
+    kind: str,
+    devices: HostedDevices,
+    options: Options,
+    workers: MutableMapping[Hashable, Workers],
+    findings: Findings,
+) -> Iterator[CompiledStage]:
+    options, input_names = plan.options_from(options), _input_names(plan)
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
     resident = _resident_outputs(plan, [device.memory for _, device in hosts])
-    workers: dict[tuple[int, str | int, bool], Workers] = {}
-    compiled, findings, input_names = [], Findings(stored_findings), _input_names(plan)
-    with ExitStack() as undo:
-        for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
-            may_block = runs_user_code(stage)
-            key = id(executor), stage.device if executor.shares_workers else stage.index, may_block
-            if key not in workers:
-                streams = options.streams
-                if isinstance(streams, Mapping):
-                    streams = for_device(streams, stage.device) or for_device(streams, device.kind)
-                streams = streams or (plan.forecast.streams.get(stage.device) if plan.forecast else None)
-                workers[key] = executor.workers(
-                    Demand(
-                        stage.device,
-                        device,
-                        streams,
-                        options.threads,
-                        options.pin_threads,
-                        options.performance_hint,
-                        may_block,
-                    )
-                )
-                undo.callback(workers[key].pool.release)
-            settings = Settings(
-                workers[key].threads,
-                workers[key].streams,
-                effective_properties(stage.device, device, options),
-                options.profiling,
-                options.dump_dir,
-                resident[stage.index],
-            )
-            own = Host(stage.device, workers[key].device or device, settings.properties)
-            first = members_of(stage.device)[0]
-            later = plan.devices[plan.devices.index(first) + 1 :] if first in plan.devices else ()
-            context = Context(
-                f"stage {stage.index} on {stage.device}",
-                Hosts(own, later, devices.local),
-                [input_names[blob] for blob in stage.reads],
-                findings.section(f"stage {stage.index}", own.fingerprint),
-                options.verify_seconds if options.verify and not may_block else 0.0,
-            )
-            compiled.append(CompiledStage(stage, context, executor, workers[key], settings))
-            compiled[-1].compile((forms or {}).get(stage.index))
-        _give_lifted_models(plan, compiled)
-        dispatcher = Dispatcher(plan, compiled, options)
-        undo.pop_all()
-    return CompiledModel(ModelHandle(dispatcher, list(workers.values())), plan, findings)
+    for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
+        may_block, streams = runs_user_code(stage), options.streams
+        if isinstance(streams, Mapping):
+            streams = for_device(streams, stage.device) or for_device(streams, device.kind)
+        streams = streams or (plan.forecast.streams.get(stage.device) if plan.forecast else None)
+        key = id(executor), stage.device if executor.shares_workers else stage, may_block, streams
+        if key not in workers:
+            wishes = options.threads, options.pin_threads, options.performance_hint
+            workers[key] = executor.workers(Demand(stage.device, device, streams, *wishes, may_block))
+        settings = Settings(
+            workers[key].threads,
+            workers[key].streams,
+            effective_properties(stage.device, device, options),
+            options.profiling,
+            options.dump_dir,
+            resident[stage.index],
+        )
+        own = Host(stage.device, workers[key].device or device, settings.properties)
+        first = members_of(stage.device)[0]
+        later = plan.devices[plan.devices.index(first) + 1 :] if first in plan.devices else ()
+        context = Context(
+            f"{kind} {stage.index} on {stage.device}",
+            Hosts(own, later, devices.local),
+            [input_names[blob] for blob in stage.reads],
+            findings.section(f"{kind} {stage.index}", own.fingerprint),
+            options.verify_seconds if options.verify and not may_block else 0.0,
+        )
+        yield CompiledStage(stage, context, executor, workers[key], settings)
 
 
 def _input_names(plan: Plan) -> dict[str, str]:

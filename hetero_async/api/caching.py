@@ -65,7 +65,9 @@ def caching_for(dispatcher: Dispatcher, plan: Plan) -> Caching:
     count = len(plan.states)
     reads = (*(port.name for port in plan.inputs[:-count]), _STATE)
     writes = (*map(str, plan.sources[:-count]), _NEXT_STATE)
-    route = dispatcher.add_route([Leg((0,), reads, writes)], reads, writes, partial(StepRunner, variant))
+    route = dispatcher.add_route(
+        dispatcher.stages, [Leg((0,), reads, writes)], reads, writes, partial(StepRunner, variant)
+    )
     return evolve(caching, in_place=variant, route=route)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from attrs import evolve
 
-from ..compiling.findings import Findings
+from ..compiling.compiled_plan import CompiledPlan
 from ..errors import ConfigError, RequestError
 from ..graph.model import Model
 from ..graph.types import Port
@@ -19,15 +19,12 @@ from ..properties import as_mapping
 from ..scheduling.lifetime import ModelHandle
 from ..scheduling.statistics import Statistics
 from .awaiting import outcome
-from .caching import caching_for
-from .inputs import InputReader
-from .outputs import Outputs, PortIndex
+from .outputs import Outputs
 from .parts import Parts
 from .properties import get_property, set_properties
 from .recorder import Recorder
 from .request import HeteroAsyncInferRequest
 from .stage import Stage
-from .state import state_ports
 from .streaming import stream
 from .warming import random_inputs, warm_up
 
@@ -39,32 +36,26 @@ if TYPE_CHECKING:
 class CompiledModel:
     """It belongs to no event loop or thread."""
 
-    def __init__(self, handle: ModelHandle, plan: Plan, findings: Findings) -> None:
-        self.options = handle.dispatcher.options
-        state_inputs, state_outputs = state_ports(plan.states)
-        self.inputs = plan.inputs[: len(plan.inputs) - state_inputs]
-        self.outputs = plan.outputs[: len(plan.outputs) - state_outputs]
-        self.stages = tuple(Stage(handle, plan, stage.index) for stage in plan.stages)
-        self.loaded_from_cache = False
-        caching = caching_for(handle.dispatcher, plan) if plan.states else None
-        self.parts = Parts(
-            handle, handle.dispatcher, plan, findings, InputReader(self.inputs), PortIndex(self.outputs), caching
-        )
+    def __init__(self, handle: ModelHandle, compiled: CompiledPlan) -> None:
+        self.parts = Parts(handle, compiled)
         """For the library's other modules."""
-        self._dispatcher, self._plan = handle.dispatcher, plan
+        self.options = handle.dispatcher.options
+        self.inputs, self.outputs = self.parts.reader.index.ports, self.parts.outputs.ports
+        self.loaded_from_cache = False
+        self._dispatcher, self._has_state = handle.dispatcher, bool(compiled.plan.states)
         self._take, self._submit = self.parts.reader.take, handle.dispatcher.submit
         self._recorder = Recorder(handle.dispatcher)
 
     async def infer(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         """`inputs` is a mapping by name or index, a sequence, or one array. A higher priority goes first."""
-        if self._plan.states:
+        if self._has_state:
             raise self._needs_request()
         dispatcher = self._dispatcher
         call = dispatcher.new_call(dispatcher.route, priority)
         return Outputs(self.parts.outputs, await outcome(dispatcher, call, self._submit, self._take(inputs)))
 
     def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
-        if self._plan.states:
+        if self._has_state:
             raise self._needs_request()
         return HeteroAsyncInferRequest(self).infer_sync(inputs, priority=priority)
 
@@ -72,7 +63,7 @@ class CompiledModel:
         self, frames: Iterable[Any] | AsyncIterable[Any], *, priority: float = 0
     ) -> AsyncGenerator[Outputs, None]:
         """The outputs for each frame, in order, with a bounded number under way. Frames are copied."""
-        if self._plan.states:
+        if self._has_state:
             raise self._needs_request()
         return stream(self.parts, frames, priority)
 
@@ -88,18 +79,22 @@ class CompiledModel:
 
     async def warm_up(self, inputs: Any = None) -> None:
         """Run every stream of every stage once, and complete the self-check. Without inputs, on random ones."""
-        await warm_up(self.parts, self.stages, random_inputs(self.inputs) if inputs is None else inputs)
+        await warm_up(self.parts, random_inputs(self.inputs) if inputs is None else inputs)
 
     # Describing
 
     @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.parts.routes[0][1]
+
+    @property
     def plan(self) -> Plan:
         """Its notes say what the self-check has repaired, or left unchecked, so far."""
-        plan, notes = self._plan, self.parts.findings.notes
+        (route, _), plan, notes = self.parts.routes[0], self.parts.plan, self.parts.findings.notes
         if self.parts.caching and (cache := self.parts.caching.describe(self.options.profiling)):
             plan = evolve(plan, cache=cache)
-        refusals = [queue.leg.sharing.refusals for queue in self._dispatcher.route.queues]
-        if not (notes or any(map(any, refusals))):
+        refusals = [queue.leg.sharing.refusals for queue in route.queues]
+        if not (notes or any(map(any, refusals))) or len(refusals) != len(plan.legs):  # as it changes its plan
             return plan
         legs = []
         for leg, (stacking, packing) in zip(plan.legs, refusals, strict=True):
@@ -109,7 +104,7 @@ class CompiledModel:
 
     @property
     def blob_name_map(self) -> dict[str, str]:
-        return self._plan.blob_name_map
+        return self.parts.plan.blob_name_map
 
     @property
     def optimal_number_of_infer_requests(self) -> int:
@@ -118,11 +113,11 @@ class CompiledModel:
 
     def get_property(self, key: str) -> Any:
         """`"SUPPORTED_PROPERTIES"` lists the keys."""
-        return get_property(key, self._plan, self._dispatcher, self.loaded_from_cache)
+        return get_property(key, self.parts.plan, self._dispatcher, self.loaded_from_cache)
 
     def set_property(self, properties: Mapping[str, Any] | tuple[str, Any]) -> None:
         """Only `PERF_COUNT` can be changed. That compiles each stage again, while calls go on."""
-        self.options = set_properties(as_mapping(properties), self._plan, self._dispatcher)
+        self.options = set_properties(as_mapping(properties), self.parts.plan, self._dispatcher)
 
     def export_model(self, target: BlobTarget | None = None) -> io.BytesIO | None:
         """Write what `import_model` reads to a path or a binary stream. With neither, a new stream is returned."""
@@ -157,7 +152,7 @@ class CompiledModel:
         """Records each run of each stage within the block. It keeps the last `limit` passages of a request."""
         from .tracing import tracing
 
-        return tracing(self._dispatcher, self._plan.name, limit)
+        return tracing(self._dispatcher, self.parts.plan.name, limit)
 
     def _repr_html_(self) -> str:
         return self.plan._repr_html_()
@@ -167,8 +162,8 @@ class CompiledModel:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
-        devices = ", ".join(dict.fromkeys(stage.device for stage in self.stages)) or "no device"
-        return f"<CompiledModel {self._plan.name!r} ({inputs}) -> ({outputs}) on {devices}>"
+        devices = ", ".join(dict.fromkeys(stage.plan.device for stage in self._dispatcher.stages)) or "no device"
+        return f"<CompiledModel {self.parts.plan.name!r} ({inputs}) -> ({outputs}) on {devices}>"
 
     # Closing
 

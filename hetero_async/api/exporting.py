@@ -16,11 +16,12 @@ def export(parts: Parts, target: BlobTarget | None) -> io.BytesIO | None:
 def blob_of(parts: Parts) -> Blob:
     parts.dispatcher.check_open()
     forms = {}
-    for index, stage in enumerate(parts.dispatcher.stages):
+    (plan, stages), *_ = parts.compiled.by_plan()  # a plan for lone calls is stored in portable form alone
+    for index, stage in enumerate(stages):
         try:
             data = stage.export()
         except Exception as error:
             raise stage.error("failed to export", error) from error
         if data is not None:
             forms[index] = CompiledForm(data, stage.context.hosts.own.fingerprint())
-    return Blob(parts.plan, parts.dispatcher.options, forms, findings=parts.findings.to_json())
+    return Blob(plan, parts.dispatcher.options, forms, findings=parts.findings.to_json())

@@ -25,8 +25,9 @@ def profiling_info_of(compiled: CompiledModel) -> list[ProfilingInfo]:
 
 def _kernels(compiled: CompiledModel) -> StageKernels:
     kernels = []
+    # The figures of a plan for lone calls follow, and are left out.
     for stage, plan, measured in zip(
-        compiled.stages, compiled.plan.stages, compiled.statistics().stages, strict=True
+        compiled.stages, compiled.plan.stages, compiled.statistics().stages, strict=False
     ):
         runs = measured.runs if compiled.options.profiling else 0
         reported = stage.kernels()

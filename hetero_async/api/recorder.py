@@ -1,9 +1,12 @@
 """A compiled model's statistics since some moment."""
 
+from collections import Counter
 from operator import sub
 from time import perf_counter
 
+from ..compiling.stage import CompiledStage
 from ..scheduling.dispatcher import Dispatcher
+from ..scheduling.scheduler import Counts
 from ..scheduling.statistics import Statistics
 
 
@@ -12,21 +15,26 @@ class Recorder:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._since, self._counts = perf_counter(), dispatcher.scheduler.counts()
-        self._tallies = [meter.new_tally() for meter in dispatcher.meters]
+        self._restart(dispatcher.scheduler.counts(), perf_counter())
+
+    def _restart(self, counts: Counts, now: float) -> None:
+        self._since, self._counts = now, counts
+        self._tallies = {stage: meter.new_tally() for stage, meter in self._dispatcher.meters.items()}
 
     def statistics(self, *, reset: bool = False) -> Statistics:
         dispatcher, tallies, before, since = self._dispatcher, self._tallies, self._counts, self._since
-        counts, now, depths = dispatcher.scheduler.counts(), perf_counter(), [0] * len(tallies)
+        counts, now, depths = dispatcher.scheduler.counts(), perf_counter(), Counter[CompiledStage]()
         if reset:
-            self._since, self._counts, self._tallies = now, counts, [each.new_tally() for each in dispatcher.meters]
+            self._restart(counts, now)
         for queue, step, calls in dispatcher.scheduler.waiting():
-            depths[queue.leg.stages[step].plan.index] += calls
-        stages = [
-            meter.read(tally, stage.plan.index, stage.plan.device, stage.workers.streams, depth)
-            for stage, meter, tally, depth in zip(
-                dispatcher.stages, dispatcher.meters, tallies, depths, strict=True
+            depths[queue.leg.stages[step]] += calls
+        stages = []
+        for stage in dispatcher.stages:
+            meter = dispatcher.meters[stage]
+            tally = tallies.get(stage) or meter.first
+            assert tally is not None
+            stages.append(
+                meter.read(tally, stage.plan.index, stage.plan.device, stage.workers.streams, depths[stage])
             )
-        ]
         completed, failed, cancelled, rejected = map(sub, counts[:4], before[:4])
         return Statistics(completed, failed, cancelled, rejected, *counts[4:], now - since, tuple(stages))

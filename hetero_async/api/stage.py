@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..compiling.stage import CompiledStage
 from ..device import KernelReport
 from ..errors import InputError
 from ..graph.arrays import owned
@@ -16,10 +17,10 @@ from .inputs import InputReader
 
 
 class Stage:
-    def __init__(self, handle: ModelHandle, plan: Plan, index: int) -> None:
-        self._handle = handle
-        self._plan = plan
-        self._compiled = handle.dispatcher.stages[index]
+    def __init__(self, handle: ModelHandle, plan: Plan, stages: Sequence[CompiledStage], index: int) -> None:
+        self._handle, self._plan, self._stages = handle, plan, stages
+        self._whole_route = handle.dispatcher.route  # if the model changes its plan, this keeps the old stages open
+        self._compiled = stages[index]
         self._own = plan.stages[index]
         self.index = index
         self.device = self._own.device
@@ -91,7 +92,7 @@ class Stage:
         shared = next(
             (leg for leg in self._plan.legs if leg.stages == alone.stages and leg.writes == own.writes), alone
         )
-        return dispatcher.add_route([shared], own.reads, own.writes)
+        return dispatcher.add_route(self._stages, [shared], own.reads, own.writes)
 
     def export(self) -> bytes | None:
         """The device's own compiled form, if it has one."""

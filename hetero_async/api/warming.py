@@ -1,6 +1,6 @@
 """Paying for first runs before the first request does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,38 +12,55 @@ from ..device import Cancel
 from ..errors import InputError
 from ..graph.types import STRING, OptionalType, Port, TensorType, smallest_shape
 from ..planning.legs import runs_user_code
+from ..scheduling.route import Route
 from .awaiting import in_thread
 from .parts import Parts
 from .stage import Stage
 
 
-async def warm_up(parts: Parts, stages: Sequence[Stage], inputs: Any) -> None:
+async def warm_up(parts: Parts, inputs: Any) -> None:
     plan, dispatcher, values = parts.plan, parts.dispatcher, parts.reader.read(inputs)
     blobs = {port.name: value for port, value in zip(plan.inputs, values, strict=False)}
     blobs |= {plan.inputs[slot.input_index].name: slot.initial_for(values) for slot in plan.states}
     blobs |= {
         plan.inputs[i].name: np.array(True) for slot in plan.states if (i := slot.fresh_input_index) is not None
     }
-    legs = {
-        leg.stages[-1]: (leg, queue.leg)
-        for leg, queue in zip(dispatcher.route.legs, dispatcher.route.queues, strict=True)
-    }
     await anyio.lowlevel.checkpoint()
-    for stage, compiled in zip(stages, dispatcher.stages, strict=True):
-        stage_inputs = stage.arrange(blobs)
-        blobs = await stage.infer(blobs)
-        if runs_user_code(compiled.plan):  # a user's function is not run again
-            continue
-        try:
-            await in_thread(partial(_prime, compiled, stage_inputs))
-            if stage.index in legs:
-                leg, runner = legs[stage.index]
-                await in_thread(partial(runner.sharing.rehearse, [blobs[blob] for blob in leg.reads]))
-            if parts.caching and parts.caching.route:
-                await in_thread(partial(parts.caching.route.queues[0].leg.rehearse, values))
-        except Exception as error:
-            dispatcher.check_open()
-            raise compiled.error("failed", error) from error
+    returned: dict[tuple[str, ...], list[Any]] = {}
+    for route, stages in parts.routes:
+        await _warm_route(parts, route, stages, blobs, returned)
+    if parts.caching and parts.caching.route:
+        await _attempt(parts, dispatcher.stages[0], partial(parts.caching.route.queues[0].leg.rehearse, values))
+
+
+async def _warm_route(
+    parts: Parts, route: Route, stages: Sequence[Stage], blobs: dict[str, Any], returned: dict[Any, list[Any]]
+) -> None:
+    """`returned` has what the user's functions gave, so that each is called only once."""
+    for leg, queue in zip(route.legs, route.queues, strict=True):
+        for compiled in queue.leg.stages:
+            stage, own = stages[compiled.plan.index], compiled.plan
+            stage_inputs = stage.arrange(blobs)
+            if own.nodes in returned:
+                blobs = blobs | dict(zip(own.writes, returned[own.nodes], strict=True))
+            else:
+                blobs = await stage.infer(blobs)
+            if runs_user_code(own):
+                returned[own.nodes] = [blobs[blob] for blob in own.writes]
+                break
+            await _attempt(parts, compiled, partial(_prime, compiled, stage_inputs))
+        else:
+            await _attempt(
+                parts, compiled, partial(queue.leg.sharing.rehearse, [blobs[blob] for blob in leg.reads])
+            )
+
+
+async def _attempt(parts: Parts, stage: CompiledStage, work: Callable[[], object]) -> None:
+    try:
+        await in_thread(work)
+    except Exception as error:
+        parts.dispatcher.check_open()
+        raise stage.error("failed", error) from error
 
 
 def _prime(stage: CompiledStage, inputs: Sequence[Any]) -> None:

@@ -11,12 +11,12 @@ import click
 
 from ..api.compiled import CompiledModel
 from ..core import Core
-from ..experiments.load import Load
 from ..experiments.measuring import Experiment
 from ..experiments.results import SUFFIXES, SweepResult
 from ..formats import save_model
 from ..graph.names import printable
 from ..graph.types import type_of
+from ..measuring.load import Load
 from ..report.markup import Markup
 from ..report.profiling import ProfilingInfo
 from ..report.saving import check_target

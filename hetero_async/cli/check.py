@@ -16,9 +16,9 @@ from ..compiling.self_check import seeded
 from ..core import Core
 from ..device import Cancel, Settings
 from ..errors import InputError
-from ..example_inputs import read_examples
 from ..graph.model import Model
 from ..graph.types import Port, type_of
+from ..measuring.examples import read_examples
 from ..planning.plan import StagePlan
 from ..report.check import Inspection
 from ..threads import thread_budget
@@ -60,10 +60,10 @@ def check(model: Path, devices: str | None, inputs: Sequence[str], reference: st
 
         inspection = Inspection(plan, lambda s, blobs: anyio.run(compiled.stages[s.index].infer, blobs), audit)
         feed = load_inputs(inputs, compiled.inputs)
-        fault = inspection.first_fault(read_examples(feed, plan)[0])
+        fault = inspection.first_fault(read_examples(feed, plan)[0].values)
         if not fault and (rows := _several_rows(graph, compiled.inputs, feed, is_random=not inputs)):
             with suppress(InputError):  # the open axis is no batch
-                fault = inspection.first_fault(read_examples(rows, plan)[0])
+                fault = inspection.first_fault(read_examples(rows, plan)[0].values)
     used = ", ".join(plan.used_devices) or "no device"
     verdict = "differ" if fault else "agree"
     click.echo(f"The results on {used} and on {reference} {verdict} (tensors compared: {inspection.tensors}).")

@@ -83,6 +83,17 @@ def distance(first: Any, second: Any) -> float:
         return float(np.nan_to_num(np.linalg.norm(first[differs] - second[differs]), nan=np.inf, posinf=np.inf))
 
 
+def relative_error(found: Any, expected: Any) -> float:
+    """By norm. Values other than floats, such as labels, have no small errors: they are equal or not."""
+    if isinstance(found, dict) and isinstance(expected, dict) and found.keys() == expected.keys():
+        found, expected = np.array([found[key] for key in expected]), np.array(list(expected.values()))
+    if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        return max(map(relative_error, found, expected), default=0.0)
+    if not (error := distance(found, expected)):
+        return 0.0
+    return error / size if is_float(expected) and (size := _norm(expected)) else np.inf
+
+
 def _norm(array: Array) -> float:
     wide = _wide(array, np.float64)
     return float(np.linalg.norm(wide[np.isfinite(wide)]))

@@ -13,7 +13,7 @@ from ..planning.plan import Plan
 
 if TYPE_CHECKING:
     from ..formats import ModelSource
-    from .load import Progress
+    from ..measuring.load import Progress
     from .measuring import Experiment
     from .results import BenchmarkResult, SweepResult
 
@@ -34,7 +34,7 @@ async def benchmark(
 ) -> BenchmarkResult:
     """Measure under `callers` who each await one call after another, or under `rate` arrivals per second.
 
-    Every call takes `inputs`, or the next of `samples`, or else random inputs. It resets `compiled.statistics()`.
+    Every call takes `inputs`, or the next of `samples`, or else random inputs.
     """
     if not isinstance(compiled, CompiledModel):
         raise ConfigError(
@@ -68,7 +68,7 @@ async def sweep(
 
 
 def _experiment(inputs: Any, samples: Sequence[Any] | None, progress: Progress | None, **load: Any) -> Experiment:
-    from .load import Load
+    from ..measuring.load import Load
     from .measuring import Experiment
 
     samples = [inputs] if samples is None else list(samples) if inputs is None else []

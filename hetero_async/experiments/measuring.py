@@ -15,10 +15,10 @@ from ..config import Options
 from ..core import Core
 from ..errors import ConfigError, HeteroError, InputError
 from ..graph.model import Model
+from ..measuring.bottleneck import name_bottleneck
+from ..measuring.load import Load, Progress, Traffic
 from ..planning.plan import Plan
 from ..scheduling.statistics import Statistics
-from .bottleneck import name_bottleneck
-from .load import Load, Progress, Traffic
 from .results import LOAD_AXES, BenchmarkResult, Failure, SweepResult
 
 _log = logging.getLogger("hetero_async")
@@ -41,8 +41,8 @@ class Experiment:
         samples = [_ready(compiled, sample) for sample in self._samples]
         if load.warmup:
             await compiled.warm_up(samples[0])
-            await Traffic(compiled, samples, evolve(load, duration=load.warmup, iterations=None)).run()
-        traffic = Traffic(compiled, samples, load)
+            await Traffic.on(compiled, samples, evolve(load, duration=load.warmup, iterations=None)).run()
+        traffic = Traffic.on(compiled, samples, load)
         recorder = compiled.recorder()
         try:
             await traffic.run(self._report)

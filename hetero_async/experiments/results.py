@@ -10,13 +10,13 @@ import attrs
 from attrs import field, frozen
 
 from ..graph.names import printable
+from ..measuring.samples import Durations
 from ..planning.describing import counted, duration
 from ..report.charts import Bar, Point, draw_bars, draw_curves
 from ..report.markup import Canvas, block, colours_of, tag
 from ..report.saving import AnyPath, save
 from ..report.tables import csv_table, html_table, text_table
 from ..scheduling.statistics import StageStatistics
-from .samples import Durations
 
 SUFFIXES = (".json", ".csv", ".svg", ".html")
 LOAD_AXES = ("callers", "rate")

@@ -1,16 +1,12 @@
-"""What a node costs as far as is known without running it, and what a plan costs once its stages are timed."""
+"""What a node costs as far as is known without running it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-
-from attrs import frozen
+from collections.abc import Iterator
 
 from ..device import Device
 from ..graph.lowering import expansion
 from ..graph.node import Node, Value, is_computing
 from .constants import Constants
-from .plan import Plan
 
 CORES = "the CPU's cores"
 
@@ -59,34 +55,3 @@ def guessed_work(node: Node) -> float:
         return 1 + produced
     widest = max(dim if isinstance(dim, int) else _GUESSED_SIZE for dim in operand.shape)
     return 1 + produced * (1 + _elements(operand) / max(widest, 1) / _PRODUCTS_PER_ELEMENT)
-
-
-@frozen
-class StageCost:
-    resource: str
-    alone: float
-    """Seconds for a request that has the machine to itself."""
-    crowded: float
-    """Seconds of the resource's time for each request, when it is kept busy."""
-    on_host: float = 0.0
-    """What an accelerator's stage takes from the cores besides."""
-
-
-def loads(stages: Sequence[StageCost]) -> dict[str, float]:
-    """Seconds per request by resource. The largest bounds the throughput."""
-    totals: dict[str, float] = defaultdict(float)
-    for stage in stages:
-        totals[stage.resource] += stage.crowded
-        totals[CORES] += stage.on_host
-    return dict(totals)
-
-
-def latency(plan: Plan, stages: Sequence[StageCost]) -> float:
-    """A stage starts when what it reads is there and its resource is free."""
-    ready: dict[str, float] = {}
-    free: dict[str, float] = {}
-    for stage, cost in zip(plan.stages, stages, strict=True):
-        start = max([free.get(cost.resource, 0.0), *[ready.get(blob, 0.0) for blob in stage.reads]])
-        free[cost.resource] = start + cost.alone
-        ready |= dict.fromkeys(stage.writes, start + cost.alone)
-    return max(free.values(), default=0.0)

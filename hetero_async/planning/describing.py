@@ -15,17 +15,31 @@ _LISTED = 4
 
 
 def describe(plan: Plan) -> str:
-    lines = [f"Plan for {plan.name!r} on HETERO:{','.join(plan.devices)}: {counted(len(plan.stages), 'stage')}"]
+    lines = [f"Plan for {plan.name!r} on HETERO:{','.join(plan.devices)}: {_extent(plan)}", *_plan_lines(plan)]
+    if plan.lone:
+        lines += [
+            f"for a lone call, {_extent(plan.lone)} instead:",
+            *(f"  {line}" for line in _plan_lines(plan.lone)),
+        ]
+    return "\n".join([*lines, *(f"note: {note}" for note in plan.notes)])
+
+
+def _extent(plan: Plan) -> str:
+    return counted(len(plan.stages), "stage") + f" in {plan.precision}" * bool(plan.precision)
+
+
+def _plan_lines(plan: Plan) -> Iterator[str]:
     batching = {index: text for leg in plan.legs for text in [batching_of(plan, leg)] for index in leg.stages}
     for stage in plan.stages:
-        lines += _stage_lines(stage, batching.get(stage.index))
+        yield from _stage_lines(stage, batching.get(stage.index))
         if forecast := plan.forecast:
             size = forecast.batch_sizes[stage.index]
-            batches = f"; under load, best in batches of about {size}" if size > 1 else ""
-            lines.append(f"  predicted {duration(forecast.stage_seconds[stage.index])}{batches}")
-    lines += [f"cache: {plan.cache}"] if plan.cache else []
-    lines += _forecast_lines(plan.forecast) if plan.forecast else []
-    return "\n".join([*lines, *(f"note: {note}" for note in plan.notes)])
+            batches = f"; under load, in batches of about {size}" if size > 1 else ""
+            yield f"  predicted {duration(forecast.stage_seconds[stage.index])}{batches}"
+    if plan.cache:
+        yield f"cache: {plan.cache}"
+    if plan.forecast:
+        yield from _forecast_lines(plan.forecast)
 
 
 def _stage_lines(stage: StagePlan, batching: str | None) -> Iterator[str]:

@@ -8,6 +8,7 @@ from ..device import Device
 from ..errors import ConfigError, DeviceError, suggest
 
 PYTHON = "PYTHON"
+PRECISION = "INFERENCE_PRECISION_HINT"
 KINDS = ("CPU", "GPU", "NPU")
 COMMON_PROPERTIES: Mapping[str, Any] = {"exclude_ops": (), "memory_limit": None}
 
@@ -54,8 +55,8 @@ class DeviceList:
 def effective_properties(name: str, device: Device, options: Options) -> dict[str, Any]:
     """The device's defaults, overridden by what the user set for its kind and then for the device itself."""
     properties = {**COMMON_PROPERTIES, **device.default_properties}
-    if options.precision and "INFERENCE_PRECISION_HINT" in properties:
-        properties["INFERENCE_PRECISION_HINT"] = options.precision
+    if options.precision and PRECISION in properties:
+        properties[PRECISION] = options.precision
     for_kind = for_device(options.device_properties, device.kind) or {}
     given = for_device(options.device_properties, name) or {}
     for key in given.keys() - properties.keys():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..config import Options
 from ..graph.model import Model
@@ -79,12 +79,12 @@ class Leg:
 
 @frozen
 class Forecast:
-    """What measurement predicts. All times are seconds per request."""
+    """What measurement found, and so predicts. All times are seconds per request."""
 
     stage_seconds: Sequence[float]
     """For a request that is alone."""
     batch_sizes: Sequence[int]
-    """By stage, how many requests at once were cheapest."""
+    """By stage, how many requests shared a run under load."""
     latency: float
     loads: Mapping[str, float]
     """By resource, under load. Empty if only latency was measured."""
@@ -110,6 +110,10 @@ class Plan:
     forecast: Forecast | None = None
     cache: str = ""
     """In a compiled decoder's plan, whether its cache grows in place."""
+    precision: str = ""
+    """What `tolerance` has lowered it to. With "int8", the stages' models are quantised."""
+    lone: "Plan | None" = None
+    """For a call that finds no other under way, where measurement found other stages quicker for that."""
 
     def _repr_html_(self) -> str:
         from ..report.graphs import draw_plan
@@ -127,7 +131,12 @@ class Plan:
     @property
     def used_devices(self) -> list[str]:
         """Those that run a stage, in order. Replicas count as their members."""
-        return list(dict.fromkeys(name for stage in self.stages for name in members_of(stage.device)))
+        stages = (*self.stages, *(self.lone.stages if self.lone else ()))
+        return list(dict.fromkeys(name for stage in stages for name in members_of(stage.device)))
+
+    def options_from(self, options: Options) -> Options:
+        """Those that its stages are compiled with."""
+        return options if self.precision in ("", "int8") else evolve(options, precision=self.precision)
 
     @property
     def blob_name_map(self) -> dict[str, str]:

@@ -159,6 +159,8 @@ def with_legs(plan: Plan, options: Options, devices: DeviceList) -> Plan:
         nodes = filter(is_computing, model.get_ordered_ops())
         return next((f"{node}: {why}" for node in nodes if (why := verdict(node))), None)
 
+    if plan.lone:
+        plan = evolve(plan, lone=evolve(with_legs(plan.lone, options, devices), options=None))
     if options.max_batch_size != 1:
         return evolve(plan_legs(plan, options.pad or {}, objection), options=options)
     legs = tuple(evolve(leg, refusal="max_batch_size is 1") for leg in form_legs(plan, [0] * len(plan.stages)))

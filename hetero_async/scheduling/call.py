@@ -48,6 +48,8 @@ class Call:
     parts: dict[int, Call] | None
     staged: list[Any]
     """The values gathered so far for each leg, and last for the caller."""
+    blobs: dict[str, Any] | None = None
+    """All that have passed between its legs, if its route has a witness."""
 
     # While its caller sleeps.
     waker: Waker | None

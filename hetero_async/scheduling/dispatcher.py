@@ -13,13 +13,14 @@ from numbers import Real
 from time import perf_counter
 from typing import Any
 
+from ..compiling.compiled_plan import CompiledPlan
 from ..compiling.stage import CompiledStage, streams_of
 from ..config import Options
 from ..errors import ClosedError, HeteroError, InputError
 from ..graph.types import Array
 from ..planning.legs import runs_user_code
 from ..planning.packing import length_axes
-from ..planning.plan import Leg, Plan
+from ..planning.plan import Leg
 from ..threads import start_thread
 from .call import DONE, HELD, QUEUED, Batch, Call
 from .legs import AsyncLegRunner, HandOver, LegRunner, Observer
@@ -35,38 +36,58 @@ _CALLS_PER_STREAM = 32  # in flight by default, where calls share runs or wait o
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, stages: Sequence[CompiledStage], options: Options) -> None:
-        self.options, self.stages = options, stages
-        self.meters = [Meter() for _ in stages]
+    stages: Sequence[CompiledStage]
+    """Those that new calls may pass through."""
+    route: Route
+    slots: int
+    """How many calls keep every stage busy, batching aside."""
+    is_roomy: bool
+
+    def __init__(self, compiled: CompiledPlan, options: Options) -> None:
+        self.options = options
+        self.meters: dict[CompiledStage, Meter] = {}
         self.observers: list[Observer] = []
         self.on_closing: Action = bool
         self.on_drained: Action = bool
+        self.scheduler = Scheduler(options.max_in_flight, 1, options.max_queued, 1)
+        self.resources: frozenset[object] = frozenset([self])
+        """What a call of this model may have to wait for."""
+        self._alarms: set[Queue] = set()
+        self.serve(compiled)
+
+    def serve(self, compiled: CompiledPlan) -> None:
+        """New calls take these stages. Those under way keep their routes."""
+        options, plan, is_later = self.options, compiled.plan, bool(self.meters)
+        self.meters = self.meters | {stage: Meter(keeps_first=is_later) for stage in compiled.stages}
+        self.resources |= {stage.workers.pool for stage in compiled.stages}
+        inputs = [port.name for port in plan.inputs]
+        route, *others = (
+            self.add_route(stages, own.legs, inputs, own.sources) for own, stages in compiled.by_plan()
+        )
+        route.lone, stages = next(iter(others), None), compiled.stages[: len(plan.stages)]
         self.slots = max(1, streams_of(stages) + (len(stages) > 1))
-        """How many calls keep every stage busy, batching aside."""
         waits = any(stage.is_async or stage.workers.most_streams for stage in stages)
         has_length = (any(length_axes(leg, [plan.stages[index] for index in leg.stages])) for leg in plan.legs)
         may_pack = options.max_batch_size != 1 and any(has_length)
         self.is_roomy = waits or may_pack or any(leg.batching for leg in plan.legs)
         per_slot = max(options.max_batch_size or 0, _CALLS_PER_STREAM * (8 if len(plan.legs) == 1 else 1))
-        usual = self.slots * (per_slot if self.is_roomy else 2)
-        self.scheduler = Scheduler(options.max_in_flight, usual, options.max_queued, self.slots)
-        self.resources = frozenset([self, *(stage.workers.pool for stage in stages)])
-        """What a call of this model may have to wait for."""
-        self._alarms: set[Queue] = set()
-        self.route = self.add_route(plan.legs, [port.name for port in plan.inputs], plan.sources)
+        self.scheduler.resize(self.slots * (per_slot if self.is_roomy else 2), self.slots)
+        self.stages, self.route = compiled.stages, route
 
     def add_route(
         self,
+        stages: Sequence[CompiledStage],
         legs: Sequence[Leg],
         inputs: Sequence[str],
         sources: Sequence[str | Array],
-        runner: Callable[[Dispatcher, Leg, Queue], LegRunner] = LegRunner,
+        runner: Callable[[Dispatcher, Sequence[CompiledStage], Leg, Queue], LegRunner] = LegRunner,
     ) -> Route:
+        """`stages` are all those of the plan that the legs belong to."""
         self.check_open()
         route = Route(legs, inputs, sources)
         for leg, queue in zip(route.legs, route.queues, strict=True):
-            first = self.stages[leg.stages[0]]
-            queue.leg = (AsyncLegRunner if first.is_async else runner)(self, leg, queue)
+            first = stages[leg.stages[0]]
+            queue.leg = (AsyncLegRunner if first.is_async else runner)(self, stages, leg, queue)
             route.has_python |= runs_user_code(first.plan)
             route.has_async |= first.is_async
         self.scheduler.add_queues(route.queues)
@@ -89,7 +110,7 @@ class Dispatcher:
     def new_call(self, route: Route, priority: float) -> Call:
         if type(priority) is not int and not (isinstance(priority, Real) and math.isfinite(priority)):
             raise InputError(f"priority must be a number, not {priority!r}")
-        call = Call(route, priority)
+        call = Call(route.lone if route.lone and self.scheduler.is_idle else route, priority)
         if route.has_python:
             call.context, call.loop = copy_context(), running_waker()
         if holder := HOLDER.get():
@@ -139,6 +160,8 @@ class Dispatcher:
                 raise call.error
             finally:
                 call.error = None  # else the traceback would hold the call, and the call the traceback
+        if call.route.witness:
+            call.route.show(call)
         return call.outputs if call.parts is None else call.route.outputs(call)
 
     def abandon(self, call: Call, error: BaseException | None = None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from functools import cache, partial
 from time import perf_counter
@@ -58,8 +58,8 @@ class _Step:
 class LegRunner:
     is_async = False
 
-    def __init__(self, dispatcher: Dispatcher, leg: Leg, queue: Queue) -> None:
-        options, stages = dispatcher.options, [dispatcher.stages[index] for index in leg.stages]
+    def __init__(self, dispatcher: Dispatcher, all_stages: Sequence[CompiledStage], leg: Leg, queue: Queue) -> None:
+        options, stages = dispatcher.options, [all_stages[index] for index in leg.stages]
         self.stages, self.pool = stages, stages[0].workers.pool
         self._dispatcher, self._leg, self._queue = dispatcher, leg, queue
         self._has_python = runs_user_code(stages[0].plan)
@@ -72,9 +72,7 @@ class LegRunner:
         self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart)
         self.classify = self.sharing.stacked.joiner.classify
         queue.streams, queue.most_workers = streams_of(stages), first.most_streams or first.streams
-        queue.can_merge = (
-            len(dispatcher.stages) == 1 and bool(first.lone_threads and leg.batching) and not queue.delay
-        )
+        queue.can_merge = len(all_stages) == 1 and bool(first.lone_threads and leg.batching) and not queue.delay
         queue.keeps_order = first.strict_order
         may_be_cheap = "never" not in inline and not self._has_python
         queue.inline = "always" if first.inline == "always" else "cheap" if may_be_cheap else "never"
@@ -84,7 +82,7 @@ class LegRunner:
         # An immediate stage may find itself on any of the model's workers.
         self._held = dispatcher.resources if first.inline == "always" else frozenset([dispatcher, self.pool])
 
-    def _lay_out(self, meters: Sequence[Meter]) -> None:
+    def _lay_out(self, meters: Mapping[CompiledStage, Meter]) -> None:
         position = {blob: index for index, blob in enumerate(self._leg.reads)}
         last_reader = {blob: stage for stage in self.stages for blob in stage.plan.reads}
         self._steps, leaving = list[_Step](), set(self._leg.writes)
@@ -93,7 +91,7 @@ class LegRunner:
             position |= {blob: len(position) + index for index, blob in enumerate(writes)}
             spent = [b for b in (*reads, *writes) if last_reader.get(b, stage) is stage and b not in leaving]
             places = [position[blob] for blob in reads], len(position), [position[blob] for blob in spent]
-            self._steps.append(_Step(stage, meters[stage.plan.index], *places))
+            self._steps.append(_Step(stage, meters[stage], *places))
         self._leaving = [position[blob] for blob in self._leg.writes]
 
     def _admits(self, shapes: Shapes) -> bool:
@@ -219,8 +217,8 @@ class AsyncLegRunner(LegRunner):
 
     is_async = True
 
-    def __init__(self, dispatcher: Dispatcher, leg: Leg, queue: Queue) -> None:
-        super().__init__(dispatcher, Leg(leg.stages, leg.reads, leg.writes), queue)
+    def __init__(self, dispatcher: Dispatcher, all_stages: Sequence[CompiledStage], leg: Leg, queue: Queue) -> None:
+        super().__init__(dispatcher, all_stages, Leg(leg.stages, leg.reads, leg.writes), queue)
         queue.inline, queue.most_batches, self._is_rowwise = "always", math.inf, False
 
     def run(self, batch: Batch, pool: object) -> None:

@@ -4,10 +4,14 @@ import ctypes
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
-from ..executor import Workers
+import anyio
+
+from ..compiling.builder import builder
+from ..compiling.compiled_plan import CompiledPlan
+from ..memory import return_freed_memory
 from ..threads import abort_at_exit, after_fork
 from .dispatcher import Dispatcher
 from .wakers import Action, own_waker
@@ -17,18 +21,30 @@ _FORKED = (
     "the model was compiled before this process forked, and its workers stayed behind: compile it after the fork"
 )
 _EXIT_SECONDS = 5.0
+_POLL_SECONDS = 0.002
 
 _alive: weakref.WeakSet["Lifetime"] = weakref.WeakSet()
 
 
 class Lifetime:
-    def __init__(self, dispatcher: Dispatcher, workers: Sequence[Workers]) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self.helpers: list[threading.Thread] = []
+        """Threads that work for the model, and end by themselves once it is closed."""
         self._dispatcher = dispatcher
-        self._unfreed = [workers]
+        self._unfreed: list[CompiledPlan] = []
+        self._is_freed = False
         self._closers: list[Action] = []
         self._is_drained = False
         _alive.add(self)
         abort_at_exit(self)
+
+    def own(self, compiled: CompiledPlan) -> None:
+        self._unfreed.append(compiled)
+        if self._is_freed:
+            self._free()
 
     def close(self, *, drop_queued: bool) -> None:
         """Never waits. Workers and programs go as soon as the last call has ended."""
@@ -52,6 +68,9 @@ class Lifetime:
             self._closers.remove(closer)
             if self._is_drained:
                 self._free()
+        # A runtime cannot be stopped while it compiles.
+        while any(each.is_alive() for each in self.helpers) or builder.is_busy_with(self._dispatcher.meters):
+            await anyio.sleep(_POLL_SECONDS)
 
     def _on_drained(self) -> None:
         self._is_drained, closers = True, self._closers.copy()
@@ -61,14 +80,11 @@ class Lifetime:
             self._free()
 
     def _free(self) -> None:
-        try:
-            workers = self._unfreed.pop()
-        except IndexError:
-            return
-        for stage in self._dispatcher.stages:
-            stage.close()
-        for each in workers:
-            each.pool.release()
+        self._is_freed = True
+        with suppress(IndexError):  # each is taken by one thread alone
+            while True:
+                self._unfreed.pop().close()
+                return_freed_memory()
 
     def abort(self) -> None:
         """A user's daemon thread that is inside a runtime when the interpreter ends would abort the process."""
@@ -90,9 +106,9 @@ class Lifetime:
 class ModelHandle:
     """Shared by all that a user can hold. Workers never hold it, so its end means that no call can come."""
 
-    def __init__(self, dispatcher: Dispatcher, workers: Sequence[Workers]) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
-        self.lifetime = Lifetime(dispatcher, workers)
+        self.lifetime = Lifetime(dispatcher)
         weakref.finalize(self, self.lifetime.close, drop_queued=False).atexit = False
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from attrs import evolve
@@ -28,6 +28,11 @@ class Route:
         self.legs = [evolve(legs[0], reads=tuple(inputs), writes=tuple(blobs))] if self.is_direct else legs
         self.queues = [Queue(is_entrance=not index) for index in range(len(legs))]
         self.has_python = self.has_async = False
+        self.lone: Route | None = None
+        """Taken instead by a call that finds no other under way."""
+        self.witness: Callable[[Mapping[str, Any]], object] | None = None
+        """Is shown the blobs of each call that succeeds, before its caller goes on."""
+        self._inputs = inputs
 
         wanted: dict[str, list[tuple[int, int]]] = {}
         self._blank: list[list[Any]] = []
@@ -59,11 +64,23 @@ class Route:
         call.staged, call.parts = [type(inputs)(values) for values in self._blank], {}
         for index, leg, position in self._input_feeds:
             call.staged[leg][position] = inputs[index]
+        if self.witness:
+            call.blobs = dict(zip(self._inputs, inputs, strict=True))
         return self._part(call, 0) if self.legs else None
 
     def pass_on(self, whole: Call, queue: Queue, outputs: list[Any]) -> None:
         for index, leg, position in self._feeds[queue]:
             whole.staged[leg][position] = outputs[index]
+        if whole.blobs is not None:
+            whole.blobs.update(zip(self.legs[self.queues.index(queue)].writes, outputs, strict=True))
+
+    def show(self, call: Call) -> None:
+        blobs = dict(zip(self._inputs, call.values, strict=True)) if self.is_direct else call.blobs
+        if self.is_direct and blobs is not None:
+            blobs.update(zip(self.legs[0].writes, call.outputs, strict=True))
+        call.blobs = None
+        if (witness := self.witness) and blobs is not None:
+            witness(blobs)
 
     def unblocked(self, whole: Call, after: Queue | None) -> list[Call]:
         """New parts for the legs that can start now that this one has ended, or with None, on admission."""

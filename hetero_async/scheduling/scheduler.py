@@ -65,11 +65,11 @@ class Scheduler:
 
     def __init__(self, max_in_flight: int | None, usual_in_flight: int, max_queued: int | None, slots: int) -> None:
         """Without `max_in_flight`, the queue that `max_queued` limits begins after `slots` calls."""
-        self.max_in_flight = max_in_flight or usual_in_flight
         self.refusal = ""
         """Why no call is accepted any more."""
         self._watches_memory = max_in_flight is None
-        self._max_queued, self._slots = math.inf if max_queued is None else max_queued, max_in_flight or slots
+        self._max_queued = math.inf if max_queued is None else max_queued
+        self.max_in_flight, self._slots = max_in_flight or usual_in_flight, max_in_flight or slots
         self._lock = threading.Lock()
         self._queues: list[Queue] = []
         self._stalled: set[Queue] = set()
@@ -83,6 +83,16 @@ class Scheduler:
     @_atomic
     def add_queues(self, queues: Iterable[Queue]) -> None:
         self._queues += queues
+
+    def resize(self, usual_in_flight: int, slots: int) -> None:
+        """For a model that has other stages from now on."""
+        if self._watches_memory:
+            self.max_in_flight, self._slots = usual_in_flight, slots
+
+    @property
+    def is_idle(self) -> bool:
+        """It needs no lock: a wrong answer costs only speed."""
+        return not (self._accepted or self._undelivered)
 
     @property
     def is_locked(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compiling.builder import Job, builder
 from ..compiling.gate import Shapes
 from ..compiling.segment import LARGE_BATCH
 from ..compiling.sharing import Calls, SharingCheck
@@ -19,7 +20,6 @@ from ..config import Options
 from ..graph.arrays import converted
 from ..planning.packing import hints_by_stage, length_axes, refusal_of
 from ..planning.plan import Leg
-from ..threads import start_thread
 from .call import Batch, Call
 from .joining import Joinable, Joiner, Packer, Stacker
 from .packing_costs import PackingCosts
@@ -57,8 +57,8 @@ class Sharing:
         check = partial(SharingCheck, [stage.context for stage in stages], [plan.model for plan in self._plans])
         self.stacked = Way(stacker, check(), is_packed=False)
         self.packed = Way(Packer(stacker, len(leg.reads)), check(packs=True), is_packed=True)
-        self._packing_ordered = threading.Lock()  # taken once, and never released
-        self._packing_built = threading.Event()
+        self._ordering = threading.Lock()
+        self._packing: Job | None = None
         self._is_packable, self._build_refusal = False, ""
         queue.can_stack, queue.packing = leg.batching is not None, PackingCosts(fixed_rows)
         if fixed_rows:  # batches were asked for, so have them at once
@@ -76,7 +76,7 @@ class Sharing:
         """Start to build what would have let this batch take more calls."""
         if batch.could_grow:
             self._order_lifting()
-        if batch.could_pack and not self._packing_ordered.locked():
+        if batch.could_pack and not self._packing:
             self._order_packing()
 
     def _order_lifting(self, *, wait: bool = False) -> None:
@@ -88,25 +88,23 @@ class Sharing:
 
     def _order_packing(self, *, wait: bool = False) -> None:
         if any(self._length_axes):
-            if self._packing_ordered.acquire(blocking=False):
-                start_thread(self._build_packing, "builder")
+            with self._ordering:
+                job = self._packing = self._packing or self._stages[0].in_background(self._build_packing)
             if wait:
-                self._packing_built.wait()
+                builder.wait(job)
 
     def _build_packing(self) -> None:
-        try:
-            if not (self.packed.check.refusal or refusal_of(self._leg, self._plans)):
-                self._order_lifting()
-                for stage, hints in zip(self._stages, hints_by_stage(self._leg, self._plans), strict=True):
-                    stage.size_hints = hints
-                    stage.order(PACKED)
-                    stage.await_orders()
-                variants = [stage.built(PACKED) for stage in self._stages]
-                self._is_packable = all(variants) and any(each and each.shares_work for each in variants)
-                self._build_refusal = "" if self._is_packable else "no packed variant could be compiled for it"
-                self._update()
-        finally:
-            self._packing_built.set()
+        if self.packed.check.refusal or refusal_of(self._leg, self._plans):
+            return
+        self._order_lifting(wait=True)
+        for stage, hints in zip(self._stages, hints_by_stage(self._leg, self._plans), strict=True):
+            stage.size_hints = hints
+            stage.order(PACKED)
+            stage.await_orders()
+        variants = [stage.built(PACKED) for stage in self._stages]
+        self._is_packable = all(variants) and any(each and each.shares_work for each in variants)
+        self._build_refusal = "" if self._is_packable else "no packed variant could be compiled for it"
+        self._update()
 
     def _update(self) -> None:
         queue, stages = self._queue, self._stages
@@ -135,10 +133,10 @@ class Sharing:
         """Build what shared runs need, and have them checked, on copies of one call and of one like it."""
         _, costs, rows = self.stacked.joiner.classify(list(values))
         self._order_packing(wait=True)
-        if not self.stacked.check.is_wanted:
-            return
         if 2 * rows <= costs.most_rows:
             self._order_lifting(wait=True)
+        if not self.stacked.check.is_wanted:
+            return
         for count in (2, LARGE_BATCH):
             if self._queue.can_batch and count * rows <= costs.most_rows:
                 self._rehearse(self.stacked, [values] * count)

@@ -127,10 +127,12 @@ class Tally:
 class Meter:
     """Logs one stage's runs, and adds them to every tally that somebody still holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_first: bool = False) -> None:
         self._log: deque[tuple[Sequence[float], float, float]] = deque()
         self._tallies: WeakSet[Tally] = WeakSet()
         self._lock = threading.Lock()
+        self.first = self.new_tally() if keeps_first else None
+        """For whoever began to count before the stage was made."""
 
     def record(self, ready_at: Sequence[float], start: float, end: float, inputs: Any, outputs: Any) -> None:
         if not len(self._log) % _WEIGH_EVERY:

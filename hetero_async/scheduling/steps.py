@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ..compiling.in_place import InPlace
 from ..compiling.slots import Cached
+from ..compiling.stage import CompiledStage
 from ..device import Cancel
 from ..planning.plan import Leg
 from .call import DONE, Batch
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
 class StepRunner(LegRunner):
     """One run at a time, on every core: all streams then share one reading of the weights."""
 
-    def __init__(self, variant: InPlace, dispatcher: Dispatcher, leg: Leg, queue: Queue) -> None:
-        (stage,) = dispatcher.stages
-        super().__init__(dispatcher, Leg(leg.stages, stage.plan.reads, stage.plan.writes), queue)
+    def __init__(
+        self, variant: InPlace, dispatcher: Dispatcher, stages: Sequence[CompiledStage], leg: Leg, queue: Queue
+    ) -> None:
+        (stage,) = stages
+        super().__init__(dispatcher, stages, Leg(leg.stages, stage.plan.reads, stage.plan.writes), queue)
         self.variant, self.classify = variant, self._classify
         self._lock = threading.Lock()
         most = dispatcher.options.max_batch_size or MOST_ROWS

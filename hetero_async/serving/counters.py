@@ -54,18 +54,18 @@ class Counters:
     def update(self) -> None:
         """Adds what each compiled model has done since it was last read."""
         for reader, seen in self._readers.items():
-            for stage in reader().stages:
+            for position, stage in enumerate(reader().stages):  # a plan for lone calls has stages of its own
                 run_time, wait_time = (
                     round(stage.runs * stage.run.mean * 1e9),
                     round(stage.calls * stage.wait.mean * 1e9),
                 )
                 totals = Counter(calls=stage.calls, runs=stage.runs, run_time=run_time, wait_time=wait_time)
-                new = _increase(seen, stage.index, totals)
+                new = _increase(seen, (position, stage.device), totals)
                 self.stages.setdefault((stage.index, stage.device), Counter()).update(new)
                 self.queue_time += new["wait_time"]
                 self.compute_time += new["run_time"] * new["calls"] // (new["runs"] or 1)  # Triton counts per call
                 if stage.index == 0:
-                    self.batches += _increase(seen, "batches", Counter(stage.batch_sizes))
+                    self.batches += _increase(seen, position, Counter(stage.batch_sizes))
 
     def statistics(self) -> dict[str, Any]:
         """As Triton's extension has them."""

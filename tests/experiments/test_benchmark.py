@@ -6,8 +6,8 @@ import pytest
 
 import hetero_async as ha
 from hetero_async import ops
-from hetero_async.experiments.bottleneck import name_bottleneck
-from hetero_async.experiments.samples import Samples
+from hetero_async.measuring.bottleneck import name_bottleneck
+from hetero_async.measuring.samples import Samples
 from hetero_async.scheduling.statistics import Percentiles, StageStatistics
 from hetero_devices.simulated import SimulatedDevice
 from tests.scheduling.parts import Gate, compile_on, row

@@ -3,7 +3,7 @@ import pytest
 
 import hetero_async as ha
 from hetero_devices.simulated import SimulatedDevice
-from tests.compiling.measuring.devices import Clocked, chain, core_with
+from tests.measuring.devices import Paced, chain, core_with
 
 W = np.eye(8, dtype=np.float32)
 
@@ -30,7 +30,7 @@ def test_a_pinned_island_stays():
 
 
 def test_a_device_on_the_cores_keeps_what_the_list_gives_it():
-    assert devices_of(chain(["MatMul w", "Relu"], w=W), Clocked(op_types=["Relu"], on_cores=True)) == ["NUMPY", "A"]
+    assert devices_of(chain(["MatMul w", "Relu"], w=W), Paced(op_types=["Relu"], on_cores=True)) == ["NUMPY", "A"]
 
 
 def test_an_island_stays_if_no_neighbour_can_run_it():

@@ -3,7 +3,7 @@ import pytest
 
 import hetero_async as ha
 from hetero_devices.simulated import SimulatedDevice
-from tests.compiling.measuring.devices import chain, core_with
+from tests.measuring.devices import chain, core_with
 
 WEIGHTS = {name: np.eye(8, dtype=np.float32) * (index + 1) for index, name in enumerate("uvw")}  # 256 bytes each
 LAYERS = ["MatMul u", "Relu", "MatMul v", "Relu", "MatMul w", "Relu"]

@@ -26,6 +26,10 @@ def check_wiring(plan: Plan) -> None:
         fits = slot.input_index in inputs and slot.fresh_input_index in (None, *inputs)
         fits = fits and slot.output_index in outputs and slot.fresh_output_index in (None, *outputs)
         _require(fits, f"variable {slot.variable_id!r} has no port")
+    if lone := plan.lone:
+        is_same_model = (lone.inputs, lone.outputs) == (plan.inputs, plan.outputs)
+        _require(is_same_model and lone.lone is None, "its plan for lone calls is of another model")
+        check_wiring(lone)
 
 
 def _check_leg(plan: Plan, leg: Leg) -> None:

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import TypeVar
 
 from ..planning.describing import counted, duration
 from ..scheduling.statistics import StageStatistics
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 _SATURATED = 0.75
 _HELD_UP_SECONDS = 0.002  # an idle loop's timers are up to a millisecond late
@@ -16,12 +19,8 @@ def name_bottleneck(
     """`pools` says which stages share workers. It has None for an `async def` stage, which occupies none."""
     if not any(stage.runs for stage in stages):
         return "No stage ran, so there is no bottleneck to name."
-    groups: defaultdict[Hashable, list[StageStatistics]] = defaultdict(list)
-    for stage, pool in zip(stages, pools, strict=True):
-        if pool is not None:
-            groups[pool].append(stage)
-    busiest = max(groups.values(), key=_utilisation, default=[])
-    if (load := _utilisation(busiest)) >= _SATURATED:
+    busiest = max(sharing_workers(stages, pools).values(), key=utilisation, default=[])
+    if (load := utilisation(busiest)) >= _SATURATED:
         heaviest = max(busiest, key=lambda stage: stage.utilisation)
         if len(busiest) == 1:
             return f"The bottleneck is {_name(heaviest)}, which was busy {load:.0%} of the time."
@@ -45,7 +44,17 @@ def name_bottleneck(
     return f"No stage's workers were saturated, so the bottleneck for each call is the slowest: {longest}."
 
 
-def _utilisation(stages: Sequence[StageStatistics]) -> float:
+def sharing_workers(
+    stages: Sequence[StageStatistics], pools: Sequence[_Key | None]
+) -> dict[_Key, list[StageStatistics]]:
+    groups: defaultdict[_Key, list[StageStatistics]] = defaultdict(list)
+    for stage, pool in zip(stages, pools, strict=True):
+        if pool is not None:
+            groups[pool].append(stage)
+    return groups
+
+
+def utilisation(stages: Sequence[StageStatistics]) -> float:
     return sum(stage.utilisation for stage in stages)
 
 

@@ -1,53 +1,64 @@
-"""Timing each segment on each device that may run it, and what it costs to reach those devices."""
+"""Timing each segment on each device that may run it, and what it costs to reach those devices.
+
+These times only suggest where to split. The split is then timed whole, like any other candidate.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from ...graph.arrays import size_of
-from ...graph.model import Model
-from ...graph.node import Parameter, Value
-from ...graph.python_op import calls_function
-from ...graph.types import TensorType
-from ...planning.costs import resource_of, weights_of
-from ...planning.device_list import PYTHON
-from ...planning.measured import CALLER, Piece, Site
-from ...planning.memory import memory_limit
-from ...planning.planner import Planner
-from ...planning.segments import Segment, owners
-from ...planning.subgraph import Subgraph
-from .bench import Bench, Job
-from .reference import Reference
+from ..compiling.auditing import compile_unchecked
+from ..device import Cancel
+from ..graph.arrays import size_of
+from ..graph.model import Model
+from ..graph.node import Parameter, Value
+from ..graph.python_op import calls_function
+from ..graph.types import TensorType
+from ..planning.costs import resource_of, weights_of
+from ..planning.device_list import PYTHON
+from ..planning.measured import CALLER, Piece, Site
+from ..planning.memory import memory_limit
+from ..planning.planner import Planner
+from ..planning.segments import Segment, owners
+from ..planning.subgraph import Subgraph
+from ..scheduling.costs import HOP_SECONDS
+from .bench import Bench
+from .examples import Example
 
-_SAMPLE_SECONDS = 0.002
+_RUNS, _LEAST_SECONDS = 4, 0.002
+"""A runner may record a shape, or capture a CUDA graph, when it meets it for the second time."""
 _PROBE_BYTES = 1 << 20
 
 
 class Survey:
     """On one example. A time that there is no budget left for is guessed from the device's other segments."""
 
-    def __init__(self, planner: Planner, segments: Sequence[Segment], bench: Bench, reference: Reference) -> None:
-        self._planner, self._segments, self._bench, self._reference = planner, segments, bench, reference
-        self._example = reference.timed[len(reference.timed) // 2]
+    def __init__(self, planner: Planner, segments: Sequence[Segment], bench: Bench, example: Example) -> None:
+        self._planner, self._segments, self._bench, self._example = planner, segments, bench, example
         self._owner = owners(segments)
         self._is_crowded = bench.options.performance_hint != "latency"
         self.sites = {name: self._site(name) for name in dict.fromkeys(d for s in segments for d in s.devices)}
 
     def _timed(self, name: str, model: Model, inputs: Sequence[Any]) -> tuple[float, Sequence[Any]]:
+        """The least time of a few runs, which have all the cores that the device would use."""
         bench = self._bench
-        streams, threads = bench.arrangement(name, crowded=self._is_crowded)
-        build = bench.build(name, model, threads)
-        outputs, jobs = bench.first_run(partial(build.call, inputs)), [Job(build, [inputs])]
-        (seconds,) = bench.seconds(
-            jobs, streams, _SAMPLE_SECONDS, bench.warm_up_seconds(name) / len(self._segments)
-        )
-        for _ in range(2 if seconds * len(self._segments) < bench.seconds_left / 50 else 0):
-            seconds = min(seconds, *bench.seconds(jobs, streams, _SAMPLE_SECONDS))
-        return seconds, outputs
+        variant = compile_unchecked(bench.hosts(name), model, bench.settings(name, all_cores=True))
+        affordable = bench.seconds_left / len(self._segments) / 10
+
+        def runs(cancel: Cancel) -> tuple[float, Sequence[Any]]:
+            times: list[float] = []
+            while len(times) < 2 or (
+                sum(times) < affordable and (len(times) < _RUNS or sum(times) < _LEAST_SECONDS)
+            ):
+                start, outputs = perf_counter(), variant.call(inputs, cancel)
+                times.append(perf_counter() - start)
+            return min(times) / ((self._is_crowded and bench.devices[name].streams) or 1), outputs
+
+        return bench.run(runs)
 
     def _site(self, name: str) -> Site:
         """A model that only returns its input shows the cost of a call, and of each byte."""
@@ -59,12 +70,12 @@ class Survey:
                 call_seconds, large = (self._timed(name, model, [np.ones(n, np.float32)])[0] for n in sizes)
                 byte_seconds = max(large - call_seconds, 0.0) / (2 * _PROBE_BYTES)
         resource = resource_of(name, devices[name])
-        return Site(resource, call_seconds + self._bench.handover, byte_seconds, memory_limit(devices, name))
+        return Site(resource, call_seconds + HOP_SECONDS, byte_seconds, memory_limit(devices, name))
 
     def pieces(self, until: float) -> list[Piece]:
         """`until` is the share of the budget after which it only guesses. Empty if some segment runs nowhere."""
         planner, owner = self._planner, self._owner
-        values = dict(zip(planner.model.inputs, self._reference.examples[self._example], strict=True))
+        values = dict(zip(planner.model.inputs, self._example.values, strict=True))
         returned = {result.source for result in planner.model.results}
         last_read = {v: index for node, index in owner.items() for v in node.inputs if v}
         timings, outlines = [], []
@@ -102,7 +113,7 @@ class Survey:
     ) -> tuple[dict[str, float | None], Sequence[Any] | None]:
         """Seconds of work alone by device, and the segment's outputs."""
         if calls_function(segment.nodes[0]):
-            call = self._reference.user_calls[segment.nodes[0].name, self._example]
+            call = self._example.user_calls[segment.nodes[0].name]
             return {segment.devices[0]: call.core_seconds if self._is_crowded else call.seconds}, call.outputs
         seconds: dict[str, float | None] = {}
         outputs = None
@@ -113,9 +124,7 @@ class Survey:
                 with suppress(Exception):  # then the device is no choice for this segment
                     gross, found = self._timed(name, model, inputs)
                     site, outputs = self.sites[name], found if outputs is None else outputs
-                    crossing = (
-                        site.call_seconds - self._bench.handover + size_of([*inputs, *found]) * site.byte_seconds
-                    )
+                    crossing = site.call_seconds - HOP_SECONDS + size_of([*inputs, *found]) * site.byte_seconds
                     seconds[name] = max(gross - crossing, gross / 100)
         return seconds, outputs
 

@@ -1,6 +1,7 @@
 """Models and simulated devices for measuring."""
 
 import threading
+import time
 
 import hetero_async as ha
 from hetero_async.graph.node import is_computing
@@ -23,25 +24,13 @@ def core_with(**devices):
     return core
 
 
-class Clock(threading.local):
-    """Each thread's own time, which passes only when a device works or the clock is read."""
+class Paced(SimulatedDevice):
+    """A run sleeps for `fixed`, and for each call `seconds` a node, or those of a dict by node name."""
 
-    now = 0.0
-
-    def read(self):
-        self.now += 1e-4
-        return self.now
-
-
-CLOCK = Clock()
-
-
-class Clocked(SimulatedDevice):
-    """It takes its time on CLOCK: `seconds` for each node, or a dict of them by node name."""
-
-    def __init__(self, seconds=0.0, op_types=None, *, on_cores=False, alter=lambda output: output):
+    def __init__(self, seconds=0.0, op_types=None, *, fixed=0.0, on_cores=False, alter=lambda output: output):
         super().__init__(op_types)
-        self.seconds, self.alter, self.streams = seconds, alter, None if on_cores else 1
+        self.seconds, self.fixed, self.alter, self.streams = seconds, fixed, alter, None if on_cores else 1
+        self.calls = 0
 
     def compile(self, model, settings):
         names = [node.name for node in model.get_ordered_ops() if is_computing(node)]
@@ -49,7 +38,9 @@ class Clocked(SimulatedDevice):
         runner, lock = super().compile(model, settings).runner(), threading.Lock()
 
         def run(inputs, cancel):
-            CLOCK.now += seconds * cancel.callers
+            self.calls += cancel.callers
+            if delay := self.fixed + seconds * cancel.callers:
+                time.sleep(delay)
             with lock:
                 return [self.alter(output) for output in runner(inputs, cancel)]
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import anyio
 import anyio.abc
 import anyio.to_thread
-from attrs import Attribute, field, frozen
+from attrs import Attribute, evolve, field, frozen
 
 from ..api.awaiting import in_thread
 from ..api.compiled import CompiledModel
@@ -46,7 +46,7 @@ class Load:
     rate: float | None = field(default=None, validator=_positive(Real, "a positive number of calls per second"))
     duration: float | None = field(default=None, validator=_positive(Real, "a positive number of seconds"))
     iterations: int | None = field(default=None, validator=_positive(Integral, "a positive integer"))
-    warmup: float = field(validator=_positive(Real, "0 or more seconds", or_zero=True))
+    warmup: float = field(default=0.0, validator=_positive(Real, "0 or more seconds", or_zero=True))
     blocking: bool = False
     """One thread calls `infer_sync`."""
 
@@ -54,17 +54,28 @@ class Load:
 class Traffic:
     """One stretch of load. It lasts until both its duration and its iterations are reached."""
 
-    def __init__(self, compiled: CompiledModel, samples: Sequence[Any], load: Load) -> None:
+    def __init__(self, new_line: Callable[[], Callable[[Any], Any]], samples: Sequence[Any], load: Load) -> None:
+        """`new_line` gives the function that one caller calls. It is awaited, unless the load is blocking."""
         self.latencies, self.lags = Samples(), Samples()
         self.rejected = 0
         self.seconds = self.loop_seconds = 0.0
-        self.callers = int(load.callers or _enough_callers(compiled, load))
-        self._compiled, self._load = compiled, load
+        self.callers = int(load.callers or 1)
+        self._new_line, self._load = new_line, load
         self._next_inputs = itertools.cycle(samples).__next__
         self._duration = load.duration or (0.0 if load.iterations else _DEFAULT_SECONDS)
         self._iterations = load.iterations or 1
         self._sent = 0
         self._start = self._end = 0.0
+
+    @classmethod
+    def on(cls, compiled: CompiledModel, samples: Sequence[Any], load: Load) -> Self:
+        """Each caller of a model with state has a request of its own."""
+
+        def new_line() -> Callable[[Any], Any]:
+            model = compiled.create_infer_request() if load.blocking or compiled.parts.plan.states else compiled
+            return model.infer_sync if load.blocking else model.infer
+
+        return cls(new_line, samples, evolve(load, callers=load.callers or _enough_callers(compiled, load)))
 
     @property
     def unserved(self) -> int:
@@ -113,10 +124,6 @@ class Traffic:
                 for _ in range(self.callers):
                     callers.start_soon(self._call_repeatedly)
 
-    def _new_line(self) -> _Infer:
-        """Each caller of a model with state has a request of its own."""
-        return self._compiled.create_infer_request().infer if self._compiled.plan.states else self._compiled.infer
-
     def _may_send(self, now: float) -> bool:
         if now >= self._end and self._sent >= self._iterations:
             return False
@@ -136,7 +143,7 @@ class Traffic:
                 self.latencies.add(perf_counter() - start)
 
     async def _call_from_thread(self) -> None:
-        infer, wanted = self._compiled.create_infer_request().infer_sync, True
+        infer, wanted = self._new_line(), True
 
         def call_repeatedly() -> None:
             while wanted and self._may_send(start := perf_counter()):
