@@ -10,7 +10,7 @@ from attrs import evolve
 from ..graph.node import Value
 from ..graph.types import Array
 from .calibration import Channels, Observed
-from .grids import Grid
+from .grids import TOP_CODE, Grid
 from .links import Link
 from .noise import Noise
 from .products import Product
@@ -34,19 +34,20 @@ def choose_grids(
     ceilings = {link.output: link.ceiling for link in links}
     joined = {value for link in links if link.node.op_type == "Concat" for value in (*link.inputs, link.output)}
     for group in _groups(links):
-        tensors = {value: observed[value, 1] for value in group}
-        noises = [Noise(tensor, readers[value, 1]) for value, tensor in tensors.items() if (value, 1) in readers]
-        if noises and joined.isdisjoint(group):
-            _, scale = min(_scales(noises), key=itemgetter(0))
-            for value in [value for value in group if ceilings.get(value, np.inf) < np.inf]:
-                scale = np.minimum(scale, np.float32(ceilings[value]) / (tensors[value].high / scale).max())
-            scales = dict.fromkeys(group, scale)
+        tensors = [observed[value, 1] for value in group]
+        noises = [Noise(observed[value, 1], readers[value, 1]) for value in group if (value, 1) in readers]
+        tops = [ceilings.get(value, np.inf) for value in group]
+        if not joined.isdisjoint(group):
+            found = _for_concatenation(tensors, tops)
         else:
-            scales = {value: np.ones_like(tensor.low) for value, tensor in tensors.items()}
-        for value, tensor in tensors.items():
-            grids[value, 1] = Grid.spanning(tensor, scales[value], ceilings.get(value, np.inf))
+            scale = min(_scales(noises), key=itemgetter(0))[1] if noises else np.ones_like(tensors[0].low)
+            for tensor, top in zip(tensors, tops, strict=True):
+                if top < np.inf:
+                    scale = np.minimum(scale, np.float32(top) / (tensor.high / scale).max())
+            found = [Grid.spanning(tensor, scale, top) for tensor, top in zip(tensors, tops, strict=True)]
+        grids.update(((value, 1), grid) for value, grid in zip(group, found, strict=True))
     for link in links:
-        if link.node.op_type == "MaxPool":
+        if link.keeps_grid:
             grids[link.output, 1] = grids[link.inputs[0], 1]
     return grids
 
@@ -60,6 +61,15 @@ def _groups(links: Sequence[Link]) -> list[list[Value]]:
                 group += other
                 groups.update(dict.fromkeys(other, group))
     return list({id(group): group for group in groups.values()}.values())
+
+
+def _for_concatenation(tensors: Sequence[Observed], ceilings: Sequence[float]) -> list[Grid]:
+    """On one step, if they can be, so that their codes are only copied."""
+    grids = [Grid.spanning(each, np.ones_like(each.low), top) for each, top in zip(tensors, ceilings, strict=True)]
+    step = max(grid.step for grid in grids)
+    if any(grid.zero for grid in grids) or step > np.float32(min(ceilings) / TOP_CODE):
+        return grids
+    return [evolve(grid, step=step) for grid in grids]
 
 
 def _for_matrices(noise: Noise) -> Grid:

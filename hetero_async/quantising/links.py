@@ -9,7 +9,9 @@ from ..graph.model import Model
 from ..graph.node import Node, Value, constant_of
 from .products import Product, Readers, stored_floats
 
-_JOINS = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool")
+_POOLS = ("AveragePool", "MaxPool")
+"""OpenVINO pools codes into codes whatever the model says, so these round to the grid that they read."""
+_JOINS = ("Add", "Concat", "GlobalAveragePool", *_POOLS)
 
 
 @frozen(eq=False)
@@ -22,6 +24,10 @@ class Link:
     """What is rounded to codes. It comes after a Relu or a Clip that the ends of the codes' range can replace."""
     ceiling: float = np.inf
     product: Product | None = None
+
+    @property
+    def keeps_grid(self) -> bool:
+        return self.node.op_type in _POOLS
 
 
 def find_links(
@@ -43,14 +49,14 @@ def find_links(
 
 
 def in_integers(links: Sequence[Link], is_chosen: Callable[[Product], bool]) -> list[Link]:
-    """The chosen convolutions, and the other links that lie on a way from one of those to another."""
+    """The chosen convolutions, the links on a way from one of those to another, and the pools after them."""
     made, wanted = set[Value](), set[Value]()
     for link in links:
         if is_chosen(link.product) if link.product else not made.isdisjoint(link.inputs):
             made.add(link.output)
     found = []
     for link in reversed(links):
-        if link.output in made and (link.product or link.output in wanted):
+        if link.output in made and (link.product or link.keeps_grid or link.output in wanted):
             wanted.update(link.inputs)
             found.append(link)
     return found[::-1]
@@ -73,8 +79,7 @@ def _is_join(node: Node) -> bool:
 
 
 def _activated(value: Value, readers: Readers, wanted: Callable[[Node], bool]) -> tuple[Value, float]:
-    # A MaxPool moves codes as they are, so nothing can be cut off after it.
-    if value.node.op_type != "MaxPool" and len(readers[value]) == 1 and wanted(node := readers[value][0]):
+    if value.node.op_type not in _POOLS and len(readers[value]) == 1 and wanted(node := readers[value][0]):
         if node.qualified_type == "Relu":
             return node.outputs[0], np.inf
         if node.qualified_type == "Clip" and len(node.inputs) == 3:

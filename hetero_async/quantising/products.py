@@ -9,6 +9,7 @@ from attrs import define
 from ..graph.model import Model
 from ..graph.node import Node, Value, constant_of
 from ..graph.types import Array
+from ..planning.constants import find_constants
 
 Readers: TypeAlias = Mapping[Value, list[Node]]
 
@@ -55,7 +56,9 @@ def readers_in(model: Model) -> Readers:
 
 
 def find_products(model: Model, readers: Readers, wanted: Callable[[Node], bool]) -> list[Product]:
-    products = list(filter(None, map(_product, filter(wanted, model.get_ordered_ops()))))
+    order = model.get_ordered_ops()
+    fixed = find_constants(order).floating  # a runtime computes these once
+    products = list(filter(None, (_product(node) for node in order if node not in fixed and wanted(node))))
     with np.errstate(all="ignore"):
         for product in products:
             while len(following := readers[product.output]) == 1 and _absorb(product, following[0]):
@@ -83,7 +86,7 @@ def _product(node: Node) -> Product | None:
     if node.qualified_type not in ("Conv", "Gemm", "MatMul") or node.attributes.get("transA"):
         return None
     data, second, third = node.input_value(0), *(*node.inputs, None)[1:3]
-    if data.node.op_type == "DequantizeLinear" or stored_floats(data) is not None or len(data.shape or ()) < 2:
+    if data.node.op_type == "DequantizeLinear" or len(data.shape or ()) < 2:
         return None
     weights = stored_floats(second)
     if weights is None or weights.dtype != np.float32 or not weights.size:
