@@ -19,7 +19,7 @@ PEERS = peers.ON_ORT | peers.ON_OPENVINO
 """Those that can be the best peer. A run on the loop cannot, since it blocks the loop."""
 CONTENDERS = {
     OURS: lambda workload: ha.compile_model(workload.source).infer,
-    MEASURED: lambda workload: ha.compile_model(workload.source, example_inputs=workload.requests[:8]).infer,
+    MEASURED: lambda workload: ha.compile_model(workload.source, example_inputs=workload.requests).infer,
     **PEERS,
     ON_THE_LOOP: peers.on_the_loop,
 }
@@ -29,9 +29,9 @@ SETTLING_SECONDS = 0.15  # some pools spin on after their last call, which would
 class Contender:
     """Lives in a process of its own."""
 
-    def __init__(self, name, workload):
+    def __init__(self, make, workload):
         async def build():
-            return CONTENDERS[name](workload)
+            return (CONTENDERS[make] if isinstance(make, str) else make)(workload)
 
         self.loop, self.requests = asyncio.new_event_loop(), workload.requests
         self.infer = self.loop.run_until_complete(build())
@@ -42,6 +42,9 @@ class Contender:
             for index, array in enumerate(wanted):
                 unpadded = outputs[index][tuple(map(slice, array.shape))]
                 np.testing.assert_allclose(unpadded, array, atol=1e-3 * np.abs(array).max())
+
+    async def answers(self):
+        return [[outputs[0]] for outputs in await asyncio.gather(*map(self.infer, self.requests))]
 
     async def rate(self, callers, seconds):
         return await closed_loop(self.infer, self.requests, callers, seconds)
@@ -54,9 +57,9 @@ class Contender:
         return await open_loop(self.infer, self.requests, arrivals)
 
 
-def _set_up(name, workload):
+def _set_up(make, workload):
     global contender
-    contender = Contender(name, workload)
+    contender = Contender(make, workload)
 
 
 def _ask(method, *arguments):
@@ -64,20 +67,25 @@ def _ask(method, *arguments):
 
 
 @contextmanager
-def started(names, workload):
-    """A process for each contender that can take the workload. Their answers are checked first and last."""
+def started(names, workload, inexact=None):
+    """A process for each contender that can take the workload. Their answers are checked first and last.
+
+    `inexact` has more, as the functions that make them by name. Their accuracy is for the caller to report.
+    """
     spawn = multiprocessing.get_context("spawn")
     names = [name for name in names if name != "batched" or workload.batch_axes]
     if len({next(iter(each.values())).shape for each in workload.requests}) == 1:
         names = [name for name in names if name != "sorted"]
-    processes = {name: ProcessPoolExecutor(1, spawn, _set_up, (name, workload)) for name in names}
+    makers = {name: name for name in names} | (inexact or {})
+    processes = {name: ProcessPoolExecutor(1, spawn, _set_up, (make, workload)) for name, make in makers.items()}
+    exact = {name: processes[name] for name in names}
     session = peers.ort_session(workload.source)
     expected = [session.run(None, each) for each in workload.requests[:4]]
     del session
     try:
-        in_turn(processes, 1, "check", expected)
+        in_turn(exact, 1, "check", expected)
         yield processes
-        in_turn(processes, 1, "check", expected)  # now that they batch
+        in_turn(exact, 1, "check", expected)  # now that they batch
     finally:
         for process in processes.values():
             process.submit(os._exit, 0)  # some peers hang as they shut down

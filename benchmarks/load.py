@@ -6,22 +6,16 @@ import random
 import statistics
 from time import perf_counter
 
+from hetero_async.measuring.load import Load, Traffic
+
 _FEWEST_ARRIVALS = 20
 
 
 async def closed_loop(infer, requests, callers, seconds):
     """Requests per second, when each caller awaits `infer(request)` again as soon as it returns."""
-    supply, start = itertools.cycle(requests), perf_counter()
-    end = start + seconds
-
-    async def caller():
-        count = 0
-        while perf_counter() < end:
-            await infer(next(supply))
-            count += 1
-        return count
-
-    return sum(await asyncio.gather(*(caller() for _ in range(callers)))) / (perf_counter() - start)
+    traffic = Traffic(lambda: infer, requests, Load(callers=callers, duration=seconds))
+    await traffic.run()
+    return traffic.latencies.count / traffic.seconds
 
 
 async def open_loop(infer, requests, arrivals):

@@ -131,16 +131,16 @@ class Traffic:
         return True
 
     async def _call_repeatedly(self) -> None:
-        infer = self._new_line()
-        while self._may_send(start := perf_counter()):
+        infer, next_inputs, may_send, note = self._new_line(), self._next_inputs, self._may_send, self.latencies.add
+        while may_send(start := perf_counter()):
             try:
-                await infer(self._next_inputs())
+                await infer(next_inputs())
             except Overloaded:
                 self.rejected += 1
                 self._sent -= 1
                 await anyio.sleep(_RETRY_SECONDS)
             else:
-                self.latencies.add(perf_counter() - start)
+                note(perf_counter() - start)
 
     async def _call_from_thread(self) -> None:
         infer, wanted = self._new_line(), True
