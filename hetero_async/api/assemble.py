@@ -12,6 +12,7 @@ from ..compiling.devices import HostedDevices
 from ..compiling.findings import Findings
 from ..compiling.hosts import Host, Hosts
 from ..compiling.stage import CompiledStage
+from ..compiling.wide_stages import narrow_stages, narrowed
 from ..config import Options, for_device
 from ..device import Settings
 from ..executor import Demand, Workers
@@ -90,6 +91,7 @@ def _stages(
     options, input_names = plan.options_from(options), _input_names(plan)
     hosts = [devices.host(stage.device, stage.index) for stage in plan.stages]
     resident = _resident_outputs(plan, [device.memory for _, device in hosts])
+    narrow = narrow_stages(plan.stages, [device for _, device in hosts])
     for stage, (executor, device) in zip(plan.stages, hosts, strict=True):
         may_block, streams = runs_user_code(stage), options.streams
         if isinstance(streams, Mapping):
@@ -99,8 +101,9 @@ def _stages(
         if key not in workers:
             wishes = options.threads, options.pin_threads, options.performance_hint
             workers[key] = executor.workers(Demand(stage.device, device, streams, *wishes, may_block))
+        own_workers = narrowed(workers[key]) if stage.index in narrow else workers[key]
         settings = Settings(
-            workers[key].threads,
+            own_workers.threads,
             workers[key].streams,
             effective_properties(stage.device, device, options),
             options.profiling,
@@ -117,7 +120,7 @@ def _stages(
             findings.section(f"{kind} {stage.index}", own.fingerprint),
             options.verify_seconds if options.verify and not may_block else 0.0,
         )
-        yield CompiledStage(stage, context, executor, workers[key], settings)
+        yield CompiledStage(stage, context, executor, own_workers, settings)
 
 
 def _input_names(plan: Plan) -> dict[str, str]:
