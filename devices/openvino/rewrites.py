@@ -37,6 +37,8 @@ def _substitute_for(node: Node) -> Substitute | None:
         return _with_adaptive_sampling
     if node.qualified_type == "LpNormalization":
         return _without_epsilon
+    if node.qualified_type == "QuantizeLinear" and _rounds_a_term(node):
+        return _with_rounding_kept
     return _with_nonzero_scale if node.qualified_type == "DynamicQuantizeLinear" else resize_substitute(node)
 
 
@@ -74,6 +76,17 @@ def _without_epsilon(node: Node, inputs: Sequence[Value | None]) -> Sequence[Val
     op, reduction = partial(make, opset=max(node.opset, 11)), f"ReduceL{node.attributes.get('p', 2)}"
     norm = op(reduction, x, axes=axes) if node.opset < 18 else op(reduction, x, constant(axes, np.int64))
     return [op("Div", x, op("Where", op("Equal", norm, constant(0, x.dtype)), constant(1, x.dtype), norm))]
+
+
+def _rounds_a_term(node: Node) -> bool:
+    readers = (each for decoder in node.outputs[0].readers for value in decoder.outputs for each in value.readers)
+    return node.input_value(0).node.op_type == "Conv" and any(each.op_type == "Add" for each in readers)
+
+
+def _with_rounding_kept(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    """Fusing a convolution with a sum, OpenVINO does not round between them if that would be the first step."""
+    unchanged = make("LeakyRelu", inputs[0], alpha=1.0, opset=node.opset)
+    return node.copy([unchanged, *inputs[1:]]).outputs
 
 
 def _adds_nothing(concat: Node, part: Value | None) -> bool:

@@ -51,8 +51,7 @@ def test_the_result_batches_and_passes_the_self_check(network, device):
     model, made, x = network
     with ha.compile_model(made.quantised(1), device) as compiled:
         assert error(model, None, x, lambda _: lambda inputs: [compiled.infer_sync(inputs)[0]]) < 0.04
-        # OpenVINO skips the rounding between a convolution and a sum, which shows in a network as small as this.
-        assert all(device == "OPENVINO" and "to 'sum/" in note for note in compiled.plan.notes)
+        assert not compiled.plan.notes
         assert ("batching  yes, any length" if x.ndim == 3 else "batching  yes") in str(compiled.plan)
 
 
