@@ -25,6 +25,7 @@ HEAVY_BYTES = 4 << 20
 _SMALLEST_MAPPING = 256 << 10  # a process may have only so many
 _CACHE_LINE = 64
 _PIECE_BYTES = 64 << 10  # the kernel keeps what one write brings in one piece, and maps all of it for one byte
+_HEAP_BYTES, _BLOCKS = 64 << 20, 64
 _MAP_FIXED = 0x10
 _IN_MEMORY = ("tmpfs", "ramfs")
 _IS_LINUX = sys.platform == "linux"
@@ -82,8 +83,14 @@ def drop_pages(arrays: Iterable[NDArray[Any]]) -> None:
 
 def return_freed_memory() -> None:
     """glibc keeps what is freed in the middle of its heaps, which for a runtime's buffers is most of it."""
-    if _IS_LINUX and hasattr(_libc(), "malloc_trim"):
-        _libc().malloc_trim(ctypes.c_size_t(0))
+    if _IS_LINUX and hasattr(libc := _libc(), "malloc_trim"):
+        # It does not trim the end of a thread's own heap. Blocks that reach beyond it make that the middle.
+        quick = _libc(ctypes.PyDLL)  # which keeps the GIL, since getting it back can take milliseconds
+        *blocks, last = [quick.malloc(_HEAP_BYTES // _BLOCKS) for _ in range(_BLOCKS)]
+        for block in blocks:
+            quick.free(block)
+        libc.malloc_trim(ctypes.c_size_t(0))
+        quick.free(last)
 
 
 def _mappings_of(arrays: Iterable[Any]) -> list[mmap.mmap]:
@@ -146,8 +153,9 @@ def _is_in_memory(folder: str) -> bool:
 
 
 @cache
-def _libc() -> Any:
-    libc = ctypes.CDLL(None)
-    libc.mmap.restype = ctypes.c_void_p
+def _libc(kind: type[ctypes.CDLL] = ctypes.CDLL) -> Any:
+    libc = kind(None)
+    libc.mmap.restype = libc.malloc.restype = ctypes.c_void_p
+    libc.malloc.argtypes, libc.free.argtypes = [ctypes.c_size_t], [ctypes.c_void_p]
     libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
     return libc

@@ -13,8 +13,8 @@ from .family import Family
 from .sessions import SHRINK_ARENA, Graph, Recipe
 from .sharing import SharingSession
 
-_WORTH_SHARING_BYTES = 8 << 20
-"""The library that shares packed weights takes about twice as much itself."""
+_WORTH_SHARING_BYTES = 16 << 20
+"""The library that shares packed weights takes about as much itself, and a call through it takes 40 µs longer."""
 
 
 def _new_options() -> tuple[Any, Callable[[], None]]:

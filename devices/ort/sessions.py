@@ -94,8 +94,10 @@ class Graph:
 def _matrices(graph: onnx.GraphProto) -> dict[str, Matrix]:
     in_place: set[str] = set()
     otherwise: set[str] = set()
-    for node in graph.node:
+    nodes = list(graph.node)
+    for node in nodes:  # grows as it is walked
         (in_place if node.op_type in _READ_IN_PLACE else otherwise).update(node.input)
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
     in_place -= otherwise
     return {
         tensor.name: Matrix(tensor.external_data[0].value, dtype_from_code(tensor.data_type), tuple(tensor.dims))

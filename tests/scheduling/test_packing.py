@@ -83,14 +83,12 @@ async def test_calls_of_one_length_build_nothing_for_packing(held_build):
 @pytest.mark.asyncio
 async def test_calls_are_served_while_the_packed_variant_is_built_and_closing_does_not_wait_for_it(held_build):
     (begun, may_end), before = held_build, set(threading.enumerate())
-    async with ha.compile_model(RUNNING_TOTAL, "ORT", executor="immediate") as compiled:
+    with ha.compile_model(RUNNING_TOTAL, "ORT", executor="immediate") as compiled:
         await call_until(begun.is_set, compiled)
         assert is_right((await gather(compiled.infer, CALLS))[0][0], CALLS[0])
-    may_end.set()
-    for thread in set(threading.enumerate()) - before:
-        if thread.name.endswith("builder"):
-            thread.join(PATIENCE)
-            assert not thread.is_alive()
+    asyncio.get_running_loop().call_later(0.02, may_end.set)
+    await compiled.aclose()  # which does wait
+    assert not set(threading.enumerate()) - before
     assert compiled.parts.dispatcher.stages[0].built("packed") is None
 
 
