@@ -9,6 +9,7 @@ from ..graph.model import Model
 from ..graph.node import Node, Value, constant_of
 from .products import Product, Readers, stored_floats
 
+_RESHAPING = ("Flatten", "Reshape", "Transpose")
 _POOLS = ("AveragePool", "MaxPool")
 """OpenVINO pools codes into codes whatever the model says, so these round to the grid that they read."""
 _JOINS = ("Add", "Concat", "GlobalAveragePool", *_POOLS)
@@ -34,7 +35,9 @@ def find_links(
     model: Model, readers: Readers, products: Iterable[Product], wanted: Callable[[Node], bool]
 ) -> list[Link]:
     """In the model's order."""
-    convolutions = {product.node: product for product in products if product.is_convolution}
+    convolutions = {
+        each.node: each for each in products if each.is_convolution and not _makes_tokens(each.output, readers)
+    }
     links: dict[Value, Link] = {}
     for node in model.get_ordered_ops():
         inputs = list(filter(None, node.inputs))
@@ -60,6 +63,14 @@ def in_integers(links: Sequence[Link], is_chosen: Callable[[Product], bool]) -> 
             wanted.update(link.inputs)
             found.append(link)
     return found[::-1]
+
+
+def _makes_tokens(value: Value, readers: Readers) -> bool:
+    """Whether it is reshaped and joined to a learnt token. OpenVINO would put that token on the codes' grid too."""
+    pending = [node for node in readers[value] if node.op_type in _RESHAPING]
+    for node in pending:
+        pending += (each for each in readers[node.outputs[0]] if node.op_type in _RESHAPING)
+    return any(node.op_type == "Concat" for node in pending)
 
 
 def _is_join(node: Node) -> bool:

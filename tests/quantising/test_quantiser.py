@@ -173,3 +173,11 @@ def test_a_model_from_ir_with_half_precision_weights_is_quantised(tmp_path):
     small = quantiser(model, sequences(8)).quantised()
     assert all(node.is_onnx for node in small.all_nodes()) and not in_float(small)
     assert error(model, small, sequences(1, seed=99)[0]) < 0.04
+
+
+def test_a_convolution_whose_patches_join_a_learnt_token_stays_in_float():
+    text = """g (float[1,3,12,12] x) => (float[1,10,32] y) { patches = Conv<strides=[4,4]>(x, k)
+        flat = Reshape(patches, sizes) tokens = Transpose<perm=[0,2,1]>(flat) all = Concat<axis=1>(first, tokens)
+        y = MatMul(all, w) }"""
+    model = model_of(text, k=random(32, 3, 4, 4), sizes=[1, 32, 9], first=random(1, 1, 32), w=W)
+    assert in_float(quantiser(model, pictures(4)).quantised()) == {"patches"}
