@@ -53,6 +53,7 @@ class Dispatcher:
         self.resources: frozenset[object] = frozenset([self])
         """What a call of this model may have to wait for."""
         self._alarms: set[Queue] = set()
+        self._entrances: list[Queue] = []
         self.serve(compiled)
 
     def serve(self, compiled: CompiledPlan) -> None:
@@ -64,6 +65,9 @@ class Dispatcher:
         route, *others = (
             self.add_route(stages, own.legs, inputs, own.sources) for own, stages in compiled.by_plan()
         )
+        self._entrances += [queue for each in (route, *others) for queue in each.queues[:1]]
+        for queue in self._entrances:
+            queue.rivals = [each for each in self._entrances if each is not queue]
         route.lone, stages = next(iter(others), None), compiled.stages[: len(plan.stages)]
         self.slots = max(1, streams_of(stages) + (len(stages) > 1))
         waits = any(stage.is_async or stage.workers.most_streams for stage in stages)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +43,8 @@ class Queue:
     """What runs its batches. The scheduler never looks at it."""
     is_entrance: bool = True
     """Calls are admitted as they leave it."""
+    rivals: Sequence[Queue] = ()
+    """The entrances of the model's other plans, if it has had any."""
     streams: int = 1
     """How many batches all its stages usually run at once."""
     most_workers: int = 1

@@ -208,7 +208,7 @@ class Scheduler:
         return group
 
     def _is_full(self, oldest: Call) -> bool:
-        if len(self._in_flight) >= self.max_in_flight:
+        if len(self._in_flight) >= (self._limit_for(oldest.queue) if oldest.queue.rivals else self.max_in_flight):
             return True
         return (
             self._watches_memory
@@ -216,8 +216,17 @@ class Scheduler:
             and any(map(policy.is_backed_up, oldest.route.queues[1:]))
         )
 
+    def _limit_for(self, queue: Queue) -> int:
+        """Places are kept for calls that are ahead at another entrance, or a busy worker would take them all.
+
+        Not for those that nobody has started yet, which may take for ever.
+        """
+        started = (each for each in queue.rivals if each.requested or each.batches or each in self._stalled)
+        return self.max_in_flight - sum(each.count for each in started if _rank(each) < _rank(queue))
+
     def _take(self, queue: Queue, group: Group, most_calls: int, is_merged: bool) -> Batch:
-        if queue.is_entrance and (room := self.max_in_flight - len(self._in_flight)) < most_calls:
+        limit = self._limit_for(queue) if queue.rivals else self.max_in_flight
+        if queue.is_entrance and (room := limit - len(self._in_flight)) < most_calls:
             most_calls = room
         could_pack = group.costs.length and queue.count > (len(group) if queue.can_stack else 1) and most_calls > 1
         if queue.has_steps:
@@ -463,6 +472,10 @@ class Scheduler:
     @_atomic
     def running(self) -> list[Batch]:
         return [batch for queue in self._queues for batch in queue.batches]
+
+
+def _rank(queue: Queue) -> tuple[float, float]:
+    return (-group[0].priority, group[0].queued_at) if (group := queue.first()) else (math.inf, math.inf)
 
 
 def _pieces_of(call: Call) -> Iterable[Call]:
