@@ -16,6 +16,7 @@ from .graph.node import Node
 from .graph.python_op import Function
 from .graph.types import Array
 from .planning.blame import culprits
+from .planning.device_list import PRECISION
 from .planning.plan import Plan
 from .planning.planner import Planner
 from .registry import open_installed
@@ -32,6 +33,13 @@ class Compiler:
         self._measures_later = self._measures and not has_examples
         if options.tolerance is not None and not (self._measures and has_examples):
             raise ConfigError("tolerance needs example_inputs to measure the error on, and measured placement")
+        precisions = {options.precision, *(each.get(PRECISION) for each in options.device_properties.values())}
+        if options.tolerance is not None and any(
+            str(each).lower() in ("bf16", "f16", "tf32") for each in precisions
+        ):
+            raise ConfigError(
+                "tolerance is measured from the exact answers, so it cannot go with a lower precision"
+            )
         # The user may edit the model once it is compiled.
         self.planner = Planner(model.clone() if self._measures_later else model, devices, options, functions, _fold)
         self._devices = devices

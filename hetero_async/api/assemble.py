@@ -15,6 +15,7 @@ from ..compiling.stage import CompiledStage
 from ..compiling.wide_stages import narrow_stages, narrowed
 from ..config import Options, for_device
 from ..device import Settings
+from ..errors import ConfigError
 from ..executor import Demand, Workers
 from ..planning.device_list import effective_properties
 from ..planning.legs import runs_user_code
@@ -37,6 +38,9 @@ def assemble(
 ) -> CompiledModel:
     """`forms` are compiled forms to restore, by stage index. A stage that fails raises StageError."""
     devices.check_stage_keys(len(plan.stages))
+    for own in filter(None, (plan, plan.lone)):
+        if options.precision not in (None, own.options_from(options).precision):
+            raise ConfigError(f"precision cannot change a plan that tolerance has lowered to {own.precision}")
     dump_plan(plan, options.dump_dir)  # first, since a stage that fails is a reason to look
     return model_of(compile_plan(plan, devices, options, forms, stored_findings), options)
 

@@ -2,11 +2,9 @@
 
 import weakref
 from collections.abc import Mapping
-from functools import partial
 
 from attrs import evolve
 
-from ..compiling.builder import builder
 from ..compiling.compiled_plan import CompiledPlan
 from ..compiling.findings import Findings
 from ..graph.python_op import Function
@@ -58,4 +56,4 @@ class Parts:
         old, route = self.compiled, self.dispatcher.route
         self.dispatcher.serve(compiled)
         self._take(compiled)
-        weakref.finalize(route, partial(builder.submit, None, old.close_stages)).atexit = False
+        weakref.finalize(route, self.handle.lifetime.retire, old).atexit = False

@@ -21,7 +21,7 @@ def get_property(key: str, plan: Plan, dispatcher: Dispatcher, loaded_from_cache
         "EXECUTION_DEVICES": lambda: plan.used_devices,
         "LOADED_FROM_CACHE": lambda: loaded_from_cache,
     }
-    settings = option_properties(dispatcher.options) | {
+    settings = option_properties(plan.options_from(dispatcher.options)) | {
         "MULTI_DEVICE_PRIORITIES": priorities,
         "TARGET_FALLBACK": priorities,
         "DEVICE_PROPERTIES": {stage.plan.device: _in_effect(stage) for stage in stages},

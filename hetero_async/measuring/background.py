@@ -1,6 +1,7 @@
 """Measuring on a model's first real calls while it serves, and then switching to the best plan."""
 
 import logging
+import math
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from ..errors import ClosedError
 from ..graph.arrays import converted, owned
 from ..planning.caching import has_caches
 from ..planning.legs import runs_user_code
+from ..planning.memory import memory_limit
 from ..planning.plan import Plan
 from ..planning.planner import Planner
 from ..threads import abort_at_exit, start_thread
@@ -38,8 +40,10 @@ def measure_later(
     compiled: CompiledModel, planner: Planner, devices: HostedDevices, on_end: Callable[[CompiledModel], object]
 ) -> None:
     parts, plan = compiled.parts, compiled.parts.plan
-    if has_caches(plan.states):
-        parts.annotate(evolve(plan, notes=(*plan.notes, "it is not measured, as open caches could not move")))
+    is_short_of_memory = any(memory_limit(devices, name) < math.inf for name in plan.used_devices)
+    if is_short_of_memory or has_caches(plan.states):
+        why = "memory_limit leaves no room for a candidate" if is_short_of_memory else "open caches could not move"
+        parts.annotate(evolve(plan, notes=(*plan.notes, f"it is not measured, as {why}")))
         on_end(compiled)
         return
     parts.dispatcher.route.witness = _Measurement(compiled, planner, devices, on_end).witness
@@ -59,7 +63,7 @@ class _Measurement:
     ) -> None:
         self._compiled, self._dispatcher = weakref.ref(compiled), compiled.parts.dispatcher
         self._serving, self._plan, self._on_end = compiled.parts.compiled, compiled.parts.plan, on_end
-        self._planner, self._devices, self._helpers = planner, devices, compiled.parts.handle.lifetime.helpers
+        self._planner, self._devices, self._lifetime = planner, devices, compiled.parts.handle.lifetime
         self._examples: list[Example] = []
         self._first, self._enough = threading.Lock(), threading.Event()
         self._is_aborted = False
@@ -84,7 +88,7 @@ class _Measurement:
         if len(self._examples) >= MOST_TIMED:
             self._enough.set()
         if self._first.acquire(blocking=False):
-            self._helpers.append(start_thread(self._run, "measuring"))
+            self._lifetime.helpers.append(start_thread(self._run, "measuring"))
 
     def _run(self) -> None:
         give_up = monotonic() + _PATIENCE_SECONDS
@@ -96,7 +100,8 @@ class _Measurement:
         try:
             plan = measure(self._planner, self._devices, lambda _: examples, self._is_stopped)
             if not (self._is_stopped() or _are_alike(plan, self._plan)):
-                new = self._warmed(plan, examples)
+                with self._lifetime.lending():
+                    new = self._warmed(plan, examples)
         except Exception as error:
             if not self._is_stopped():
                 _log.warning("measuring failed, so the model stays as it is", exc_info=True)
@@ -108,6 +113,7 @@ class _Measurement:
         with suppress(ClosedError):
             if new:
                 compiled.parts.switch(new)
+                compiled.set_property({})  # profiling may have been switched while these stages were compiled
             else:
                 compiled.parts.annotate(evolve(self._plan, forecast=plan.forecast, notes=plan.notes))
             self._on_end(compiled)

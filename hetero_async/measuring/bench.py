@@ -25,6 +25,10 @@ class RunError(Exception):
     """A stage compiled, and then failed on an example."""
 
 
+class FunctionError(RunError):
+    """It was one of the user's functions that failed, so no other placement would do better."""
+
+
 class Bench:
     def __init__(self, devices: HostedDevices, options: Options, is_stopped: Callable[[], bool] | None) -> None:
         """`is_stopped` is given for a measurement in the background, which shows no progress."""
@@ -68,6 +72,8 @@ class Bench:
 
     def run(self, work: Callable[[Cancel], _Result]) -> _Result:
         """On another thread, and cancelled when the budget ends."""
+        if self.spent >= 1:
+            raise RunError("the time was up")
         cancel, outcome = Cancel(), Future[_Result]()
 
         def attempt() -> None:

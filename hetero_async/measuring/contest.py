@@ -19,7 +19,7 @@ from ..planning.plan import Forecast, Plan
 from ..planning.planner import Planner
 from ..planning.segments import branch_cuts, segments_of
 from ..scheduling.costs import HOP_SECONDS
-from .bench import Bench, RunError
+from .bench import Bench, FunctionError, RunError
 from .examples import MOST_TIMED, Example, evenly
 from .ranking import ALONE, CLOSE, Ranking
 from .reference import Disagreement, Reference
@@ -137,6 +137,8 @@ class _Contest:
                 if candidates.reference_device not in self._planner.devices.names and placement is trusted:
                     trial.release()
                 return True
+            if isinstance(failure, FunctionError):
+                break
         if isinstance(failure, RunError) and self._bench.spent < 1:
             raise InputError(f"the model fails on example_inputs: {failure}") from failure.__cause__
         self._ranking.drop(trial.label, failure)

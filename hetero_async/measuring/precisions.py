@@ -9,14 +9,15 @@ from attrs import evolve
 from ..compiling.auditing import compile_unchecked
 from ..compiling.closeness import relative_error
 from ..device import Cancel
+from ..errors import InputError
 from ..graph.model import Model
 from ..graph.node import is_computing
-from ..planning.device_list import PRECISION
+from ..planning.device_list import PRECISION, effective_properties
 from ..planning.legs import runs_user_code
 from ..planning.plan import Plan, StagePlan
 from ..planning.planner import with_legs
 from ..quantising import Quantiser
-from .bench import Bench
+from .bench import Bench, RunError
 from .examples import Example
 from .ranking import HOPELESS, Ranking
 from .replaying import replayable
@@ -32,11 +33,11 @@ _SEARCH_STEPS = 16
 
 
 class Precisions:
-    """Every second example calibrates int8, and the others judge it."""
+    """Every example judges. Only every second one calibrates int8, so that it also meets values that are new."""
 
     def __init__(self, bench: Bench, ranking: Ranking, examples: Sequence[Example], tolerance: float) -> None:
         self._bench, self._ranking, self._tolerance = bench, ranking, tolerance
-        self._calibrating, self._judging = (examples[::2], examples[1::2]) if examples[1:] else ((), examples)
+        self._calibrating, self._examples = examples[::2] if examples[1:] else (), examples
         self._exact = ranking.within(HOPELESS)
         self._answers: dict[Example, dict[object, Any]] = {}
         self._quantisers: dict[tuple[str, ...], Quantiser] = {}
@@ -45,8 +46,17 @@ class Precisions:
         if self._exact[0].plan.states:
             self._ranking.notes.append("tolerance is not used, since an error in a state grows with every call")
             return
-        self._answers = {example: self._outputs(self._exact[0], example) for example in self._judging}
         offers = [(trial, precision) for trial in self._exact for precision in self._offered(trial.plan)]
+        if not offers:
+            self._ranking.notes.append("tolerance is not used, since no device here is quicker with less precision")
+            return
+        try:
+            self._answers = {example: self._outputs(self._exact[0], example) for example in self._examples}
+        except RunError as error:
+            if self._bench.spent < 1:
+                raise InputError(f"the model fails on example_inputs: {error}") from error.__cause__
+            self._ranking.notes.append("tolerance is not used, as measure_seconds did not leave time for it")
+            return
         for trial, precision in offers:
             if precision != INT8:
                 lower = Trial(f"{trial.label} in {precision}", evolve(trial.plan, precision=precision), self._bench)
@@ -61,16 +71,21 @@ class Precisions:
                 self._search(trial)
             except Exception as error:
                 self._ranking.drop(f"{trial.label} in {INT8}", error)
-        if not offers:
-            self._ranking.notes.append("tolerance is not used, since no device here is quicker with less precision")
 
     def _offered(self, plan: Plan) -> Iterator[str]:
-        """A precision is given to every device that has the property, so all of those must offer it."""
-        devices = self._bench.devices
+        """A precision goes to every device that has the property, so each must offer it and be free to take it."""
+        devices, options = self._bench.devices, self._bench.options
         names = {stage.device for stage in plan.stages if not runs_user_code(stage)}
+        settable = [name for name in names if PRECISION in devices.properties(name)]
+
+        def takes(name: str, precision: str) -> bool:
+            properties = effective_properties(
+                name, devices[name], evolve(options, precision=options.precision or precision)
+            )
+            return precision in devices[name].lower_precisions() and properties[PRECISION] == precision
+
         for precision in dict.fromkeys(each for name in sorted(names) for each in devices[name].lower_precisions()):
-            settable = [name for name in names if PRECISION in devices.properties(name)]
-            if precision == INT8 or all(precision in devices[name].lower_precisions() for name in settable):
+            if precision == INT8 or all(takes(name, precision) for name in settable):
                 yield precision
 
     def _outputs(self, trial: Trial, example: Example) -> dict[object, Any]:

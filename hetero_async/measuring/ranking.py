@@ -8,7 +8,6 @@ from attrs import evolve
 
 from ..compiling.hosts import REFERENCE
 from ..errors import ConfigError
-from ..planning.caching import has_caches
 from ..planning.describing import counted, duration
 from ..planning.plan import Plan
 from .bench import Bench
@@ -137,11 +136,7 @@ class Ranking:
             ):
                 main = lone
             plan = evolve(main.plan, forecast=main.forecast(self.main_load[-1]))
-            if (
-                is_apart
-                and lone is not main
-                and not (main.is_short_of_memory or lone.is_short_of_memory or has_caches(plan.states))
-            ):
+            if is_apart and lone is not main and main.can_have_company and lone.can_have_company:
                 plan = evolve(plan, lone=evolve(lone.plan, forecast=lone.forecast(1), notes=(), options=None))
         return evolve(plan, notes=tuple(dict.fromkeys([*plan.notes, *self._report()])))
 

@@ -16,12 +16,13 @@ from ..api.assemble import compile_plan, model_of
 from ..api.compiled import CompiledModel
 from ..compiling.stage import CompiledStage
 from ..device import Cancel
+from ..planning.caching import has_caches
 from ..planning.costs import CORES, resource_of
 from ..planning.legs import runs_user_code
 from ..planning.memory import memory_limit
 from ..planning.plan import Forecast, Plan, StagePlan
 from ..scheduling.statistics import StageStatistics
-from .bench import Bench, until_cancelled
+from .bench import Bench, FunctionError, RunError, until_cancelled
 from .bottleneck import sharing_workers, utilisation
 from .examples import Example, UserCall
 from .load import Load, Traffic
@@ -69,7 +70,10 @@ class Trial:
         for stage in stages:
             inputs, is_theirs = [blobs[blob] for blob in stage.plan.reads], runs_user_code(stage.plan)
             call = example.user_calls.get(stage.plan.nodes[0]) if is_theirs else None
-            call = call or self._bench.run(partial(_call, stage, inputs))
+            try:
+                call = call or self._bench.run(partial(_call, stage, inputs))
+            except RunError as error:
+                raise (FunctionError if is_theirs else RunError)(*error.args) from error.__cause__
             blobs.update(zip(stage.plan.writes, call.outputs, strict=True))
             if is_theirs:
                 example.user_calls[stage.plan.nodes[0]] = call
@@ -144,6 +148,16 @@ class Trial:
     def is_short_of_memory(self) -> bool:
         """A device with a memory limit may have no room for two candidates at once."""
         return any(memory_limit(self._bench.devices, name) < math.inf for name in self.plan.used_devices)
+
+    @property
+    def can_have_company(self) -> bool:
+        """Whether another plan may serve beside it. A delay waits for calls that would take the other plan, and
+        a function with workers of its own would run twice as many calls at once as `streams` allows."""
+        bench, theirs = self._bench, filter(runs_user_code, self.plan.stages)
+        is_shared = all(bench.devices.host(stage.device, stage.index)[0].shares_workers for stage in theirs)
+        return is_shared and not (
+            self.is_short_of_memory or has_caches(self.plan.states) or bench.options.max_batch_delay
+        )
 
     def rest(self) -> None:
         if self.is_short_of_memory:

@@ -4,7 +4,8 @@ import ctypes
 import threading
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import anyio
@@ -27,15 +28,12 @@ _alive: weakref.WeakSet["Lifetime"] = weakref.WeakSet()
 
 
 class Lifetime:
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
         self.helpers: list[threading.Thread] = []
         """Threads that work for the model, and end by themselves once it is closed."""
         self._dispatcher = dispatcher
         self._unfreed: list[CompiledPlan] = []
-        self._is_freed = False
+        self._is_freed = self._is_lent = False
         self._closers: list[Action] = []
         self._is_drained = False
         _alive.add(self)
@@ -45,6 +43,23 @@ class Lifetime:
         self._unfreed.append(compiled)
         if self._is_freed:
             self._free()
+
+    def retire(self, compiled: CompiledPlan) -> None:
+        """Its stages close, and its workers stay. In a forked child there is nothing to close."""
+        if any(each.stages is compiled.stages for each in self._unfreed):
+            builder.submit(None, compiled.close_stages)
+
+    @contextmanager
+    def lending(self) -> Iterator[None]:
+        """The workers stay until the block ends, or a helper that uses them would wait for ever."""
+        self._is_lent = True
+        try:
+            self._dispatcher.check_open()
+            yield
+        finally:
+            self._is_lent = False
+            if self._is_freed:
+                self._free()
 
     def close(self, *, drop_queued: bool) -> None:
         """Never waits. Workers and programs go as soon as the last call has ended."""
@@ -82,7 +97,7 @@ class Lifetime:
     def _free(self) -> None:
         self._is_freed = True
         with suppress(IndexError):  # each is taken by one thread alone
-            while True:
+            while not self._is_lent:
                 self._unfreed.pop().close()
                 return_freed_memory()
 

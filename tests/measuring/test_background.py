@@ -9,9 +9,12 @@ import weakref
 
 import numpy as np
 import pytest
+from attrs import evolve
 
 import hetero_async as ha
 from hetero_async import ops
+from hetero_async.api.assemble import compile_plan
+from hetero_async.measuring import background
 from hetero_devices.simulated import SimulatedDevice
 from tests.measuring.devices import Paced, chain, core_with
 from tests.models import parse
@@ -95,7 +98,7 @@ async def test_the_cache_keeps_the_measured_plan(tmp_path):
     core, options = slow_then_fast(), MEASURED | {"cache_dir": tmp_path}
     async with core.compile_model(chain(["Neg"]), "SLOW,FAST", **options) as compiled:
         await asyncio.gather(*(compiled.infer(X) for _ in range(8)))
-        await until(lambda: compiled.plan.forecast)
+        await until(lambda: not measuring_threads())
     with core.compile_model(chain(["Neg"]), "SLOW,FAST", **options) as compiled:
         assert compiled.loaded_from_cache and compiled.stages[0].device == "FAST"
 
@@ -121,6 +124,70 @@ async def test_the_models_end_stops_the_measuring(is_dropped):
     else:
         await models[0].aclose()
         assert not measuring_threads()
+
+
+def test_no_candidate_joins_a_model_on_a_device_with_a_memory_limit():
+    options = MEASURED | {"device_properties": {"SLOW": {"memory_limit": "1 MB"}}}
+    with slow_then_fast().compile_model(chain(["Neg"]), "SLOW,FAST", **options) as compiled:
+        compiled.infer_sync(X)
+        assert not measuring_threads() and "not measured, as memory_limit" in str(compiled.plan)
+
+
+async def switching(monkeypatch, meanwhile):
+    """A model whose new plan shares SLOW's workers. `meanwhile` is called as that plan is compiled."""
+    model, is_reached = ha.read_model(chain(["Neg", "Abs"])), threading.Event()
+    next(node for node in model.get_ordered_ops() if node.name == "t1").affinity = "SLOW"
+    core = core_with(SLOW=Paced({"t1": 0, "t2": 0.01}), FAST=Paced())
+    compiled = core.compile_model(model, "SLOW,FAST", performance_hint="latency", **MEASURED)
+
+    def compile_after(*arguments, **keywords):
+        meanwhile(compiled)
+        is_reached.set()
+        return compile_plan(*arguments, **keywords)
+
+    monkeypatch.setattr(background, "compile_plan", compile_after)
+    monkeypatch.setattr(background, "_PATIENCE_SECONDS", 0)
+    await compiled.infer(X)
+    await until(is_reached.is_set)
+    return compiled
+
+
+@pytest.mark.asyncio
+async def test_a_model_closes_while_its_new_plan_is_warmed_on_its_workers(monkeypatch):
+    compiled = await switching(monkeypatch, ha.CompiledModel.close)
+    await asyncio.wait_for(compiled.aclose(), 30)
+    assert not measuring_threads()
+
+
+@pytest.mark.asyncio
+async def test_profiling_that_is_switched_on_meanwhile_reaches_the_new_plan(monkeypatch):
+    async with await switching(monkeypatch, lambda model: model.set_property({"PERF_COUNT": True})) as compiled:
+        await until(lambda: not measuring_threads())
+        assert compiled.get_property("DEVICE_PROPERTIES")["FAST"]["PERF_COUNT"]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("is_switched", [False, True])
+async def test_a_call_keeps_its_turn_while_another_plan_has_a_queue(is_switched):
+    """A's workers are held up, so its one call has not started when B's arrive."""
+    order, go_on = [], threading.Event()
+    devices = {name: Paced(alter=lambda output: (order.append(int(output[0, 0])), output)[1]) for name in "AB"}
+    core, options = core_with(**devices), {"max_in_flight": 1, "max_batch_size": 1, "verify": False}
+    a, b = (core.plan_model(chain(["Abs"]), names, **options) for names in ("A,B", "B,A"))
+    async with core.compile_model(a if is_switched else evolve(b, lone=a)) as compiled:
+        compiled.parts.dispatcher.stages[-1].workers.pool.submit(go_on.wait)
+        requests = [compiled.create_infer_request() for _ in range(5)]
+        try:
+            requests[0].start_async(0 * X + 1)
+            if is_switched:
+                compiled.parts.switch(compile_plan(b, core.hosted_devices("B,A", b.options), b.options))
+            for number in (2, 3, 4):
+                requests[number].start_async(0 * X + number)
+            await asyncio.wait_for(compiled.infer(0 * X, priority=1), 30)
+            await asyncio.sleep(0.02)
+        finally:
+            go_on.set()
+    assert order == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from attrs import evolve
 
 import hetero_async as ha
 from hetero_async import ops
@@ -253,6 +254,28 @@ async def test_a_lone_caller_and_a_crowd_get_different_devices():
         results = await asyncio.gather(*(compiled.infer(X + step) for step in range(20)))
         assert all((outputs[0] == -X - step).all() for step, outputs in enumerate(results))
         assert [(each.device, each.calls) for each in compiled.statistics().stages] == [("WIDE", 19), ("QUICK", 4)]
+
+
+def test_a_delay_that_waits_for_a_batch_gets_no_plan_for_lone_calls():
+    options = MEASURED | {"max_batch_size": 2, "max_batch_delay": 1e-4, "max_in_flight": 16}
+    plan = apart()[0].plan_model(chain(["Neg"]), "QUICK,WIDE", **options)
+    assert plan.forecast and plan.lone is None
+
+
+def test_a_profile_is_of_the_plan_that_has_run_most():
+    crowd, lone = (equals().plan_model(chain(["Neg"]), names, profiling=True) for names in ("A,B", "B,A"))
+    with equals().compile_model(evolve(crowd, lone=lone)) as compiled:
+        request = compiled.create_infer_request()
+        request.infer_sync(X)
+        assert [each.device for each in request.get_profiling_info() if each.real_time] == ["B"]
+
+
+def test_a_function_that_fails_on_an_example_is_not_called_again():
+    seen, x = [], ops.parameter([-1, 8], np.float32, name="x")
+    model = ha.Model([ops.tanh(ops.python(lambda array: fail(seen.append(array)), [x], x))], [x])
+    with pytest.raises(ha.InputError, match="lost the card"):
+        equals().plan_model(model, "A,NUMPY", **MEASURED)
+    assert len(seen) == 1
 
 
 def test_export_and_the_cache_keep_what_was_measured(tmp_path, monkeypatch):

@@ -8,7 +8,9 @@ import pytest
 
 import hetero_async as ha
 from hetero_async.compiling.closeness import relative_error
+from hetero_async.measuring import bench, precisions
 from tests.measuring.devices import Paced, chain, core_with
+from tests.models import parse
 
 RNG = np.random.default_rng(0)
 EXAMPLES = [RNG.standard_normal((16, 8), np.float32) for _ in range(8)]
@@ -56,6 +58,10 @@ def test_less_precision_wins_only_within_the_tolerance(tmp_path, tolerance, prec
             re.search(r"measured A in bf16: .* a call with 1 caller; error 0.01\b", str(ours.plan))
         ) == bool(tolerance)
         assert ("beyond the tolerance" in str(ours.plan)) == (tolerance == 0.005)
+        assert ours.get_property("INFERENCE_PRECISION_HINT") == (precision or "f32")
+        if precision:
+            with pytest.raises(ha.ConfigError, match="lowered to bf16"):
+                core.import_model(ours.export_model(), precision="f32")
         with core.import_model(ours.export_model()) as imported:
             for each in (ours, imported):
                 error = relative_error(each.infer_sync(x)[0], exact.infer_sync(x)[0])
@@ -84,6 +90,44 @@ def test_int8_is_judged_on_examples_that_did_not_calibrate_it():
     assert not plan.precision and error_of(plan, "A in int8") > 0.5
 
 
+@pytest.mark.parametrize("position", [0, 1])
+def test_every_example_judges(position):
+    model = parse("g (float[n,8] x) => (float[n,8] y) { y = Neg(x) }")
+    examples = [np.zeros((1, 8), np.float32)] * 2  # on which bf16 makes no error
+    examples[position] = EXAMPLES[0]
+    plan = core_with(A=Halving("bf16")).plan_model(
+        model, "A", tolerance=0.005, **MEASURED | {"example_inputs": examples}
+    )
+    assert "beyond the tolerance" in str(plan)
+
+
+def test_a_bad_example_is_named_though_it_is_not_timed():
+    model = parse("g (int64[n] at) => (y) { y = Gather(w, at) }", w=EXAMPLES[0])
+    examples = [{"at": [99 * (index == 1)]} for index in range(32)]
+    with pytest.raises(ha.InputError, match="fails on example_inputs"):
+        core_with(A=Halving("bf16")).plan_model(
+            model, "A", tolerance=0.1, **MEASURED | {"example_inputs": examples}
+        )
+
+
+def test_with_no_time_left_for_the_tolerance_the_exact_plan_stays(monkeypatch):
+    def offered_late(self, plan):
+        monkeypatch.setattr(bench.Bench, "spent", 1.0)
+        return ["bf16"]
+
+    monkeypatch.setattr(precisions.Precisions, "_offered", offered_late)
+    plan = core_with(A=Halving("bf16")).plan_model(perceptron(), "A", tolerance=0.1, **MEASURED)
+    assert plan.forecast and not plan.precision and "did not leave time" in str(plan)
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "f32"}, {"device_properties": {"A": {"INFERENCE_PRECISION_HINT": "f32"}}}]
+)
+def test_a_precision_that_the_user_set_is_kept(options):
+    plan = core_with(A=Halving("bf16")).plan_model(perceptron(), "A", tolerance=0.1, **MEASURED, **options)
+    assert "bf16" not in str(plan)
+
+
 def test_one_example_cannot_both_calibrate_and_judge():
     plan = core_with(A=Halving("int8")).plan_model(perceptron(), "A", tolerance=0.5, example_inputs=EXAMPLES[0])
     assert not plan.precision and "int8 was not tried" in str(plan)
@@ -99,7 +143,13 @@ def test_the_cache_tells_apart_examples_of_other_values(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"placement": "measured"}, {"placement": "priority", **MEASURED}, {"tolerance": -1, **MEASURED}],
+    [
+        {},
+        {"placement": "measured"},
+        {"placement": "priority", **MEASURED},
+        {"tolerance": -1, **MEASURED},
+        {"precision": "bf16", **MEASURED},
+    ],
 )
 def test_a_tolerance_that_cannot_be_heeded_is_an_error(options):
     with pytest.raises(ha.ConfigError, match="tolerance"):
