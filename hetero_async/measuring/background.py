@@ -116,7 +116,8 @@ class _Measurement:
                 compiled.set_property({})  # profiling may have been switched while these stages were compiled
             else:
                 compiled.parts.annotate(evolve(self._plan, forecast=plan.forecast, notes=plan.notes))
-            self._on_end(compiled)
+            if plan.forecast:  # else the cache would keep a later start from trying again
+                self._on_end(compiled)
 
     def _warmed(self, plan: Plan, examples: Sequence[Example]) -> CompiledPlan:
         """Checked and warm, so that no real call waits for either."""

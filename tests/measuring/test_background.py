@@ -126,6 +126,16 @@ async def test_the_models_end_stops_the_measuring(is_dropped):
         assert not measuring_threads()
 
 
+@pytest.mark.asyncio
+async def test_the_cache_does_not_keep_a_measurement_that_found_nothing(tmp_path):
+    core, options = slow_then_fast(), MEASURED | {"cache_dir": tmp_path, "measure_seconds": 1e-6}
+    for _ in range(2):
+        async with core.compile_model(chain(["Neg"]), "SLOW,FAST", **options) as compiled:
+            await asyncio.gather(*(compiled.infer(X) for _ in range(8)))
+            await until(lambda: not measuring_threads())
+            assert not compiled.loaded_from_cache and "nothing could be measured" in str(compiled.plan)
+
+
 def test_no_candidate_joins_a_model_on_a_device_with_a_memory_limit():
     options = MEASURED | {"device_properties": {"SLOW": {"memory_limit": "1 MB"}}}
     with slow_then_fast().compile_model(chain(["Neg"]), "SLOW,FAST", **options) as compiled:
