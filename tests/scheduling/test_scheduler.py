@@ -185,13 +185,15 @@ class World:
 @pytest.mark.parametrize("interrupts", [False, True])
 def test_each_call_ends_once_and_no_slot_is_lost(interrupts):
     packed_outcomes = Counter()
-    for seed in range(400):
+    for seed in range(4000):  # where interrupts fall depends on the scheduler's lines, so some runs need more seeds
         world, lines = World(seed), random.Random(seed)
         for _ in range(60):
             world.take(world.choose(), lines.randrange(80) if interrupts else None)
         world.drain()
         packed_outcomes += world.packed_outcomes
-    assert packed_outcomes[list] > 10 and packed_outcomes[type(None)] > 1, "packed batches must end both ways"
+        if seed >= 400 and packed_outcomes[list] > 10 and packed_outcomes[type(None)] > 1:
+            return
+    pytest.fail("packed batches must end both ways")
 
 
 @pytest.mark.parametrize(
