@@ -3,14 +3,7 @@
 import json
 import os
 import struct
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, TypeAlias
-
-from hetero_async.threads import start_thread
-
-from .runner import Executable
 
 Config: TypeAlias = dict[str, str]
 
@@ -21,9 +14,6 @@ _HARMLESS = {
     *("INFERENCE_NUM_THREADS", "ENABLE_CPU_PINNING", "NUM_STREAMS", "CPU_RUNTIME_CACHE_CAPACITY"),
 }
 """Other properties may name a file, which a form must not be able to do."""
-
-_under_way: dict[int, tuple[Config, Future[Executable]]] = {}
-"""By the identity of the form."""
 
 
 def exported(compiled: Any, config: Config) -> bytes:
@@ -46,33 +36,3 @@ def parted(form: bytes) -> tuple[memoryview, Config | None]:
 
 def _is_harmless(config: Any) -> bool:
     return isinstance(config, dict) and config.keys() <= _HARMLESS
-
-
-@contextmanager
-def importing_early(form: bytes, load: Callable[[memoryview, Config], Executable]) -> Iterator[None]:
-    """Import on another thread, for `imported_early` to find within the block."""
-    own, config = parted(form)
-    if config is None:
-        yield
-        return
-    outcome = Future[Executable]()
-
-    def work() -> None:
-        try:
-            outcome.set_result(load(own, config))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = start_thread(work, "importer")
-    _under_way[id(form)] = config, outcome
-    try:
-        yield
-    finally:
-        _under_way.pop(id(form), None)
-        thread.join()
-
-
-def imported_early(form: bytes, config: Config) -> Executable | None:
-    """None unless this very form is being imported under this config."""
-    guess, outcome = _under_way.pop(id(form), (None, None))
-    return outcome.result() if outcome and guess == config else None

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,10 +14,11 @@ from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant
 from hetero_async.graph.types import Array, TensorType
 
+from ..head_start import HeadStarts
 from .binding import bytes_tensor, core, end_idle_threads
 from .convert import convert
 from .exactness import bound_inputs
-from .forms import exported, imported_early, importing_early, parted
+from .forms import exported, parted
 from .kernels import kernels_of
 from .loops import mend_loops
 from .mending import copy_results, mend
@@ -30,6 +31,8 @@ _MOST_SIZES = 6
 _BYTES_IN_COPIES = 1 << 30
 _KERNELS_PER_NODE, _FEWEST_KERNELS, _MOST_KERNELS = 8, 128, 1024
 """OpenVINO compiles kernels for each new shape. By default it keeps 5,000 of each kind, of up to 100 KB each."""
+
+_head_starts = HeadStarts[Executable]()
 
 
 class OpenVinoProgram(Program):
@@ -65,7 +68,7 @@ class OpenVinoProgram(Program):
             self._make = partial(_compile, model, has_loops, target, config)
         else:
             self._make = partial(_import, target, parted(compiled_form)[0], config)
-            first = imported_early(compiled_form, config)
+            first = _head_starts.take(compiled_form, config)
         self._copies = [Copy(self._make, first)]
         if compiled_form is None and is_light and self._most_copies > 1 and (form := self.export()):
             self._make = partial(_import, target, parted(form)[0], config)  # a fifth of a compilation's time
@@ -119,7 +122,10 @@ def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str])
 
 
 def start_importing(target: str, compiled_form: bytes) -> AbstractContextManager[None]:
-    return importing_early(compiled_form, partial(_import, target))
+    own_form, config = parted(compiled_form)
+    if config is None:
+        return nullcontext()
+    return _head_starts.loading(compiled_form, config, partial(_import, target, own_form, config))
 
 
 def _import(target: str, own_form: Any, config: dict[str, str]) -> Executable:

@@ -17,9 +17,8 @@ from hetero_async.graph.sizes.expressions import Dim
 from hetero_async.graph.sizes.site import Site
 
 from .binding import CPU, ort
-from .head_start import opening_early
 from .limits import limits
-from .program import OrtProgram
+from .program import OrtProgram, start_opening
 from .quantisation import quantize
 from .support import refusal
 from .trust import takes_empty, takes_non_finite
@@ -88,7 +87,7 @@ class OrtDevice(Device):
         return OrtProgram(self.provider, model, settings)
 
     def start_restoring(self, compiled_form: Callable[[], bytes]) -> AbstractContextManager[None]:
-        return opening_early(compiled_form()) if self.provider == CPU else nullcontext()
+        return start_opening(compiled_form()) if self.provider == CPU else nullcontext()
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
         return OrtProgram(self.provider, model, settings, compiled_form)

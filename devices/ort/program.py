@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -16,16 +16,31 @@ from hetero_async.graph.model import Model
 from hetero_async.graph.types import Array
 from hetero_async.lazy import cached_property
 from hetero_async.memory import HEAVY_BYTES
+from hetero_async.threads import thread_budget
 
+from ..head_start import HeadStarts
 from .binding import CPU
 from .family import Family
-from .forms import exported, restored
-from .head_start import opened_early
+from .forms import exported, restored, threads_of
 from .kernels import kernels_of, kernels_seen
 from .opening import Session, open_session
 from .optimised import optimised
 from .profiling import ProfiledSession, Timing
 from .sessions import Graph, Recipe, graph_of
+
+_head_starts = HeadStarts[tuple[Family, Graph, Session]]()
+
+
+def start_opening(form: bytes) -> AbstractContextManager[None]:
+    if (threads := threads_of(form)) is None or threads > thread_budget():
+        return nullcontext()
+    recipe, family = Recipe(CPU, threads), Family()
+
+    def load() -> tuple[Family, Graph, Session]:
+        graph = restored(form, None, family)
+        return family, graph, open_session(graph, recipe, family)
+
+    return _head_starts.loading(form, recipe, load)
 
 
 class OrtProgram(Program):
@@ -43,10 +58,11 @@ class OrtProgram(Program):
         self._runners = 0
         self._lock = threading.Lock()
 
-        early = None if form is None or settings.profiling else opened_early(form, self._recipe)
+        early = None if form is None or settings.profiling else _head_starts.take(form, self._recipe)
         if early:
-            self._family, self._graph, self._sessions = early.family, early.graph, [early.session]
-            early.family.take_name(settings.family)
+            self._family, self._graph, session = early
+            self._sessions.append(session)
+            self._family.take_name(settings.family)
         elif provider == CPU and form is not None:
             with suppress(Exception):  # only a saving is lost if the runtime refuses an optimised graph
                 self._add_session(restored(form, lambda: self._source, self._family))
