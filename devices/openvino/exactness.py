@@ -101,7 +101,8 @@ def _reason(value: Value, allowed: Span) -> str:
 def _limits(site: Site) -> Iterator[_Limit]:
     node = site.node
     operands = [(i, value) for i, value in enumerate(node.inputs) if value and is_integer(value)]
-    results = [value for value in node.outputs if is_integer(value)]
+    # An output that nothing reads, such as a pool's indices, may be wrong. A loop's may feed its next turn.
+    results = [value for value in node.outputs if is_integer(value) and (value.readers or node.bodies)]
     if not (operands or results) or (traits_of(node).reads_shape and node.op_type != "Size"):
         return
     data = data_positions(node)

@@ -222,6 +222,15 @@ def test_what_would_come_out_wrong_is_declined(signature, body, reason):
     assert DEVICE.decline(model.results[0].source.node)
 
 
+def test_indices_that_nothing_reads_need_not_be_exact():
+    text = "g (float[N,64,112,112] x) => ({}) {{ y, i = MaxPool<kernel_shape = [2, 2]>(x) }}"
+    assert "32 bits" in refusals(onnx_model(text.format("y, i")))["y"]
+    x = floats(1, 64, 112, 112)
+    np.testing.assert_array_equal(
+        caller(onnx_model(text.format("y")))(x)[0], ort_outputs(parse(text.format("y")), {"x": x})[0]
+    )
+
+
 def test_arithmetic_on_shapes_masks_and_positions_is_taken():
     text = """g (float[B,T,4] x, int64[B,T] ids) => (y, positions) {
         shape = Shape(x) b = Gather(shape, zero) t = Gather(shape, one) rows = Mul(b, t) half = Div(rows, two)
