@@ -145,15 +145,30 @@ def test_payloads_lie_aligned_and_an_older_blobs_need_not(path, blob):
     check(load(path))
 
 
-def test_a_full_temporary_folder_does_no_harm(path, blob, monkeypatch):
+@pytest.mark.parametrize("has_files_in_memory", [True, False])
+def test_a_full_temporary_folder_does_no_harm(path, blob, monkeypatch, has_files_in_memory):
     def full(*arguments, **keywords):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    if not has_files_in_memory:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
     with load(path) as from_file, load(blob) as from_bytes:
         path.write_bytes(b"")
         check(from_file)
         check(from_bytes)
+
+
+def test_a_limit_on_the_size_of_files_does_no_harm(path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 19, limits[1]))
+    try:
+        compiled = load(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    path.write_bytes(b"")
+    check(compiled)
 
 
 def test_a_temporary_folder_that_fills_half_way_does_no_harm(blob, monkeypatch):

@@ -144,7 +144,11 @@ def _lease(file: IO[bytes]) -> bool:
     if sys.platform != "linux" or sys.maxsize < 1 << 32 or _size_and_time(file)[0] > _MOST_BYTES:
         return False
     import fcntl
+    import resource
 
+    # The copy must be sure of somewhere to go, and `ulimit -f` holds for files in memory too.
+    if not hasattr(os, "memfd_create") or 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < _PIECE_BYTES:
+        return False
     status = (ctypes.c_long * 32)()
     if ctypes.CDLL(None).fstatfs(file.fileno(), status) or status[0] not in _LOCAL_FILE_SYSTEMS:
         return False
