@@ -122,15 +122,24 @@ def _move_to_file(mappings: Sequence[_Pages], is_cancelled: Callable[[], bool]) 
                     return
                 file.write(memoryview(pages)[start : start + _PIECE_BYTES])
             file.flush()
-            map_over(np.frombuffer(pages, np.uint8).ctypes.data, len(pages), file, offset)
+            map_over(np.frombuffer(pages, np.uint8).ctypes.data, len(pages), file, offset, writable=True)
             pages.has_file = True
 
 
-def map_over(address: int, length: int, file: IO[bytes], offset: int) -> None:
+def map_over(address: int, length: int, file: IO[bytes], offset: int, *, writable: bool = False) -> None:
     """It is one step for other threads. Python cannot map at a given address, but unmaps whatever is there."""
-    protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+    protection, flags = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0), mmap.MAP_PRIVATE | _MAP_FIXED
     if _libc().mmap(address, length, protection, flags, file.fileno(), offset) != address:
         raise OSError("the file cannot be mapped")
+
+
+def mapped(file: IO[bytes], offset: int, length: int) -> mmap.mmap:
+    """Read-only. Python's own mapping would keep a descriptor open until the collector frees the weights."""
+    if not _IS_LINUX:
+        return mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=offset)
+    area = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    map_over(np.frombuffer(area, np.uint8).ctypes.data, length, file, offset)
+    return area
 
 
 def private_file() -> IO[bytes]:

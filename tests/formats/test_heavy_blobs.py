@@ -159,6 +159,15 @@ def test_a_full_temporary_folder_does_no_harm(path, blob, monkeypatch, has_files
         check(from_bytes)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a mapping keeps one")
+def test_an_imported_model_keeps_no_descriptor(path, blob):
+    before = os.listdir("/proc/self/fd")
+    with load(path) as from_file, load(blob) as from_bytes:
+        assert len(os.listdir("/proc/self/fd")) <= len(before)
+        check(from_file)
+        check(from_bytes)
+
+
 def test_a_limit_on_the_size_of_files_does_no_harm(path):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

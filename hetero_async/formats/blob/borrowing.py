@@ -20,7 +20,7 @@ import numpy as np
 
 from ...errors import ModelError
 from ...forking import delays_fork
-from ...memory import map_over, private_file
+from ...memory import map_over, mapped, private_file
 from ...threads import start_thread
 
 _PIECE_BYTES = 32 << 20
@@ -69,12 +69,11 @@ class Loan:
         lead = offset % mmap.PAGESIZE
         offset, length = offset - lead, length + lead
         try:
-            area = mmap.mmap(-1, length, mmap.MAP_PRIVATE, mmap.PROT_READ)
-            address = np.frombuffer(area, np.uint8).ctypes.data
-            map_over(address, length, self._file, offset)
+            area = mapped(self._file, offset, length)
             area.madvise(_MADV_POPULATE_READ)  # a failing disk raises here, where reading would end the process
         except OSError:
             return None
+        address = np.frombuffer(area, np.uint8).ctypes.data
         for at in range(0, length, _PIECE_BYTES):
             self._pieces.append(_Piece(area, address + at, offset + at, min(_PIECE_BYTES, length - at)))
         self._file.seek(offset + length)

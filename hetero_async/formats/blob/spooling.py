@@ -1,11 +1,10 @@
 """Where the bytes from a stream are kept. Many go to a private file, where unread ones take no memory."""
 
-import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 
-from ...memory import HEAVY_BYTES, private_file, room
+from ...memory import HEAVY_BYTES, mapped, private_file, room
 
 
 def spooled(pieces: Iterator[bytes], length: int) -> memoryview:
@@ -26,7 +25,7 @@ def spooled(pieces: Iterator[bytes], length: int) -> memoryview:
                 file.seek(0)
                 so_far = iter(lambda: file.read(HEAVY_BYTES), b"")
                 return _in_memory(chain(so_far, [piece[written:]], pieces), length)
-        return memoryview(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ))
+        return memoryview(mapped(file, 0, length))
 
 
 def _in_memory(pieces: Iterable[bytes], length: int) -> memoryview:
