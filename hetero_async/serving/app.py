@@ -12,7 +12,7 @@ from .exchange import JSON, ClientLeft, Exchange, Message, Receive, Send, Watchd
 from .http_messages import encode
 from .loading import Loader
 from .model_options import ModelOptions
-from .refusals import refusal_for
+from .refusals import told
 from .repository import Repository
 from .routes import route
 from .sources import Sources
@@ -72,14 +72,15 @@ class App:
                 with suppress(OSError):  # nobody reads it, but middleware fails without a response
                     await exchange.respond(_CLIENT_LEFT, b"")
         except Exception as error:
-            refusal = refusal_for(error)
-            body = encode({"error": str(refusal)})
+            status, text = told(error)
+            body = encode({"error": text})
             if exchange.is_streaming:
                 await exchange.send_event(body, is_last=True)
             else:
-                await exchange.respond(int(refusal.status), body, _HEADERS.get(refusal.status, JSON))
+                await exchange.respond(int(status), body, _HEADERS.get(status, JSON))
         finally:
             exchange.end()
+            exchange.interruption = None  # its traceback holds this frame
             self._watchdog.discard(exchange)
 
     async def start(self) -> None:

@@ -1,12 +1,42 @@
-"""The limits on a connection that uvicorn lacks: on the size of headers, and on a client that stalls."""
+"""What uvicorn's connections lack: limits on headers and on clients that stall, and one packet for an answer."""
 
 import asyncio
 from collections.abc import Iterable
 from time import monotonic
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from .limits import MAX_HEADER_BYTES
+
+
+class _Joining:
+    """A transport that sends all that one turn of the loop writes in one piece.
+
+    uvicorn writes a response's head and its body apart, and a second packet costs as much as a small model's call.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._call_soon = transport, asyncio.get_running_loop().call_soon
+        self._pieces: list[bytes] = []
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._pieces:
+            self._call_soon(self._flush)
+        self._pieces.append(data)
+
+    def _flush(self) -> None:
+        pieces, self._pieces = self._pieces, []
+        if pieces and not self.is_closing():
+            self._transport.writelines(pieces)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
 
 
 class Connection(HttpToolsProtocol):
@@ -16,6 +46,10 @@ class Connection(HttpToolsProtocol):
     _is_arriving = True
     _seen: tuple[int, int] | None = None
     _seen_at = 0.0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _Joining(transport))
 
     def data_received(self, data: bytes) -> None:
         self._is_arriving = True

@@ -2,6 +2,8 @@
 
 import gc
 
+_YOUNG_OBJECTS = 10_000  # more than a crowd of open requests has, which would otherwise be walked again and again
+
 _is_frozen = False
 
 
@@ -10,6 +12,7 @@ def freeze() -> None:
     global _is_frozen
     _is_frozen = True
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def collect() -> None:

@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
 from .. import InputError
-from .limits import LARGE_BODY_BYTES, LARGE_JSON_BYTES, MAX_TENSORS, Limits
+from .limits import LARGE_BODY_BYTES, LARGE_JSON_BYTES, MAX_NAME_LENGTH, MAX_RANK, MAX_TENSORS, Limits
 from .refusals import too_large
-from .request import Parameters, Request, RequestedOutput, about_input
+from .request import Declarations, Parameters, Request, RequestedOutput, about_input
 from .tensors import DATATYPES, Array, from_bytes, from_values, to_bytes
 from .version import Version
 
@@ -87,29 +87,31 @@ def read_request(message: Any, limits: Limits) -> Request:
         parameters = msgspec.convert(plain_parameters(given), Parameters) if given else _NO_PARAMETERS
         outputs = [
             msgspec.convert({"name": each.name, "parameters": plain_parameters(each.parameters)}, RequestedOutput)
+            if each.parameters
+            else RequestedOutput(each.name[: MAX_NAME_LENGTH + 1])
             for each in message.outputs
         ]
     except msgspec.ValidationError as error:
         raise InputError(f"cannot read the request: {error}") from None
-    request, raw = Request(message.id, parameters, outputs), message.raw_input_contents
+    declarations, inputs, raw = Declarations(outputs, limits.max_body_bytes), {}, message.raw_input_contents
     if raw and len(raw) != len(message.inputs):
         raise InputError(f"there are {len(message.inputs)} inputs and {len(raw)} raw contents")
     for position, tensor in enumerate(message.inputs):
         name, datatype = tensor.name, tensor.datatype
+        dtype = declarations.add(name, datatype, shape := tensor.shape[: MAX_RANK + 1])
         try:
-            dtype = request.declare(name, datatype, tensor.shape, limits.max_body_bytes)
             if raw and tensor.HasField("contents") and tensor.contents.ListFields():
                 raise InputError("give either contents or raw_input_contents")
             if raw:
-                array = from_bytes(raw[position], dtype, tuple(tensor.shape))
+                array = from_bytes(raw[position], dtype, shape)
             elif datatype in _CONTENTS:
-                array = from_values(getattr(tensor.contents, _CONTENTS[datatype]), dtype, tuple(tensor.shape))
+                array = from_values(getattr(tensor.contents, _CONTENTS[datatype]), dtype, shape)
             else:
                 raise InputError(f"{datatype} travels only in raw_input_contents")
         except InputError as error:
             raise about_input(name, error) from None
-        request.inputs[name] = array
-    return request
+        inputs[name] = array
+    return Request(message.id, parameters, outputs, inputs)
 
 
 def write_response(version: Version, request: Request, outputs: list[tuple[RequestedOutput, Array]]) -> Any:

@@ -11,9 +11,10 @@ from google.protobuf.json_format import ParseDict
 from tritonclient.grpc import service_pb2
 
 from .. import InputError
+from .gathering import Gathering
 from .grpc_messages import is_large, parsed, parsed_inference, plain_parameters, read_request, write_response
 from .limits import MAX_CONNECTIONS, MAX_CONTROL_BYTES
-from .refusals import Refusal, logger, refusal_for, too_large
+from .refusals import Refusal, logger, told, too_large
 from .repository import Repository
 
 _CODES = {
@@ -43,6 +44,7 @@ def grpc_server(repository: Repository) -> Any:
 class _Service:
     def __init__(self, repository: Repository) -> None:
         self._repository, self._limits = repository, repository.limits
+        self._gathering = Gathering()
 
     def handler(self) -> Any:
         server = self._repository
@@ -70,8 +72,8 @@ class _Service:
             try:
                 return (await answer(await self._read(context))).SerializeToString()
             except Exception as error:
-                refusal = refusal_for(error)
-            return await context.abort(_CODES[refusal.status], str(refusal))
+                status, text = told(error)
+            return await context.abort(_CODES[status], text)
 
         return grpc.stream_unary_rpc_method_handler(handle)
 
@@ -89,6 +91,7 @@ class _Service:
     async def _infer(self, data: bytes) -> Any:
         self._repository.budget.take(len(data))
         try:
+            await self._gathering.wait()
             return await self._call(parsed_inference(data, self._limits), is_large(data))
         finally:
             self._repository.budget.give_back(len(data))
@@ -141,7 +144,7 @@ class _Service:
             finally:
                 self._repository.budget.give_back(len(data))
         except Exception as error:
-            response.error_message = str(refusal_for(error))
+            response.error_message = told(error)[1]
         answer: bytes = response.SerializeToString()
         return answer
 

@@ -1,6 +1,8 @@
 """The bodies of inference over HTTP: JSON, followed by any binary tensors."""
 
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -9,12 +11,14 @@ from .. import InputError
 from .json_tensors import from_json, to_json
 from .limits import Limits
 from .refusals import too_large
-from .request import Count, Name, Parameters, Request, RequestedOutput, about_input
+from .request import Count, Declarations, Name, Parameters, Request, RequestedOutput, about_input
 from .signature import Signature
-from .tensors import DATATYPES, Array, from_bytes, to_bytes
+from .tensors import DATATYPES, Array, DType, from_bytes, to_bytes
 from .version import Version
 
 _Message = TypeVar("_Message")
+_Declared: TypeAlias = tuple[str, DType, tuple[int, ...], int | None, Raw]
+"""An input's name, type and shape, and the size of its binary data or else its JSON data."""
 
 
 class _InputParameters(Struct, frozen=True, gc=False):
@@ -38,6 +42,7 @@ class _Request(Struct, gc=False):
 
 _REQUEST = msgspec.json.Decoder(_Request)
 _NO_PARAMETERS = Parameters()
+_REMEMBERED_BYTES = 1024
 encode = msgspec.json.Encoder().encode
 
 
@@ -58,32 +63,43 @@ def read_request(body: bytes, json_length: int, limits: Limits) -> Request:
     if json_length > limits.max_json_bytes:
         raise too_large("the JSON, which leaves out binary tensors,", limits.max_json_bytes)
     view, end = memoryview(body), json_length
-    message = parsed(_REQUEST, view[:end])
-    request = Request(message.id or "", message.parameters or _NO_PARAMETERS, message.outputs or ())
-    for tensor in message.inputs:
-        size = None if tensor.parameters is None else tensor.parameters.binary_data_size
+    # A client of binary tensors mostly sends the same JSON again and again.
+    declared = _recently_declared if end < len(body) and end <= _REMEMBERED_BYTES else _declared
+    id, parameters, outputs, tensors = declared(body[:end], limits.max_body_bytes)
+    inputs = {}
+    for name, dtype, shape, size, data in tensors:
         try:
-            dtype = request.declare(tensor.name, tensor.datatype, tensor.shape, limits.max_body_bytes)
-            if (size is None) != bool(tensor.data):
-                raise InputError("give either data or the parameter binary_data_size")
             if size is None:
-                array = from_json(tensor.data, dtype, tensor.shape)
+                inputs[name] = from_json(data, dtype, shape)
             else:
-                array = from_bytes(view[end : (end := end + size)], dtype, tensor.shape)
+                inputs[name] = from_bytes(view[end : (end := end + size)], dtype, shape)
         except (InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise about_input(tensor.name, error) from None
-        request.inputs[tensor.name] = array
+            raise about_input(name, error) from None
     if end != len(body):
         raise InputError(f"the inputs declare {end - json_length} binary bytes, given {len(body) - json_length}")
-    return request
+    return Request(id, parameters, outputs, inputs)
+
+
+def _declared(
+    text: bytes, most_elements: int
+) -> tuple[str, Parameters, Sequence[RequestedOutput], Sequence[_Declared]]:
+    message, tensors = parsed(_REQUEST, text), list[_Declared]()
+    declarations = Declarations(message.outputs or (), most_elements)
+    for tensor in message.inputs:
+        size = None if tensor.parameters is None else tensor.parameters.binary_data_size
+        dtype = declarations.add(tensor.name, tensor.datatype, tensor.shape)
+        if (size is None) != bool(tensor.data):
+            raise about_input(tensor.name, "give either data or the parameter binary_data_size")
+        tensors.append((tensor.name, dtype, tensor.shape, size, tensor.data))
+    return message.id or "", message.parameters or _NO_PARAMETERS, message.outputs or (), tensors
+
+
+_recently_declared = lru_cache(maxsize=1024)(_declared)
 
 
 def read_bare_request(body: bytes, signature: Signature) -> Request:
     """The body is the model's one input, with no JSON."""
-    request = Request("", Parameters(binary_data_output=True), ())
-    name, array = signature.bare_input(body)
-    request.inputs[name] = array
-    return request
+    return Request("", Parameters(binary_data_output=True), (), dict([signature.bare_input(body)]))
 
 
 def write_response(

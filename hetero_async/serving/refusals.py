@@ -44,6 +44,12 @@ def refusal_for(error: Exception) -> Refusal:
     return Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, f"{where} failed: the server's log says why")
 
 
+def told(error: Exception) -> tuple[HTTPStatus, str]:
+    """Plain values, since an error that a frame in its own traceback holds would keep the request's data alive."""
+    refusal = refusal_for(error)
+    return refusal.status, str(refusal)
+
+
 def load_failure(error: Exception) -> str:
     """Why a model did not load, in one line and without the folders of this machine."""
     if not isinstance(error, HeteroError | OSError) or isinstance(error, StageError):

@@ -38,23 +38,32 @@ class RequestedOutput(Struct, frozen=True, gc=False):
     parameters: OutputParameters = OutputParameters()
 
 
-class Request:
-    __slots__ = ("_strings", "id", "inputs", "outputs", "parameters")
+class Request(Struct, gc=False):
+    id: str
+    parameters: Parameters
+    outputs: Sequence[RequestedOutput]
+    inputs: dict[str, Array]
 
-    def __init__(self, id: str, parameters: Parameters, outputs: Sequence[RequestedOutput]) -> None:
-        self.id, self.parameters, self.outputs = id, parameters, outputs
-        self.inputs: dict[str, Array] = {}
-        self._strings = 0
+
+class Declarations:
+    """Checks what one request says of its tensors, before their data is read."""
+
+    def __init__(self, outputs: Sequence[RequestedOutput], most_elements: int) -> None:
+        self._names: set[str] = set()
+        self._strings, self._most_elements = 0, most_elements
         if outputs and len({output.name for output in outputs}) < len(outputs):
             raise InputError("an output is asked for twice")
 
-    def declare(self, name: str, datatype: str, shape: Sequence[int], most_elements: int) -> DType:
-        """Checks an input before its data is read."""
-        if name in self.inputs:
-            raise InputError("it is given twice")
-        if len(self.inputs) == MAX_TENSORS or len(name) > MAX_NAME_LENGTH:
+    def add(self, name: str, datatype: str, shape: Sequence[int]) -> DType:
+        if name in self._names:
+            raise about_input(name, "it is given twice")
+        if len(self._names) == MAX_TENSORS or len(name) > MAX_NAME_LENGTH:
             raise InputError(f"the limits are {MAX_TENSORS} inputs, with names of {MAX_NAME_LENGTH} characters")
-        dtype = declared_type(datatype, shape, most_elements)
+        self._names.add(name)
+        try:
+            dtype = declared_type(datatype, shape, self._most_elements)
+        except InputError as error:
+            raise about_input(name, error) from None
         if dtype is BYTES:
             self._strings += math.prod(shape)
             if self._strings > MAX_STRINGS:
@@ -62,5 +71,5 @@ class Request:
         return dtype
 
 
-def about_input(name: str, error: Exception) -> InputError:
-    return InputError(f"input {name[:100]!r}: {error}")
+def about_input(name: str, fault: object) -> InputError:
+    return InputError(f"input {name[:100]!r}: {fault}")

@@ -35,7 +35,7 @@ def declared_type(datatype: str, shape: Sequence[int], most_elements: int) -> DT
     if (dtype := DTYPES.get(datatype)) is None:
         raise InputError(f"the datatype {datatype[:40]!r} is none of {', '.join(DTYPES)}")
     if len(shape) > MAX_RANK:
-        raise InputError(f"the shape has {len(shape)} dimensions, and the limit is {MAX_RANK}")
+        raise InputError(f"the shape has too many dimensions: the limit is {MAX_RANK}")
     if shape and min(shape) < 0:
         raise InputError(f"the shape {list(shape)} has a negative size")
     if (math.prod(shape) or math.prod(filter(None, shape)) * dtype.itemsize) > most_elements:

@@ -77,6 +77,22 @@ def test_a_request_past_a_limit_is_refused_cheaply(server, case):
     assert response.status_code == status and cause in response.json()["error"]
 
 
+@pytest.mark.parametrize("tensors", ['"shape":[1]', '"shape":[1,1048576]'], ids=["unread", "refused by the model"])
+def test_refused_requests_are_freed_at_once(server, tensors):
+    text = (
+        f'{{"inputs":[{{"name":"x","datatype":"FP32",{tensors},"parameters":{{"binary_data_size":{4 * MIB}}}}}]}}'
+    )
+    message = service_pb2.ModelInferRequest(model_name="double", raw_input_contents=[bytes(4 * MIB)])
+    message.inputs.add(name="x", datatype="FP32", shape=json.loads(tensors.partition(":")[2]))
+    headers = {"Inference-Header-Content-Length": str(len(text))}
+    with stays_healthy(server), grpc.insecure_channel(server.grpc_address) as channel:
+        for _ in range(20):
+            assert (
+                server.web.post(INFER, content=text.encode() + bytes(4 * MIB), headers=headers).status_code == 400
+            )
+            assert channel.unary_unary(RPC).future(message.SerializeToString()).code().name == "INVALID_ARGUMENT"
+
+
 def test_a_long_json_array_is_read_in_little_memory(server):
     values = np.random.default_rng(0).integers(0, 10, 3 * 400_000).tolist()
     body = tensor([400_000, 3], values)[:-1] + b',"parameters":{"binary_data_output":true}}'
