@@ -56,8 +56,9 @@ class ThreadPool(Pool):
         self._lock = threading.RLock()  # the garbage collector may submit at any moment
         self._waiting: list[_Entry] = []
         self._running: dict[int, tuple[_Entry, float]] = {}
-        self._bell = SimpleQueue[None]()
-        self._idle, self._is_ending = 0, False
+        self._idle: list[SimpleQueue[None]] = []
+        """What wakes each idle worker. The last to finish is woken first, since its core and cache are warm."""
+        self._is_ending = False
         self._initialising = threading.Lock()
         self._everyone = threading.Barrier((started or size) + 1)  # so that no worker initialises twice
         self._threads: list[threading.Thread] = []
@@ -67,9 +68,9 @@ class ThreadPool(Pool):
 
     def _add_thread(self, cores: Sequence[int], idle_seconds: float | None) -> None:
         with self._lock:
-            thread = start_thread(partial(self._work, cores, idle_seconds), f"{self._name} {len(self._threads)}")
-            self._threads.append(thread)
-            self._idle += 1
+            work = partial(self._work, bell := SimpleQueue[None](), cores, idle_seconds)
+            self._threads.append(start_thread(work, f"{self._name} {len(self._threads)}"))
+            self._idle.append(bell)
 
     def submit(self, task: Task) -> None:
         self.submit_ranked(task, None, 0, None)
@@ -93,8 +94,10 @@ class ThreadPool(Pool):
         if not self._idle and len(self._threads) < self._most_threads:
             with suppress(RuntimeError):  # no more threads are to be had, so the task waits for one of the others
                 self._add_thread((), _SPARE_SECONDS)
-        if self._bell.qsize() < min(self._idle, len(self._waiting)):
-            self._bell.put(None)
+        for bell in self._idle[: -len(self._waiting) - 1 : -1]:
+            if bell.empty():
+                bell.put(None)
+                return
 
     def _next(self) -> _Entry | None:
         if len(self._running) < self._size:
@@ -112,32 +115,35 @@ class ThreadPool(Pool):
             rivals += other.owner is entry.owner or not yields
         return rivals < self._size
 
-    def _work(self, cores: Sequence[int], idle_seconds: float | None) -> None:
+    def _work(self, bell: SimpleQueue[None], cores: Sequence[int], idle_seconds: float | None) -> None:
         _this_thread.is_worker = True
         if cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
         while not self._is_ending:
             try:
-                self._bell.get(True, idle_seconds)
+                bell.get(True, idle_seconds)
             except Empty:
                 with self._lock:
-                    if not self._bell.qsize():
-                        self._idle -= 1
+                    if bell.empty():
+                        self._idle.remove(bell)
                         self._threads.remove(threading.current_thread())
                         return
             else:
-                self._run_tasks()
+                self._run_tasks(bell)
 
-    def _run_tasks(self) -> None:
+    def _run_tasks(self, bell: SimpleQueue[None]) -> None:
         own, is_idle = threading.get_ident(), True
         while True:
             with self._lock:
                 self._running.pop(own, None)
                 if (entry := self._next()) is None:
-                    self._idle += not is_idle
+                    if not is_idle:
+                        self._idle.append(bell)
                     return
+                if is_idle:
+                    self._idle.remove(bell)
                 self._waiting.remove(entry)
-                self._running[own], self._idle, is_idle = (entry, perf_counter()), self._idle - is_idle, False
+                self._running[own], is_idle = (entry, perf_counter()), False
                 if self._waiting:
                     self._call_worker()
             try:
@@ -168,8 +174,8 @@ class ThreadPool(Pool):
         self._everyone.abort()
         with self._lock:
             self._is_ending = True
-            for _ in self._threads:
-                self._bell.put(None)
+            for bell in self._idle:  # a busy worker looks before it sleeps
+                bell.put(None)
 
     def release(self) -> None:
         self.abort()

@@ -58,6 +58,14 @@ def is_cheap(queue: Queue, group: Group, calls: int) -> bool:
     return costs.runs_inline
 
 
+def spares_the_loop(queue: Queue, group: Group, demand: int) -> bool:
+    """A busy loop sets the pace. While one worker keeps up, more would only take its core and the GIL."""
+    waker = (group[0].whole or group[0]).waker
+    if not (waker and waker.is_busy and queue.can_merge and demand > 1) or queue.count > len(group):
+        return False
+    return group.costs.seconds(demand * group[0].rows, True) < 3 * _SHORT_RUN
+
+
 def merging_trial(queue: Queue, group: Group, demand: int) -> Trial | None:
     """Short runs spend much of their time waiting for the GIL. One at a time, on every core, may be quicker."""
     if not queue.can_merge or demand < 2 or queue.count > len(group):

@@ -182,11 +182,14 @@ class Scheduler:
             return None
         demand = len(self._accepted) + len(self._undelivered)
         policy.is_cheap(queue, group, demand)
-        merging = policy.merging_trial(queue, group, demand)
+        is_sparing = policy.spares_the_loop(queue, group, demand)
+        merging = None if is_sparing else policy.merging_trial(queue, group, demand)
         is_merged = merging is not None and merging.is_on
         if queue.can_merge:
-            queue.most_workers = 1 if is_merged else queue.streams
-        batch = self._take(queue, group, demand if is_merged else policy.share_of(queue, demand), is_merged)
+            queue.most_workers = 1 if is_merged or is_sparing else queue.streams
+        batch = self._take(
+            queue, group, demand if is_merged or is_sparing else policy.share_of(queue, demand), is_merged
+        )
         batch.is_crowded = policy.is_crowd(queue, demand, group.costs, batch.rows) and not is_merged
         batch.thread, batch.has_worker, batch.merging, queue.workers = None, True, merging, queue.workers + 1
         if queue.count and not (queue.requested and queue.keeps_order) and (following := queue.first()):

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from contextvars import Context
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter, thread_time
 from typing import Any, TypeAlias
 
 from ..threads import start_thread
@@ -20,9 +21,14 @@ from .call import Call
 Action: TypeAlias = Callable[[], object]
 AsyncAction: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
+_BUSY_WINDOW, _BUSY_SHARE = 0.05, 0.55
+
 
 class Waker:
     """For a caller with no thread to wake. Its calls' `sleeper` is an action."""
+
+    is_busy = False
+    """Its thread computes for most of the time, as that of a loaded server does."""
 
     def post(self, action: Action) -> bool:
         """Have an action run on the caller's thread. False if that will never be."""
@@ -59,6 +65,7 @@ class LoopWaker(Waker, ABC):
         self.loop = loop
         self._posted: deque[Action] = deque()
         self._is_woken = False
+        self._clocks = perf_counter(), thread_time()
 
     def post(self, action: Action) -> bool:
         """If a signal handler interrupts the action, it is run again."""
@@ -82,6 +89,9 @@ class LoopWaker(Waker, ABC):
         try:
             yield
             self._is_woken = False
+            if (now := perf_counter()) - self._clocks[0] > _BUSY_WINDOW:
+                (before, computed), self._clocks = self._clocks, (now, thread_time())
+                self.is_busy = self._clocks[1] - computed > _BUSY_SHARE * (now - before)
             for _ in range(len(self._posted)):  # later ones wake it themselves, so the loop gets its turns between
                 action = self._posted[0]
                 del self._posted[0]
