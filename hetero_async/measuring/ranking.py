@@ -22,7 +22,7 @@ ALONE: Levels = (1,)
 
 HOPELESS, CLOSE = 3.0, 1.3
 """How many times the best time a candidate may take, and still meet a crowd, and still stay in the race."""
-_FEW, _MANY, _CROWD_SECONDS = 4, 64, 0.35
+_FEW, _MANY, _CROWD_SECONDS = 4, 64, 0.2
 _ROUNDS = 10
 _SECOND_PLAN_GAIN = 1.03
 """A plan of its own for a lone caller takes memory, so it must gain something."""

@@ -30,8 +30,8 @@ from .reference import Run
 from .replaying import replayable, replayed_inputs
 
 SAMPLE_SECONDS = 0.1
-_CALLS_EACH = 3
-"""Of each caller in a sample, so that filling and draining the stages weigh little."""
+_CALLS_EACH, _CALLS_MORE = 2, 4
+"""The least of a sample, so that filling and draining the stages weigh little."""
 
 
 class Sample(NamedTuple):
@@ -108,7 +108,7 @@ class Trial:
                 expected = await traffic(max(callers, left / expected))
             self._warm_for.add(level)
         recorder = compiled.recorder()
-        seconds = await traffic(max(_CALLS_EACH * callers, SAMPLE_SECONDS / expected))
+        seconds = await traffic(max(_CALLS_EACH * callers + _CALLS_MORE * (callers > 1), SAMPLE_SECONDS / expected))
         return Sample(seconds, recorder.statistics().stages)
 
     def seconds(self, callers: int) -> float:
