@@ -6,7 +6,10 @@ other photographs. It needs torch, transformers and scikit-image.
 
 import argparse
 import asyncio
+import re
+from decimal import ROUND_UP, Context
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -47,9 +50,11 @@ def accuracy(found, exact):
     return f"{max(relative_error(a, b) for a, b in pairs):.2g}", f"{cosine:.4f}", agreement
 
 
-async def error_of_default(workload, exact):
-    infer = openvino_default({}, workload)
-    return max([relative_error((await infer(x))[0], y[0]) for x, y in zip(workload.requests, exact, strict=True)])
+async def error_of_default(workload, session, examples):
+    """Its worst on all the data, rounded up to three digits."""
+    infer, calls = openvino_default({}, workload), [*examples, *workload.requests]
+    worst = max([relative_error((await infer(each))[0], session.run(None, each)[0]) for each in calls])
+    return float(Context(3, ROUND_UP).create_decimal(worst))
 
 
 def rows(label, arguments):
@@ -67,7 +72,9 @@ def rows(label, arguments):
         f"{DEFAULT}, for throughput": partial(openvino_default, {"PERFORMANCE_HINT": "THROUGHPUT"}),
     }
     for given in arguments.tolerances:
-        tolerance = asyncio.run(error_of_default(workload, exact)) if given == "default" else float(given)
+        tolerance = float(
+            asyncio.run(error_of_default(workload, session, examples)) if given == "default" else given
+        )
         inexact = {contenders.OURS: partial(ours, examples, tolerance), **(defaults if given == "default" else {})}
         with contenders.started([] if given == "default" else arguments.peers, workload, inexact) as processes:
             (found,) = contenders.in_turn({contenders.OURS: processes[contenders.OURS]}, 1, "answers")[
@@ -90,7 +97,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.7)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    print("Instructions:", *np.show_config(mode="dicts")["SIMD Extensions"].get("found", ()), "\n")
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    print("Instructions:", *sorted(each for each in flags if re.search("avx2|avx512f|vnni|bf16|amx", each)), "\n")
     header = [
         "Model",
         "Tolerance",

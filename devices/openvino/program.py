@@ -22,6 +22,7 @@ from .forms import exported, parted
 from .kernels import kernels_of
 from .loops import mend_loops
 from .mending import copy_results, mend
+from .narrow_loops import narrow_loops
 from .runner import Copy, DynamicRunner, Executable, LoopRunner, OpenVinoRunner
 from .saturation import IN_FLOATS, may_saturate
 
@@ -107,6 +108,8 @@ def _compile(model: Model, has_loops: bool, target: str, config: dict[str, str])
     converted = convert(model)
     mend(converted.model, is_onnx=converted.is_onnx)
     switch = mend_loops(converted) if has_loops else None
+    if has_loops and target == "CPU":
+        narrow_loops(converted.model, config["INFERENCE_PRECISION_HINT"])
 
     def load() -> Executable:
         converted.model.validate_nodes_and_infer_types()
