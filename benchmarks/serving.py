@@ -23,6 +23,8 @@ from benchmarks.load import even_arrivals, print_table
 from benchmarks.workloads import WORKLOADS
 
 LEVEL = 0.97
+LEARNING_SECONDS = 2.5
+"""A new load makes us build and check variants, and try batch sizes. The figures are of the time after that."""
 HEADER = [
     "Workload",
     "Callers",
@@ -40,7 +42,9 @@ def race(label, arguments, latency_rows):
     (build, targets), seconds, top_rate = WORKLOADS[label], arguments.seconds, 0
     with started([OURS, *arguments.peers], build()) as processes:
         watched = {name: processes[name] for name in (OURS, ON_THE_LOOP) if name in processes}
+        learning = {name: processes[name] for name in (OURS, MEASURED) if name in processes}
         for callers in arguments.callers:
+            in_turn(learning, 1, "rate", callers, LEARNING_SECONDS if callers > 1 else seconds)
             in_turn(processes, 1, "rate", callers, seconds * (2 if callers > 1 else 0.5))
             rates = medians(processes, arguments.rounds, "rate", callers, seconds)
             lags = medians(watched, 1, "lag", callers, seconds)

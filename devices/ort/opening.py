@@ -13,8 +13,8 @@ from .family import Family
 from .sessions import SHRINK_ARENA, Graph, Recipe
 from .sharing import SharingSession
 
-_WORTH_SHARING_BYTES = 16 << 20
-"""The library that shares packed weights takes about as much itself, and a call through it takes 40 µs longer."""
+_WORTH_SHARING_BYTES = 32 << 20
+"""Of packed copies. The library that shares them takes half as much itself, and 40 µs longer for a call."""
 
 
 def _new_options() -> tuple[Any, Callable[[], None]]:
@@ -32,8 +32,19 @@ class Session(NamedTuple):
     copies_outputs: bool = False
 
 
-def open_session(graph: Graph, recipe: Recipe, family: Family, in_place: int = 0) -> Session:
-    if graph.has_plain_ports and size_of(graph.matrix_files) >= _WORTH_SHARING_BYTES:
+def most_sessions(graph: Graph, first: Session, streams: int) -> int:
+    """For streams of one thread. A shared arena passes buffers between cores, which costs MobileNet a quarter."""
+    if not graph.is_optimised:
+        return 1  # a light graph plans its memory, which keeps runs apart
+    return (
+        streams
+        if first.copies_outputs
+        else min(streams, 1 + _WORTH_SHARING_BYTES // (size_of(graph.matrix_files) + 1))
+    )
+
+
+def open_session(graph: Graph, recipe: Recipe, family: Family, in_place: int = 0, streams: int = 1) -> Session:
+    if graph.has_plain_ports and size_of(graph.matrix_files) * max(streams, 2) >= _WORTH_SHARING_BYTES:
         with suppress(OSError, RuntimeError):  # there is no such library, or a kernel cannot share
             sharing = SharingSession(graph, recipe, family.packed, in_place)
             return Session(sharing.run, sharing.trim, sharing.new_options, copies_outputs=True)

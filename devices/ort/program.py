@@ -23,7 +23,7 @@ from .binding import CPU
 from .family import Family
 from .forms import exported, restored, threads_of
 from .kernels import kernels_of, kernels_seen
-from .opening import Session, open_session
+from .opening import Session, most_sessions, open_session
 from .optimised import optimised
 from .profiling import ProfiledSession, Timing
 from .sessions import Graph, Recipe, graph_of
@@ -51,8 +51,7 @@ class OrtProgram(Program):
         self._recipe = Recipe(provider, settings.threads, config, provider_options)
         self._model, self._family = model, Family.named(settings.family)
         self._profiling, self._in_place = settings.profiling, settings.in_place
-        # A session owns its thread pool, so streams share one only when they use no pool.
-        self._most_sessions = settings.streams if settings.threads > 1 else 1
+        self._streams = settings.streams
         self._sessions: list[Session] = []
         self._profiled: list[ProfiledSession] = []
         self._runners = 0
@@ -71,6 +70,11 @@ class OrtProgram(Program):
                 self._add_session(optimised(self._source, self._recipe, self._family))
         if not self._sessions:
             self._add_session(self._source)
+        self._most_sessions = settings.streams  # a session owns its thread pool
+        if settings.threads == 1:
+            self._most_sessions = (
+                1 if settings.profiling else most_sessions(self._graph, self._sessions[0], settings.streams)
+            )
 
     @cached_property
     def _source(self) -> Graph:
@@ -87,7 +91,7 @@ class OrtProgram(Program):
         if self._profiling:
             self._profiled.append(ProfiledSession(partial(self._recipe.open, graph)))
             return Session(self._profiled[-1].run)
-        return open_session(graph, self._recipe, self._family, self._in_place)
+        return open_session(graph, self._recipe, self._family, self._in_place, self._streams)
 
     def runner(self) -> Runner:
         with self._lock:

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..graph.types import Array
 
 _LAST_PLACES = 8
 """The least tolerance for a narrow float, in units of its last place."""
 _SAMPLED = 4096
+_SHALLOW_NODES, _MOST_BY_NORM = 10, 0.2
 _FLUSHED = float(np.finfo(np.float32).tiny)
 """Runtimes may flush smaller numbers to zero."""
 _MOST_FLIPPED = 0.25
@@ -32,6 +33,11 @@ EXACT = Tolerance()
 DEEP = Tolerance(outliers=10)
 """For hundreds of nodes in a row, through which rounding adds up."""
 REDUCED = Tolerance(by_norm=0.05, rounding=2**-6)
+
+
+def reduced_over(nodes: int) -> Tolerance:
+    """Each node of a run in bf16 rounds, and the errors add up as a random walk: to a tenth in MobileNet."""
+    return evolve(REDUCED, by_norm=min(_MOST_BY_NORM, REDUCED.by_norm * max(1.0, nodes / _SHALLOW_NODES) ** 0.5))
 
 
 def is_float(value: Any) -> bool:

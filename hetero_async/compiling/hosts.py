@@ -13,7 +13,7 @@ from ..graph.node import Node, is_computing
 from ..graph.traits import traits_of
 from ..lazy import cached_property
 from ..planning.support import verdict_of
-from .closeness import DEEP, EXACT, REDUCED, Tolerance
+from .closeness import DEEP, EXACT, REDUCED, Tolerance, reduced_over
 from .programs import Build
 
 REFERENCE = "NUMPY"
@@ -55,7 +55,9 @@ class Host:
         changed = {key: value for key, value in self.properties.items() if value != defaults.get(key, value)}
         halves = (n for n in nodes for v in n.outputs if v.dtype is not None and v.dtype.name.endswith("float16"))
         computes_in_halves = any(not traits_of(n).moves and n.op_type not in ("Cast", "Convert") for n in halves)
-        if computes_in_halves or _LOWERS_PRECISION.search(str(changed)):
+        if _LOWERS_PRECISION.search(str(changed)):
+            return reduced_over(sum(map(is_computing, nodes)))
+        if computes_in_halves:
             return REDUCED
         return DEEP if sum(map(is_computing, nodes)) > _DEEP_NODES else EXACT
 

@@ -3,6 +3,8 @@ import pytest
 
 import hetero_async as ha
 from tests.models import ort_outputs, parse
+from tests.planning.packing.harness import AT_ONCE, packed_runs
+from tests.text_models import text_inputs, tiny
 
 CHOICE = """g (bool on, float[] x) => (y) { y = If(on) <
     then_branch = a () => (float[] first) { first = Neg(x) },
@@ -33,3 +35,12 @@ def test_an_empty_constant_can_be_concatenated():
     x = np.float32([[[1, 2], [3, 4]]])
     with ha.compile_model(parse(text, empty=np.zeros((1, 2, 0), np.float32)), "OPENVINO") as compiled:
         np.testing.assert_array_equal(compiled.infer_sync(x)[0], x, strict=True)
+
+
+def test_a_packed_run_in_bf16_answers_as_lone_calls_do():
+    if "bf16" not in ha.Core().survey_devices()["OPENVINO"].lower_precisions():
+        pytest.skip("this CPU has no bf16")
+    path = tiny("bert")
+    calls = [text_inputs(ha.read_model(path).inputs, each, seed) for seed, each in enumerate([5, [9, 4], 17, 1])]
+    with ha.compile_model(path, "OPENVINO", precision="bf16", **AT_ONCE) as compiled:
+        assert packed_runs(compiled, calls, tolerance=0.05) == [(0, len(calls))]
