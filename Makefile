@@ -37,7 +37,7 @@ torch: .venv/pip
 	touch $@
 
 .venv/test: pyproject.toml .venv/pip
-	$(INSTALL) --editable '.[onnxruntime,openvino,ray,serve]' --group test
+	$(INSTALL) --editable '.[hub,onnxruntime,openvino,ray,serve]' --group test
 	touch $@
 
 .venv/lint .venv/bench: .venv/%: .venv/test

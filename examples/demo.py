@@ -47,7 +47,7 @@ async def classify_digits():
 async def run_own(path):
     async with ha.compile_model(path) as compiled:
         print(compiled.plan, end="\n\n")
-        await report_rate(compiled, ha.random_inputs(compiled.inputs))
+        await report_rate(compiled, ha.random_inputs(compiled))
 
 
 try:

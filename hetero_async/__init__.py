@@ -5,7 +5,7 @@ from .api.outputs import Outputs
 from .api.request import HeteroAsyncInferRequest
 from .api.stage import Stage
 from .api.state import VariableState
-from .api.warming import random_inputs
+from .api.trial_inputs import random_inputs
 from .config import Options
 from .core import (
     Core,
@@ -34,6 +34,7 @@ from .errors import (
 from .executor import Executor
 from .experiments import benchmark, sweep
 from .formats import save_model
+from .formats.hub import download_model
 from .generation import Decoder, DecoderStatistics, compile_decoder, compile_decoder_async
 from .graph import ops
 from .graph.control_flow import (
@@ -120,6 +121,7 @@ __all__ = [
     "compile_decoder_async",
     "compile_model",
     "compile_model_async",
+    "download_model",
     "get_batch",
     "import_model",
     "import_model_async",

@@ -16,6 +16,7 @@ from .config import Options
 from .device import Device
 from .errors import ConfigError, DeviceError
 from .formats import ModelSource, WeightsSource
+from .formats.hub import local
 from .formats.origin import is_ir
 from .graph.model import Model
 from .graph.python_op import Function
@@ -62,7 +63,7 @@ class Core:
         return self._registry.survey()
 
     def read_model(self, model: ModelSource, weights: WeightsSource | None = None) -> Model:
-        """A path, the bytes or a stream of an ONNX or IR file, or an `onnx.ModelProto`."""
+        """A path, an `hf://` address, the bytes or a stream of an ONNX or IR file, or an `onnx.ModelProto`."""
         return formats.read_model(model, weights)
 
     def query_model(
@@ -108,7 +109,7 @@ class Core:
 
         if config is None and isinstance(device_name, Mapping):
             device_name, config = None, device_name
-        with opened_blob(source) as opened:
+        with opened_blob(local(source)) as opened:
             blob = opened.decoded(self._functions)
             check_import(
                 blob.plan, self._registry.resolve(device_name), {*(config or ()), *options} & {*_PLANNING_OPTIONS}

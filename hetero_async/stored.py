@@ -26,6 +26,7 @@ from .formats.blob import Blob, OpenBlob
 from .formats.blob.options import option_values, portable
 from .formats.cache import Cache, Identity, digest_of, library_versions, model_digest, tolerating
 from .formats.cache_stamps import stamping
+from .formats.hub import local
 from .formats.origin import is_ir
 from .graph.model import Model
 from .graph.python_op import Function, PythonOp
@@ -100,7 +101,7 @@ def compile_cached(
     functions: Mapping[str, Function],
 ) -> CompiledModel:
     assert options.cache_dir
-    cache, tried = Cache(options.cache_dir, options.cache_limit), None
+    cache, tried, source = Cache(options.cache_dir, options.cache_limit), None, local(source)
     path = Path(source) if isinstance(source, str | os.PathLike) and os.path.isfile(source) else None
     if path and (tried := cache.recall(path)):
         hosted = devices_for(for_ir=tried.is_ir)

@@ -20,7 +20,7 @@ PLUG_INS = "Cancel Device Executor Program Settings"
 GRAPHS = """Assign BodyOutputDescription Bounds ColorFormat ConcatOutputDescription Constant If
     InvariantInputDescription Layout Loop MapType MergedInputDescription Model MultiSubGraphOp Node OptionalType
     Parameter Port PrePostProcessor ReadValue ResizeAlgorithm Result SequenceType SliceInputDescription SubGraphOp
-    TensorIterator TensorType Value Variable get_batch ops replace_node save_model set_batch"""
+    TensorIterator TensorType Value Variable download_model get_batch ops replace_node save_model set_batch"""
 MEMBERS = {
     "core": f"{ENTRY_POINTS} register_device register_op",
     "model": "get_ordered_ops",

@@ -26,7 +26,7 @@ from .recorder import Recorder
 from .request import HeteroAsyncInferRequest
 from .stage import Stage
 from .streaming import stream
-from .warming import random_inputs, warm_up
+from .warming import warm_up
 
 if TYPE_CHECKING:
     from ..formats.blob import BlobTarget
@@ -78,8 +78,11 @@ class CompiledModel:
         return RequestError("the model has state, which lives in a request: use create_infer_request().infer(...)")
 
     async def warm_up(self, inputs: Any = None) -> None:
-        """Run every stream of every stage once, and complete the self-check. Without inputs, on random ones."""
-        await warm_up(self.parts, random_inputs(self.inputs) if inputs is None else inputs)
+        """Run every stream of every stage once, and complete the self-check.
+
+        Without inputs it invents some, and calls none of your Python functions.
+        """
+        await warm_up(self.parts, inputs)
 
     # Describing
 

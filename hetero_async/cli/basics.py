@@ -12,7 +12,8 @@ from ..core import Core
 from ..errors import InputError
 from ..formats.files import replacing
 from ..graph.types import STRING, type_of
-from .arguments import devices_option, inputs_option, load_inputs, model_argument
+from ..inventing import invent_for
+from .arguments import devices_option, inputs_option, load_inputs, model_argument, options_option, saying_invented
 
 
 @click.command()
@@ -20,15 +21,21 @@ from .arguments import devices_option, inputs_option, load_inputs, model_argumen
 @devices_option
 @inputs_option
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the outputs as .npz.")
-def run(model: Path, devices: str | None, inputs: Sequence[str], output: Path | None) -> None:
-    """Run MODEL once and show its outputs."""
+@options_option
+def run(
+    model: Path, devices: str | None, inputs: Sequence[str], output: Path | None, options: dict[str, Any]
+) -> None:
+    """Run MODEL, a file or an hf:// address, once and show its outputs."""
     if output and not output.parent.is_dir():
         raise InputError(f"cannot write {output}: there is no folder {output.parent}")
-    with Core().compile_model(model, devices, performance_hint="latency", max_batch_size=1) as compiled:
-        outputs = compiled.create_infer_request().infer_sync(load_inputs(inputs, compiled.inputs))
-    with np.printoptions(threshold=12, precision=5, suppress=True):
-        for name, value in outputs.items():
-            click.echo(f"{name}: {type_of(value)}\n{value}")
+    for_one_call = {"performance_hint": "latency", "max_batch_size": 1}
+    with Core().compile_model(model, devices, for_one_call | options) as compiled:
+        given = load_inputs(inputs, compiled.inputs)
+        with saying_invented(invented := invent_for(compiled.plan, given)):
+            outputs = compiled.create_infer_request().infer_sync(given | invented)
+            with np.printoptions(threshold=12, precision=5, suppress=True):
+                for name, value in outputs.items():
+                    click.echo(f"{name}: {type_of(value)}\n{value}")
     if output:
         _save(outputs, output)
 
@@ -52,9 +59,10 @@ def _save(outputs: Mapping[str, Any], path: Path) -> None:
 @model_argument
 @devices_option
 @click.option("--cut", "cuts", metavar="TENSOR", multiple=True, help="End a stage at this tensor.")
-def plan(model: Path, devices: str | None, cuts: Sequence[str]) -> None:
+@options_option
+def plan(model: Path, devices: str | None, cuts: Sequence[str], options: dict[str, Any]) -> None:
     """Show MODEL's stages, and why each cut is there."""
-    click.echo(Core().plan_model(model, devices, cuts=cuts))
+    click.echo(Core().plan_model(model, devices, {"cuts": cuts} | options))
 
 
 @click.command()

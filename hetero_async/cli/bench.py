@@ -11,21 +11,23 @@ import click
 
 from ..api.compiled import CompiledModel
 from ..core import Core
-from ..experiments.measuring import Experiment
+from ..experiments.measuring import Experiment, axis_of
 from ..experiments.results import SUFFIXES, SweepResult
 from ..formats import save_model
 from ..graph.names import printable
-from ..graph.types import type_of
+from ..inventing import blaming_invention, listed, notice
 from ..measuring.load import Load
 from ..report.markup import Markup
 from ..report.profiling import ProfilingInfo
 from ..report.saving import check_target
+from .arguments import REMEDY
 from .bench_inputs import frames_per_call, reshape, samples_for
 from .bench_options import HINTS, PARAMETERS
 from .bench_report import FamiliarReport, counter_lines, save_counters
 
 _DEFAULT_SECONDS = 10.0
 _LOG_EVERY = 5.0
+_MOST_SHOWN = 4
 _INTERRUPTED = 130
 _SWEPT = ("devices", "executor", "streams", "threads", "max_batch_size", "callers", "rate")
 
@@ -62,10 +64,17 @@ def bench(**given: Any) -> None:
         core.compile_model(model, options.pop("devices", None), options).close()
         _info("The model compiles, and -niter 0 asks for no more")
         return
-    samples = samples_for(model, flags.data_shape, flags.inputs)
+    samples, invented = samples_for(model, flags.data_shape, flags.inputs, flags.lengths)
+    if flags.measures:
+        settings["example_inputs"] = samples
     frames = frames_per_call(model, samples)
-    for types in dict.fromkeys(", ".join(f"{n}: {type_of(v)}" for n, v in each.items()) for each in samples):
-        _info(f"Inputs: {types}")
+    kinds = list(dict.fromkeys(listed(each, len(each)) for each in samples))
+    _info(*(f"Inputs: {types}" for types in kinds[:_MOST_SHOWN]))
+    if kinds[_MOST_SHOWN:]:
+        _info(f"And {len(kinds) - _MOST_SHOWN} more sets of shapes")
+    made_up = {name: value for name, value in samples[0].items() if name in invented}
+    if made_up:
+        _info(notice(made_up, f"{REMEDY}, or sizes with --lengths or -data_shape"))
     _info(f"Model batch size: {frames:g}")
 
     counters: list[ProfilingInfo] = []
@@ -81,7 +90,8 @@ def bench(**given: Any) -> None:
     )
     experiment, status = Experiment(samples, load, progress := _Progress()), 0
     try:
-        asyncio.run(experiment.sweep(core, model, settings, inspect))
+        with blaming_invention(made_up, REMEDY):
+            asyncio.run(experiment.sweep(core, model, settings, inspect))
     except KeyboardInterrupt:
         status = _INTERRUPTED
     finally:
@@ -109,7 +119,12 @@ def _settled(flags: SimpleNamespace) -> SimpleNamespace:
         raise click.UsageError("-api sync makes one call at a time, so it takes no --rate and no -nireq above 1")
     flags.api = flags.api or ("sync" if flags.hint == "latency" and not overlaps else "async")
     flags.files_counters = flags.report_type not in (None, "no_counters")
-    flags.sweeps = any(len(getattr(flags, name)) > 1 for name in _SWEPT)
+    flags.sweeps = any(len(getattr(flags, name)) > 1 for name in _SWEPT) or any(
+        axis_of(name, value) for name, value in flags.options.items()
+    )
+    flags.measures = flags.options.get("placement") == "measured" or "tolerance" in flags.options
+    if "example_inputs" in flags.options:
+        raise click.UsageError("with --option placement=measured, the inputs of -i are the examples")
     flags.files_report = bool(flags.report_type or flags.report_folder or flags.json_stats)
     if flags.sweeps and (flags.perf_counts or flags.exec_graph_path or flags.files_report or flags.iterations == 0):
         raise click.UsageError("-pc, -exec_graph_path, -niter 0 and the reports take no sweep; -o saves a sweep")
@@ -124,12 +139,17 @@ def _settled(flags: SimpleNamespace) -> SimpleNamespace:
 
 def _settings(flags: SimpleNamespace) -> dict[str, Any]:
     lists = {name: list(getattr(flags, name)) for name in _SWEPT}
-    return {name: values if len(values) > 1 else values[0] for name, values in lists.items() if values} | {
-        "performance_hint": HINTS.get(flags.hint),
-        "cuts": flags.cuts,
-        "cache_dir": flags.cache_dir,
-        "profiling": flags.perf_counts or flags.files_counters,
-    }
+    return (
+        {name: values if len(values) > 1 else values[0] for name, values in lists.items() if values}
+        | {
+            "performance_hint": HINTS.get(flags.hint),
+            "cuts": flags.cuts,
+            "cache_dir": flags.cache_dir,
+            "profiling": flags.perf_counts or flags.files_counters,
+            "precision": flags.infer_precision,
+        }
+        | dict(flags.options)
+    )
 
 
 def _report(flags: SimpleNamespace, sweep: SweepResult, frames: float, counters: list[ProfilingInfo]) -> None:

@@ -14,6 +14,7 @@ from ..graph.model import Model
 from ..graph.node import Value
 from ..graph.reshaping import set_batch
 from ..graph.types import Array, Port, Shape, TensorType, parse_shape
+from ..inventing import invent_for
 from ..planning.plan import ports_of
 from .arguments import load_inputs
 
@@ -40,19 +41,31 @@ def reshape(model: Model, shape: str | None, batch: int | None) -> None:
         set_batch(model, batch)
 
 
-def samples_for(model: Model, data_shape: str | None, files: Sequence[str]) -> list[dict[str, Any]]:
-    """The inputs of each call in the cycle. Shorter lists of shapes or files repeat."""
+def samples_for(
+    model: Model, data_shape: str | None, files: Sequence[str], lengths: Sequence[int] = ()
+) -> tuple[list[dict[str, Any]], set[str]]:
+    """The inputs of each call in the cycle, and the names of those that are invented. Shorter lists repeat."""
     ports = ports_of(model.inputs)
     shapes = _shapes("-data_shape", data_shape, ports) if data_shape else {}
-    sources = _sources(files, ports)
-    samples = []
-    for turn in range(max([1, *map(len, shapes.values()), *map(len, sources.values())])):
+    sources, archives = _sources(files, ports)
+    samples, invented = [], set[str]()
+    for turn in range(
+        max([1, len(lengths), len(archives), *map(len, shapes.values()), *map(len, sources.values())])
+    ):
         sized = _sized(ports, {position: each[turn % len(each)] for position, each in shapes.items()})
         chosen = [(sized[position], each[turn % len(each)]) for position, each in sources.items()]
-        raw = {port.name: _read_raw(path, port) for port, path in chosen if path.suffix == ".bin"}
-        specifications = [f"{port.name}={path}" for port, path in chosen if port.name not in raw]
-        samples.append(load_inputs(specifications, sized) | raw)
-    return samples
+        given = {port.name: _read_raw(path, port) for port, path in chosen if path.suffix == ".bin"}
+        given |= load_inputs([f"{port.name}={path}" for port, path in chosen if port.name not in given], sized)
+        given |= load_inputs([str(archives[turn % len(archives)])] if archives else (), sized)
+        fixed = {port.name: port.shape for port in sized if port.type.is_static}
+        others = invent_for(
+            model, given, seed=turn, shapes=fixed, length=lengths[turn % len(lengths)] if lengths else None
+        )
+        samples.append({port.name: (given | others)[port.name] for port in ports if port.name in given | others})
+        invented.update(others)
+    if len(set(lengths)) > 1 and len({tuple(map(np.shape, each.values())) for each in samples}) == 1:
+        raise InputError("--lengths changes no input: it is for invented ones with an open length, such as tokens")
+    return samples, invented
 
 
 def frames_per_call(model: Model, samples: Sequence[dict[str, Any]]) -> float:
@@ -98,8 +111,11 @@ def _sized(ports: Sequence[Port], shapes: dict[int, Shape]) -> list[Port]:
     return sized
 
 
-def _sources(specifications: Sequence[str], ports: Sequence[Port]) -> dict[int, list[Path]]:
-    """Files by input position, from "a:one.npy,two.npy,b:folder". Those with no name are dealt out in turn."""
+def _sources(specifications: Sequence[str], ports: Sequence[Port]) -> tuple[dict[int, list[Path]], list[Path]]:
+    """Files by input position, from "a:one.npy,two.npy,b:folder". Those with no name are dealt out in turn.
+
+    An `.npz` with no name holds the inputs of one call by their names, so those come apart.
+    """
     named: dict[int, list[Path]] = {}
     unnamed: list[Path] = []
     for specification in specifications:
@@ -111,10 +127,10 @@ def _sources(specifications: Sequence[str], ports: Sequence[Port]) -> dict[int, 
     others = [position for position in range(len(ports)) if position not in named]
     if unnamed and not others:
         raise InputError(f"the model has no input left for {unnamed[0]}")
-    if any(path.suffix == ".npz" for path in unnamed):  # each holds all the inputs of one call, by name
-        others = others[:1]
+    archives = [path for path in unnamed if path.suffix == ".npz"]
+    unnamed = [path for path in unnamed if path not in archives]
     dealt = {position: unnamed[turn :: len(others)] for turn, position in enumerate(others)}
-    return named | {position: files for position, files in dealt.items() if files}
+    return named | {position: files for position, files in dealt.items() if files}, archives
 
 
 def _split_name(item: str, ports: Sequence[Port]) -> tuple[str, str] | None:

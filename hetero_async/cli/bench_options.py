@@ -1,12 +1,16 @@
 """The flags of `bench`: benchmark_app's under both of its spellings, and then our own."""
 
+import random
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from ..experiments import DEFAULT_WARMUP
+from .arguments import COMPILE_OPTION
 
 HINTS = {
     **dict.fromkeys(("throughput", "tput", "cumulative_throughput", "ctput"), "throughput"),
@@ -14,6 +18,7 @@ HINTS = {
     "none": None,
 }
 
+_MOST_LENGTHS = 64
 _COUNT = click.IntRange(1)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -43,6 +48,18 @@ def _streams(context: click.Context, option: click.Parameter, text: str | None) 
         raise click.BadParameter(f"{text!r} is not of the form 2 or 1,2,4 or ORT:2,NUMPY:1") from None
 
 
+def _lengths(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
+    """Of a range, some that are spread evenly. They are shuffled, since neighbours would batch too well."""
+    lengths: list[int] = []
+    for word in text.split(",") if text else ():
+        ends = re.fullmatch(r"\s*([1-9]\d{0,6})(?:(?:\.\.|-|:)(\d{1,7}))?\s*", word)
+        if not ends or (low := int(ends[1])) > (high := int(ends[2] or low)):
+            raise click.BadParameter(f"{text!r} is not of the form 32 or 8,16,128 or 4..64")
+        lengths += np.linspace(low, high, min(high - low + 1, _MOST_LENGTHS)).round().astype(int).tolist()
+    random.Random(0).shuffle(lengths)
+    return lengths
+
+
 def _option(spellings: str, help: str, **details: Any) -> click.Option:
     return click.Option(spellings.split(), help=help, **details)
 
@@ -64,8 +81,11 @@ PARAMETERS: list[click.Parameter] = [
     _option("-data_shape", 'The shapes to send. Several take turns: "a[1,8][1,32]".'),
     _option("-b --batch_size", "Reshape the model to this batch size.", type=_COUNT),
     _option(
-        "-i --paths_to_input inputs", "[NAME:]PATH,... of .npy, .npz, .bin or folders. Else random.", multiple=True
+        "-i --paths_to_input inputs",
+        "[NAME:]PATH,... of .npy, .npz, .bin or folders. Else invented.",
+        multiple=True,
     ),
+    _option("-infer_precision --infer_precision --precision infer_precision", "f32, tf32, f16 or bf16."),
     _option("-pc --perf_counts", "Show each node's time.", **_SWITCH),
     _option("-cdir --cache_dir", "Cache compiled models here.", type=_FOLDER),
     _option("-exec_graph_path --exec_graph_path", "Save the runtime graph as .xml or .dot.", type=_FILE),
@@ -86,6 +106,8 @@ PARAMETERS: list[click.Parameter] = [
     _option("--executor", "auto, immediate, streams, exclusive or ray.", **_several(str, "NAME[,NAME...]")),
     _option("--max-batch-size", "1 turns batching off.", **_several(int, "N[,N...]")),
     _option("--cut cuts", "End a stage at this tensor.", multiple=True, metavar="TENSOR"),
+    _option("--lengths", "Of invented sentences or sounds, which take turns.", callback=_lengths, metavar="4..64"),
+    click.Option(["--option", "options"], **COMPILE_OPTION),
     _option("--warmup", "Seconds of load that are not counted.", type=float, default=DEFAULT_WARMUP),
     _option("-o --output outputs", "Save the results as .json, .csv, .svg or .html.", type=_FILE, multiple=True),
 ]

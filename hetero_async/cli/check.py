@@ -10,6 +10,7 @@ import click
 import numpy as np
 from attrs import evolve
 
+from ..api.compiled import CompiledModel
 from ..compiling.auditing import Audit
 from ..compiling.hosts import REFERENCE, Hosts
 from ..compiling.self_check import seeded
@@ -17,12 +18,12 @@ from ..core import Core
 from ..device import Cancel, Settings
 from ..errors import InputError
 from ..graph.model import Model
-from ..graph.types import Port, type_of
+from ..inventing import invent_for
 from ..measuring.examples import read_examples
 from ..planning.plan import StagePlan
 from ..report.check import Inspection
 from ..threads import thread_budget
-from .arguments import devices_option, inputs_option, load_inputs, model_argument
+from .arguments import devices_option, inputs_option, load_inputs, model_argument, options_option, saying_invented
 
 _ROWS = 9
 """Enough for kernels that take eight rows at once, and for a row that is left over."""
@@ -42,11 +43,19 @@ _ROWS = 9
     show_default=True,
     help="How far floats may differ, relative to their size plus the usual size in their tensor.",
 )
-def check(model: Path, devices: str | None, inputs: Sequence[str], reference: str, tolerance: float) -> None:
+@options_option
+def check(
+    model: Path,
+    devices: str | None,
+    inputs: Sequence[str],
+    reference: str,
+    tolerance: float,
+    options: dict[str, Any],
+) -> None:
     """Compare MODEL on some devices with a reference, and name the first tensor that differs (exit status 1)."""
     core = Core()
     graph = core.read_model(model)
-    with core.compile_model(graph, devices, performance_hint="latency", verify=False) as compiled:
+    with core.compile_model(graph, devices, {"performance_hint": "latency"} | options, verify=False) as compiled:
         hosted, plan = core.hosted_devices(reference, compiled.options), compiled.plan
 
         def audit(stage: StagePlan) -> Audit:
@@ -59,32 +68,36 @@ def check(model: Path, devices: str | None, inputs: Sequence[str], reference: st
             return Audit(stage.model, hosts, settings, list(filter(None, references)), allowed, Cancel())
 
         inspection = Inspection(plan, lambda s, blobs: anyio.run(compiled.stages[s.index].infer, blobs), audit)
-        feed = load_inputs(inputs, compiled.inputs)
-        fault = inspection.first_fault(read_examples(feed, plan)[0].values)
-        if not fault and (rows := _several_rows(graph, compiled.inputs, feed, is_random=not inputs)):
-            with suppress(InputError):  # the open axis is no batch
-                fault = inspection.first_fault(read_examples(rows, plan)[0].values)
-    used = ", ".join(plan.used_devices) or "no device"
-    verdict = "differ" if fault else "agree"
-    click.echo(f"The results on {used} and on {reference} {verdict} (tensors compared: {inspection.tensors}).")
-    if inspection.unchecked:
-        kinds = ", ".join(sorted(inspection.unchecked))
-        click.echo(f"{reference} cannot run {kinds}, so only the other nodes were compared.")
-    if fault:
-        click.echo(fault)
-        raise SystemExit(1)
+        given = load_inputs(inputs, compiled.inputs)
+        with saying_invented(invented := invent_for(plan, given)):
+            feed = given | invented
+            fault = inspection.first_fault(read_examples(feed, plan)[0].values)
+            if not fault and (rows := _several_rows(graph, compiled, feed, is_invented=not inputs)):
+                with suppress(InputError):  # the open axis is no batch
+                    fault = inspection.first_fault(read_examples(rows, plan)[0].values)
+            used = ", ".join(plan.used_devices) or "no device"
+            verdict = "differ" if fault else "agree"
+            click.echo(
+                f"The results on {used} and on {reference} {verdict} (tensors compared: {inspection.tensors})."
+            )
+            if inspection.unchecked:
+                kinds = ", ".join(sorted(inspection.unchecked))
+                click.echo(f"{reference} cannot run {kinds}, so only the other nodes were compared.")
+            if fault:
+                click.echo(fault)
+    raise SystemExit(int(bool(fault)))
 
 
 def _several_rows(
-    model: Model, ports: Sequence[Port], feed: dict[str, Any], *, is_random: bool
+    model: Model, compiled: CompiledModel, feed: dict[str, Any], *, is_invented: bool
 ) -> dict[str, Any] | None:
     """A second set of inputs, if a first axis is open. Rows that are alike would hide a leak between them."""
+    ports = compiled.inputs
     short = [p for p in ports if p.shape and not isinstance(p.shape[0], int) and 0 < len(feed[p.name]) < _ROWS]
     if not short:
         return None
     rows = feed | {port.name: np.take(feed[port.name], range(_ROWS), axis=0, mode="wrap") for port in short}
-    if is_random:
-        sized = [evolve(port, type=type_of(rows[port.name])) if port in short else port for port in ports]
-        return load_inputs((), sized)
+    if is_invented:
+        return invent_for(compiled.plan, shapes={port.name: rows[port.name].shape for port in short})
     others = seeded(model, [rows[port.name] for port in ports])
     return dict(zip((port.name for port in ports), others, strict=True)) if others else rows

@@ -5,13 +5,12 @@ import os
 import signal
 import sys
 import threading
-import tomllib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
-from .arguments import devices_option
+from .arguments import devices_option, options_option
 
 _EXIT_SECONDS = 2
 _PORT = click.IntRange(0, 65535)
@@ -46,20 +45,20 @@ def _flags(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--allow-loading", is_flag=True, help="Let clients load and unload models.")
 @devices_option
 @_flags
-@click.option("--option", "others", metavar="NAME=VALUE", multiple=True, help="Any other compile option, as TOML.")
+@options_option
 def serve(
     sources: Sequence[str],
     host: str,
     http_port: int,
     grpc_port: int,
     no_grpc: bool,
-    others: Sequence[str],
+    options: dict[str, Any],
     **flags: Any,
 ) -> None:
     """Serve models over HTTP and gRPC, to Triton's and KServe's clients.
 
-    A SOURCE is a model's file or folder, a repository (NAME/VERSION/model.onnx), or package.module:attribute.
-    NAME=SOURCE gives a model another name.
+    A SOURCE is a model's file, folder or hf:// address, a repository (NAME/VERSION/model.onnx), or
+    package.module:attribute. NAME=SOURCE gives a model another name.
     """
     try:
         from .. import serving
@@ -67,9 +66,10 @@ def serve(
         raise click.ClickException(str(error)) from error
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("hetero_async").setLevel(logging.INFO)
-    if any(":" in source and not os.path.exists(source.rpartition("=")[2]) for source in sources):
+    places = (source.rpartition("=")[2] for source in sources)
+    if any(":" in place and ":/" not in place and not os.path.exists(place) for place in places):
         sys.path.insert(0, os.getcwd())  # only for module:attribute, since a repository's files are never run
-    options = dict(map(_option, others)) | {name: value for name, value in flags.items() if value is not None}
+    options |= {name: value for name, value in flags.items() if value is not None}
     app = serving.App(*sources, **options)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit)  # for when the server is not listening for them
@@ -81,11 +81,3 @@ def serve(
 
 def _exit(*signal_and_frame: object) -> None:
     os._exit(0)
-
-
-def _option(text: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
-    try:
-        return name, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return name, value  # a word needs no quotes

@@ -34,7 +34,7 @@ async def benchmark(
 ) -> BenchmarkResult:
     """Measure under `callers` who each await one call after another, or under `rate` arrivals per second.
 
-    Every call takes `inputs`, or the next of `samples`, or else random inputs.
+    Every call takes `inputs`, or the next of `samples`, or else invented ones.
     """
     if not isinstance(compiled, CompiledModel):
         raise ConfigError(

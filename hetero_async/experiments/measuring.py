@@ -3,18 +3,20 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 from attrs import evolve
 
+from ..api.awaiting import in_thread
 from ..api.compiled import CompiledModel
-from ..api.warming import random_inputs
 from ..config import Options
 from ..core import Core
 from ..errors import ConfigError, HeteroError, InputError
 from ..graph.model import Model
+from ..inventing import blaming_invention, invent_for, listed
 from ..measuring.bottleneck import name_bottleneck
 from ..measuring.load import Load, Progress, Traffic
 from ..planning.plan import Plan
@@ -35,8 +37,16 @@ class Experiment:
         self.compile_seconds = 0.0
         self._samples, self._load, self._progress = samples, load, progress
         self._steps = 1
+        self._invented: dict[str, Any] = {}
 
     async def measure(self, compiled: CompiledModel, settings: Mapping[str, Any]) -> BenchmarkResult:
+        if self._samples[0] is None:
+            self._invented = await in_thread(partial(invent_for, compiled.parts.plan))
+            self._samples = [self._invented]
+        with blaming_invention(self._invented, "inputs= or samples="):
+            return await self._measure(compiled, settings)
+
+    async def _measure(self, compiled: CompiledModel, settings: Mapping[str, Any]) -> BenchmarkResult:
         load = evolve(self._load, **{axis: settings[axis] for axis in LOAD_AXES if axis in settings})
         samples = [_ready(compiled, sample) for sample in self._samples]
         if load.warmup:
@@ -44,15 +54,19 @@ class Experiment:
             await Traffic.on(compiled, samples, evolve(load, duration=load.warmup, iterations=None)).run()
         traffic = Traffic.on(compiled, samples, load)
         recorder = compiled.recorder()
+
+        def outcome() -> BenchmarkResult:
+            return evolve(
+                _result(compiled, recorder.statistics(), traffic, load, settings), invented=listed(self._invented)
+            )
+
         try:
             await traffic.run(self._report)
         except BaseException as error:
             if traffic.latencies.count and not isinstance(error, Exception):
-                self.results.append(
-                    evolve(_result(compiled, recorder.statistics(), traffic, load, settings), unserved=0)
-                )
+                self.results.append(evolve(outcome(), unserved=0))
             raise
-        self.results.append(result := _result(compiled, recorder.statistics(), traffic, load, settings))
+        self.results.append(result := outcome())
         _log.info("measured %.1f requests/s with %s", result.throughput, settings)
         return result
 
@@ -68,7 +82,7 @@ class Experiment:
         inspect: Callable[[CompiledModel], object] = lambda compiled: None,
     ) -> SweepResult:
         """Every combination of the settings that are lists. `inspect` sees each model after its measurements."""
-        axes = {name: values for name, value in settings.items() if (values := _axis(name, value)) is not None}
+        axes = {name: values for name, value in settings.items() if (values := axis_of(name, value)) is not None}
         fixed = {name: value for name, value in settings.items() if name not in axes}
         self._load = evolve(self._load, **{axis: fixed.pop(axis) for axis in LOAD_AXES if axis in fixed})
         loads = list(_combinations({name: axes.pop(name) for name in LOAD_AXES if name in axes}))
@@ -96,7 +110,8 @@ class Experiment:
         return SweepResult(self.results, self.failures)
 
 
-def _axis(name: str, value: Any) -> list[Any] | None:
+def axis_of(name: str, value: Any) -> list[Any] | None:
+    """The values to sweep, if a setting has several."""
     if name == "example_inputs" or not isinstance(value, list | tuple | range | np.ndarray):
         return None
     values = value.tolist() if isinstance(value, np.ndarray) else list(value)
@@ -113,7 +128,7 @@ def _combinations(axes: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]
 
 def _ready(compiled: CompiledModel, inputs: Any) -> dict[str, Any]:
     """Checked and converted once, so that neither is timed."""
-    values = compiled.parts.reader.read(random_inputs(compiled.inputs) if inputs is None else inputs)
+    values = compiled.parts.reader.read(inputs)
     return {port.name: value for port, value in zip(compiled.inputs, values, strict=True)}
 
 

@@ -87,6 +87,8 @@ class BenchmarkResult(Report):
     bottleneck: str
     settings: Mapping[str, Any] = field(factory=dict)
     """In a sweep: its value on each axis."""
+    invented: str = ""
+    """The inputs' names and types, if none were given."""
 
     @property
     def throughput(self) -> float:
@@ -124,7 +126,7 @@ class BenchmarkResult(Report):
             f"latency p50 {duration(latency.p50)}, p95 {duration(latency.p95)}, p99 {duration(latency.p99)}",
             f"event-loop lag p50 {duration(lag.p50)}, p99 {duration(lag.p99)}, worst {duration(lag.max)}",
         ]
-        return [*lines, *_losses(self), self.bottleneck]
+        return [*lines, *_losses(self), self.bottleneck, *_invention(self)]
 
     def _table(self) -> list[list[str]]:
         header = ["stage", "device", "busy", "run", "wait", "wait p99", "batch", "bytes in", "bytes out"]
@@ -176,7 +178,11 @@ class SweepResult(Report):
     def _sentences(self) -> list[str]:
         lines = [f"{_spelt(result.settings)}: {loss}" for result in self for loss in _losses(result)]
         lines += [f"{_spelt(each.settings)} failed: {' '.join(str(each.error).split())}" for each in self.failures]
-        return [*lines, f"Fastest: {_spelt(self.best.settings) or _load(self.best)}. {self.best.bottleneck}"]
+        return [
+            *lines,
+            f"Fastest: {_spelt(self.best.settings) or _load(self.best)}. {self.best.bottleneck}",
+            *_invention(self.best),
+        ]
 
     def _table(self) -> list[list[str]]:
         rows = [[*self[0].settings, "requests/s", "p50", "p95", "p99", "loop lag p99"]]
@@ -204,6 +210,11 @@ def _spelt(settings: Mapping[str, Any]) -> str:
 
 def _load(result: BenchmarkResult) -> str:
     return f"{result.rate:,g}/s offered" if result.rate else counted(result.callers, "caller")
+
+
+def _invention(result: BenchmarkResult) -> list[str]:
+    sentence = f"These inputs were invented: {result.invented}. Give real ones with inputs= or samples=."
+    return [sentence] if result.invented else []
 
 
 def _losses(result: BenchmarkResult) -> list[str]:

@@ -15,6 +15,7 @@ from ..graph.model import Model
 from ..graph.types import Array
 from . import slips
 from .dot import write_dot
+from .hub import local
 from .onnx_file import read_onnx, write_onnx
 
 __all__ = ["ModelSource", "WeightsSource", "read_model", "save_model"]
@@ -31,6 +32,7 @@ def read_model(source: ModelSource, weights: WeightsSource | None = None) -> Mod
         source = source.encode()
     if isinstance(weights, str) and not weights:  # OpenVINO's way to give none
         weights = None
+    source, weights = local(source), local(weights)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with _blaming(f"cannot read {path or 'the model'}", path):
         if isinstance(source, onnx.ModelProto):

@@ -16,12 +16,28 @@ from .slips import LFS_ADVICE, LFS_POINTER
 PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
 """Of a file that `replacing` is writing, or that a killed process has left."""
 
+_SHARED_BLOBS_MARKER = "blobs/.huggingface-shared-blobs"
+
+
+def own_folders(model_path: Path) -> list[Path]:
+    """Where a model's other files may lie: the folder that it sits in, and the one that it really lives in.
+
+    In the hub's cache every file is a link to a blob: the repository's own, or one that all repositories share.
+    """
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]
+    for snapshots in folders[0].parents:
+        if snapshots.name == "snapshots" and (snapshots.parent.parent / _SHARED_BLOBS_MARKER).is_file():
+            return [*folders, snapshots.with_name("blobs"), snapshots.parent.with_name("blobs")]
+    return folders
+
 
 def companion(model_path: Path, name: str) -> Path:
-    """The file that a model refers to. It must lie in the folder that the model sits in or really lives in."""
-    folders = [model_path.parent.resolve(), model_path.resolve().parent]
-    note_lookup(*(folder / name for folder in folders))
-    candidates = [(folder / name).resolve() for folder in folders]
+    """The file that a model refers to. It must lie in one of the model's own folders."""
+    folders = own_folders(model_path)
+    note_lookup(*(folder / name for folder in folders[:2]))
+    candidates = [(folder / name).resolve() for folder in folders[:2]]
+    # Only a link may lead to the hub's blobs. A name that climbs there could read another repository's.
+    folders = folders[:2] if ".." in Path(name).parts or os.path.isabs(name) else folders
     allowed = [path for path in candidates if any(path.is_relative_to(folder) for folder in folders)]
     for path in allowed:
         if path.is_file():

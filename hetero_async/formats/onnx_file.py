@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
@@ -46,6 +47,24 @@ def read_onnx(source: Path | IO[bytes] | onnx.ModelProto, path: Path | None = No
         raise ModelError("it is not an ONNX model, or it is cut short") from error
     except _INVALID as error:
         raise ModelError(f"it is not a valid ONNX model: {error}") from error
+
+
+def outline_of(path: Path) -> tuple[list[str], set[str]]:
+    """The names of a model's inputs, and of the files that hold its external data."""
+    with path.open("rb") as stream:
+        proto, _ = parse_model(stream, with_data=False)
+    entries = (entry for tensor in _tensors_in(proto) for entry in tensor.external_data)
+    return [each.name for each in proto.graph.input], {each.value for each in entries if each.key == "location"}
+
+
+def _tensors_in(message: Any) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for each in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(each)
 
 
 class _Tensors:

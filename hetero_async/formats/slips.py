@@ -12,6 +12,8 @@ LFS_POINTER = b"version https://git-lfs."
 LFS_ADVICE = "a Git LFS pointer, not the file that it points to; fetch that with `git lfs pull`"
 
 _XML_START = rb"(\xef\xbb\xbf)?\s*<"
+_HUB_NAME = r"\w[\w.-]*/(?![^/]*\.(onnx|xml|blob)$)\w[\w.@-]*(/.+)?"
+_HUB_PAGE = r"https?:/(?:huggingface|hf)\.co/([^/]+/[^/?]+)(?:/(?:blob|resolve|tree)/([^/?]+)(/[^?]+)?)?(?:\?.*)?"
 _CONVERT = "export the model to ONNX first"
 _BY_HEAD = {
     rb"\Z": "it is empty",
@@ -60,10 +62,15 @@ def mistaken_path(path: Path) -> str | None:
         return "it is a folder; give the .onnx or .xml file" + (f", such as {found[0]!r}" if found else "")
     if os.path.exists(path):
         return None
+    if page := re.fullmatch(_HUB_PAGE, path.as_posix()):
+        revision = f"@{page[2]}" if page[2] not in (None, "main") else ""
+        return f"it is a URL; give the address hf://{page[1]}{revision}{page[3] or ''}"
     if re.match(r"https?:", str(path)):
         return "it is a URL; download the file and give its path"
     if os.path.islink(path):
         return f"it is a link to {os.readlink(path)}, which does not exist"
+    if re.fullmatch(_HUB_NAME, name := path.as_posix()) and not os.path.exists(path.parts[0]):
+        return f"there is no such file; for a model on the Hugging Face Hub, give hf://{name}"
     return f"there is no such file{suggest(path.name, _models_in(path.parent))}"
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from attrs import frozen
 
 from ..errors import ModelError
+from ..formats.choosing import usual_model
+from ..formats.files import own_folders
 from ..graph.editing import nested
-
-_USUAL_NAMES = ("model.onnx", "decoder_model_merged.onnx", "openvino_model.xml")
 
 # Each file, and the section of it to read. The first that has a setting decides.
 _SECTIONS = (
@@ -32,13 +32,13 @@ def model_file(path: Path) -> Path:
     """The path itself, or the decoder in the folder that it names. Hub repositories keep theirs in `onnx/`."""
     if not path.is_dir():
         return path
-    found = sorted(file for pattern in ("*.onnx", "*.xml", "onnx/*.onnx") for file in path.glob(pattern))
-    usual = [file for name in _USUAL_NAMES for file in found if file.name == name]
-    if usual or len(found) == 1:
-        return (usual or found)[0]
+    files = (file for pattern in ("*.onnx", "*.xml", "onnx/*.onnx") for file in path.glob(pattern))
+    found = sorted(file.relative_to(path).as_posix() for file in files)
+    if usual := usual_model(found):
+        return path / usual
     if not found:
         raise ModelError(f"{path} holds no .onnx or .xml file: export the model first")
-    raise ModelError(f"{path} holds {[str(file.relative_to(path)) for file in found]}: give the path of one")
+    raise ModelError(f"{path} holds {found}: give the path of one")
 
 
 def read_settings(folder: Path, model: Path) -> TextSettings:
@@ -62,8 +62,7 @@ def read_settings(folder: Path, model: Path) -> TextSettings:
 def _read(path: Path, model: Path) -> Any:
     if not path.is_file():
         return None
-    # In a hub's cache every file is a link into one other folder.
-    if not any(map(path.resolve().is_relative_to, (path.parent.resolve(), model.resolve().parent))):
+    if not any(map(path.resolve().is_relative_to, (path.parent.resolve(), *own_folders(model)))):
         raise ModelError(f"{path} leads outside the model's folder")
     try:
         return json.loads(path.read_bytes())  # given bytes, it allows a byte order mark

@@ -11,6 +11,7 @@ from ..api.compiled import CompiledModel
 from ..core import Config, Core, default_core
 from ..errors import InputError
 from ..formats import ModelSource
+from ..formats.hub import download_model, is_address
 from ..formats.origin import ONNX_DEVICE_ORDER
 from ..graph import ops
 from ..graph.model import Model
@@ -73,10 +74,14 @@ def _read(source: Model | ModelSource, core: Core) -> tuple[Model, TextSettings]
     """A model that is ours to edit."""
     if isinstance(source, Model):
         return source.clone(), TextSettings()
-    if not (isinstance(source, str | os.PathLike) and os.path.exists(source)):
+    if not (isinstance(source, str | os.PathLike) and (is_address(source) or os.path.exists(source))):
         return core.read_model(source), TextSettings()
-    file = model_file(path := Path(source))
-    settings = read_settings(path if path.is_dir() else path.parent, file)
+    if is_address(source):
+        file, folder = download_model(source)
+    else:
+        file = model_file(path := Path(source))
+        folder = path if path.is_dir() else path.parent
+    settings = read_settings(folder, file)
     return core.read_model(file), settings
 
 

@@ -21,7 +21,7 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-def parse_model(stream: IO[bytes]) -> tuple[onnx.ModelProto, dict[str, Array]]:
+def parse_model(stream: IO[bytes], *, with_data: bool = True) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model, and by name the `raw_data` that is left out of its main graph's initializers."""
     model, raw_data = onnx.ModelProto(), {}
     end = stream.seek(0, io.SEEK_END)
@@ -30,6 +30,8 @@ def parse_model(stream: IO[bytes]) -> tuple[onnx.ModelProto, dict[str, Array]]:
         for tensor_size in _large_fields(stream, graph_size, model.graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER):
             tensor, data = model.graph.initializer.add(), None
             for data_size in _large_fields(stream, tensor_size, tensor, onnx.TensorProto.RAW_DATA_FIELD_NUMBER):
+                if not with_data:
+                    continue
                 data = room(data_size, huge_pages=False)  # a virtual machine can be slow to supply those
                 if stream.readinto(data.data) != data_size:  # type: ignore[attr-defined]
                     raise DecodeError("the data is cut short")

@@ -18,6 +18,7 @@ from .. import (
     ModelError,
     Plan,
     compile_decoder_async,
+    download_model,
 )
 from .counters import Counters
 from .generating import TOKENIZER, TextGenerator
@@ -25,7 +26,7 @@ from .model_config import ModelConfig
 from .model_options import ModelOptions
 from .refusals import load_failure, logger
 from .signature import Signature
-from .sources import MODEL_FILES, Attribute
+from .sources import MODEL_FILES, Address, Attribute
 from .version import Version
 
 _USUAL_FILES = ("model.onnx", "model.xml", "decoder_model_merged.onnx", "openvino_model.xml")
@@ -46,8 +47,12 @@ class Loader:
             if home:
                 options = options.with_file(home / "model.toml")
             options = options.with_file(file.with_suffix(".toml"))
-            generator = await self._generator(name, file, source if source.is_dir() else file.parent, options)
+            folder = source if source.is_dir() else file.parent
+            generator = await self._generator(name, file if file.parent == folder else folder, folder, options)
             source = file
+        elif isinstance(source, Address):
+            file, folder = await asyncio.to_thread(download_model, source.text)
+            generator, source = await self._generator(name, source.text, folder, options), file
         elif isinstance(source, Attribute):
             source = await asyncio.to_thread(_imported, source.reference)
         is_ours = not isinstance(source, CompiledModel | Decoder)
@@ -78,12 +83,13 @@ class Loader:
             raise ConfigError(f"expected a Model, a CompiledModel or a function that gives one, not {type(source)}")
         return await self.core.compile_model_async(source, options.devices, **options.compiling)
 
-    async def _generator(self, name: str, file: Path, folder: Path, options: ModelOptions) -> TextGenerator | None:
+    async def _generator(
+        self, name: str, export: Path | str, folder: Path, options: ModelOptions
+    ) -> TextGenerator | None:
         """Encoders have tokenizers beside them too, and are served as any other model."""
         if not (folder / TOKENIZER).is_file():
             return None
         try:
-            export = file if file.parent == folder else folder
             decoder = await compile_decoder_async(export, options.devices, core=self.core, **options.compiling)
         except ModelError as error:
             logger.info("%r has a tokenizer, but will not generate text: %s", name, load_failure(error))
@@ -111,10 +117,9 @@ def _model_file(path: Path, file_name: str) -> Path:
 
 
 async def _warm_up(name: str, compiled: CompiledModel, inputs: Any) -> None:
-    if inputs is not None:
+    try:
         await compiled.warm_up(inputs)
-    elif not any(stage.device == "PYTHON" for stage in compiled.stages):  # invented inputs could have effects
-        try:
-            await compiled.warm_up()
-        except InputError as error:
-            logger.warning("%r is not warm, as it refuses invented inputs: give warm_up_inputs. %s", name, error)
+    except InputError as error:
+        if inputs is not None:
+            raise
+        logger.warning("%r is not warm, as it refuses invented inputs: give warm_up_inputs. %s", name, error)

@@ -12,6 +12,7 @@ from .. import ConfigError
 from .model_config import FILE_NAME
 
 MODEL_FILES = ("*.onnx", "*.xml", "onnx/*.onnx")
+_FORMS = "package.module:attribute or hf://owner/repository"
 
 Stamp: TypeAlias = frozenset[tuple[str, int, int, int]]
 """It changes when any of some files does."""
@@ -41,6 +42,13 @@ class Attribute:
     """`package.module:attribute`. Only the person who starts the server can name one."""
 
     reference: str
+
+
+@frozen
+class Address:
+    """`hf://owner/repository[@revision]/path`. Only the person who starts the server can name one."""
+
+    text: str
 
 
 class Sources:
@@ -78,7 +86,7 @@ class Sources:
         self._single[name] = source
 
     def find(self) -> dict[str, Any]:
-        """By name: a file or an export's folder, a ModelFolder, an Attribute, or an object that was given.
+        """By name: a file or an export's folder, a ModelFolder, an Attribute, an Address, or a given object.
 
         A name from a client is only ever looked up in this, so it cannot lead outside a repository.
         """
@@ -98,6 +106,8 @@ def _is_usable(name: str) -> bool:
 
 def _located(text: str) -> tuple[str | None, Any]:
     """The usual name and the source, or None and a repository's path."""
+    if address := re.match(r"hf://?[^/]+/([^/@]+)", text):
+        return address[1], Address(text)
     path = Path(os.path.abspath(text))
     if text and path.is_file():
         return path.stem, path
@@ -110,7 +120,7 @@ def _located(text: str) -> tuple[str | None, Any]:
         return (path.name, path) if _holds_model(path) and not is_repository else (None, path)
     if re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text):
         return re.split("[:.]", text)[-1], Attribute(text)
-    raise ConfigError(f"{text!r} is no file or folder, and not of the form package.module:attribute")
+    raise ConfigError(f"{text!r} is no file or folder, and not of the form {_FORMS}")
 
 
 def _holds_model(folder: Path) -> bool:

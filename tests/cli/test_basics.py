@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -55,3 +57,38 @@ def test_a_mistake_gets_one_message(arguments, message):
     result = command("run", *arguments)
     assert result.exit_code == 1
     assert result.stderr.startswith("Error: ") and message in result.stderr
+
+
+def test_run_says_which_inputs_it_invented():
+    assert (
+        "invented: b: float32[2]. Give real ones with -i" in command("run", "my model.onnx", "-i", "a.npy").stderr
+    )
+
+
+@pytest.mark.parametrize("arrays", [{"a": [1.0], "b": [7.0]}, {"anything": [7.0]}])
+def test_a_named_npz_gives_that_input_alone(arrays):
+    np.savez("in.npz", **arrays)
+    np.save("one.npy", [3.0])
+    assert "[-10.]" in command("run", "my model.onnx", "-i", "a=one.npy", "-i", "b=in.npz").stdout
+
+
+def test_a_named_npz_that_has_no_such_array_is_refused():
+    np.savez("in.npz", x=[1.0], y=[2.0])
+    assert (
+        "holds ['x', 'y'], and none of them is named 'b'"
+        in command("run", "my model.onnx", "-i", "b=in.npz").stderr
+    )
+
+
+@pytest.mark.parametrize("name", ["run", "plan", "check", "bench"])
+def test_every_command_takes_compile_options(name):
+    assert "did you mean 'threads'" in command(name, "my model.onnx", "--option", "thread=1").stderr
+
+
+def test_bench_sends_a_range_of_lengths_and_sweeps_any_option():
+    onnx.save(parse("g (int64[n,t] ids, int64[n,t] mask) => (y) { y = Mul(ids, mask) }"), "text.onnx")
+    flags = ["-d", "NUMPY", "-niter", "4", "--warmup", "0", "--lengths", "4..5"]
+    output = command("bench", "text.onnx", *flags, "--option", "max_in_flight=[1,2]").output
+    assert "ids: int64[1,4], mask: int64[1,4]" in output and "ids: int64[1,5], mask: int64[1,5]" in output
+    assert "invented" in output and re.search(r"Fastest: max_in_flight=\d", output)
+    assert "--lengths changes no input" in command("bench", "my model.onnx", *flags).stderr

@@ -121,7 +121,7 @@ def test_a_model_with_state_is_measured_and_niter_0_only_compiles():
     ],
 )
 def test_shapes_and_files_take_turns(data_shape, files, rows):
-    samples = samples_for(ha.read_model("m.onnx"), data_shape, files)
+    samples, _ = samples_for(ha.read_model("m.onnx"), data_shape, files)
     assert [(sample["a"].shape, sample["b"].shape) for sample in samples] == [((n, 2), (n, 2)) for n in rows]
 
 
@@ -129,7 +129,7 @@ def test_raw_files_are_read_and_the_images_of_a_call_are_its_frames():
     model = ha.Model(ha.ops.relu(ha.ops.parameter([1, 3, 2, 2], name="image:0")))
     reshape(model, "image:0[?,3,1,2]", None)
     np.arange(12, dtype=np.float32).tofile("two.bin")
-    samples = samples_for(model, "[2,3,1,2]", ["image:0:two.bin"])
+    samples, _ = samples_for(model, "[2,3,1,2]", ["image:0:two.bin"])
     assert samples[0]["image:0"].ravel().tolist() == list(range(12)) and frames_per_call(model, samples) == 2
 
 
