@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
+from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.protos import dtype_from_code
 from hetero_async.graph.types import STRING, DType
 
@@ -233,8 +234,8 @@ def cast_like(xp: Namespace, x: Tensor, like: Tensor, *, saturate: int = 1, roun
 
 def converted(xp: Namespace, x: Tensor, dtype: DType, saturate: int) -> Tensor:
     source = xp.dtype(x)
-    if source != dtype and dtype.isbuiltin == 2:  # ml_dtypes converts its types only from NumPy's own
-        x = xp.astype(x, FLOAT64) if source.isbuiltin == 2 or source.itemsize < 4 else x
+    if source != dtype and is_foreign(dtype):  # ml_dtypes converts its types only from NumPy's own
+        x = xp.astype(x, FLOAT64) if is_foreign(source) or source.itemsize < 4 else x
         if saturate and dtype.name.startswith("float8"):
             largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
             x = xp.clip(xp.astype(x, FLOAT64), -largest, largest)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hetero_async.device import KernelReport
+from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.names import Names
 from hetero_async.graph.types import STRING, Array
 
@@ -112,4 +113,4 @@ def _storable(array: Array) -> Array:
     """The format would pickle strings, and knows only NumPy's own element types."""
     if array.dtype == STRING:
         return array.astype(str)
-    return array.astype(np.float32) if array.dtype.isbuiltin == 2 else array
+    return array.astype(np.float32) if is_foreign(array.dtype) else array

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.types import Array
 
 from ..kernels import indexing, products, quantised
@@ -85,7 +86,7 @@ def prelu(xp: Namespace, x: Tensor, slope: Tensor) -> Tensor:
 def top_k(xp: Namespace, x: Tensor, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     """Sorts only the elements that reach each row's k-th value."""
     count, rows = number(k), np.moveaxis(x, axis, -1)
-    if not x.size or not 0 < count * 4 <= rows.shape[-1] or x.dtype.isbuiltin == 2:
+    if not x.size or not 0 < count * 4 <= rows.shape[-1] or is_foreign(x.dtype):
         return indexing.top_k(xp, x, k, axis=axis, largest=largest)
     at = -count if largest else count - 1
     edge = np.partition(rows, at)[..., at, None]

@@ -16,6 +16,7 @@ from hetero_async.graph.control_flow import (
     SliceInputDescription,
     TensorIterator,
 )
+from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.inference import infer_types
 from hetero_async.graph.lowering import expansion, isolated
 from hetero_async.graph.node import Constant, Node, Value, constant_of
@@ -78,7 +79,7 @@ def _type_fault(node: Node, value: Value) -> str | None:
     if dtype == np.dtype(np.float64):
         is_narrowed = is_weight and node.op_type in _CASTS and node.outputs[0].dtype == np.dtype(np.float32)
         return None if is_narrowed else "would compute float64 in float32"
-    if dtype.isbuiltin == 2 and dtype != ml_dtypes.bfloat16 and not is_weight:
+    if is_foreign(dtype) and dtype != ml_dtypes.bfloat16 and not is_weight:
         return f"cannot exchange {dtype} tensors"
     return None
 

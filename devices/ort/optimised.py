@@ -15,6 +15,7 @@ import onnx
 from google.protobuf.message import Message
 
 from hetero_async.forking import delays_fork, yield_to_fork
+from hetero_async.graph.dtypes import is_plain
 from hetero_async.graph.names import Names
 from hetero_async.graph.onnx_writer import INLINE_BYTES
 from hetero_async.graph.protos import dtype_from_code
@@ -78,7 +79,7 @@ def _held_apart(proto: onnx.ModelProto, taken: list[Array]) -> dict[str, Array]:
     identities = set(map(id, outermost))
     for tensor in external_tensors(proto):
         array = taken[int(next(entry.value for entry in tensor.external_data if entry.key == "location"))]
-        if id(tensor) in identities and dtype_from_code(tensor.data_type).isbuiltin == 1:
+        if id(tensor) in identities and is_plain(dtype_from_code(tensor.data_type)):
             weights[tensor.name] = array
         else:
             tensor.ClearField("external_data")

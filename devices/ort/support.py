@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant, Node, Parameter
@@ -40,7 +41,7 @@ def _foreign_type(node: Node) -> str | None:
     """The Python binding cannot pass the types that NumPy lacks, and any tensor may end up at a cut."""
     for value in filter(None, (*node.inputs, *node.outputs)):
         dtype = _element(value.type).dtype
-        if dtype is not None and dtype.isbuiltin == 2 and not isinstance(value.node, Constant):
+        if dtype is not None and is_foreign(dtype) and not isinstance(value.node, Constant):
             return f"cannot exchange {dtype} tensors"
     return None
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..core import Core
 from ..errors import InputError
 from ..formats.files import replacing
+from ..graph.dtypes import is_foreign
 from ..graph.types import STRING, type_of
 from ..inventing import invent_for
 from .arguments import devices_option, inputs_option, load_inputs, model_argument, options_option, saying_invented
@@ -50,7 +51,7 @@ def _save(outputs: Mapping[str, Any], path: Path) -> None:
                 pending += [(f"{name}.{key}", item) for key, item in items]
             elif value is not None:
                 array = np.asarray(value)
-                plain = str if array.dtype == STRING else np.float32 if array.dtype.isbuiltin == 2 else array.dtype
+                plain = str if array.dtype == STRING else np.float32 if is_foreign(array.dtype) else array.dtype
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array.astype(plain, copy=False), allow_pickle=False)
 

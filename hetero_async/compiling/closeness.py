@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
+from ..graph.dtypes import is_foreign
 from ..graph.types import Array
 
 _LAST_PLACES = 8
@@ -106,7 +107,7 @@ def _norm(array: Array) -> float:
 
 
 def _wide(array: Array, least: type = np.float32) -> Array:
-    return array.astype(least if array.dtype.isbuiltin == 2 else np.result_type(array, least), copy=False)
+    return array.astype(least if is_foreign(array.dtype) else np.result_type(array, least), copy=False)
 
 
 def _beyond_rounding(found: Array, expected: Array, relative: float) -> Array:

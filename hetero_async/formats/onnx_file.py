@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
+from ..graph.dtypes import is_plain
 from ..graph.from_onnx import from_onnx
 from ..graph.limits import MAX_OVERLAP
 from ..graph.model import Model
@@ -81,7 +82,7 @@ class _Tensors:
             array = numpy_helper.to_array(tensor)
             return copied_to_room(array) if array.nbytes > INLINE_BYTES and not array.dtype.hasobject else array
         dtype = dtype_from_code(tensor.data_type)
-        length = math.prod(tensor.dims) * dtype.itemsize if dtype.isbuiltin == 1 else None  # others may be packed
+        length = math.prod(tensor.dims) * dtype.itemsize if is_plain(dtype) else None  # others may be packed
         return array_from_raw(self._external(tensor, length), tensor)
 
     def _external(self, tensor: TensorProto, length: int | None) -> Array:

@@ -13,6 +13,7 @@ from .control_flow import (
     SliceInputDescription,
     TensorIterator,
 )
+from .dtypes import is_plain
 from .model import Model
 from .names import Names
 from .node import Constant, Node, Value, is_computing
@@ -78,12 +79,7 @@ class OnnxWriter:
     def _write_constant(self, node: Constant, graph: GraphProto) -> None:
         array, value = node.array, node.outputs[0]
         # Types that NumPy lacks are packed or aliased in ONNX, so they cannot be handed over as they lie.
-        if (
-            self._weights is None
-            or array.nbytes <= INLINE_BYTES
-            or array.dtype.isbuiltin != 1
-            or array.dtype.hasobject
-        ):
+        if self._weights is None or array.nbytes <= INLINE_BYTES or not is_plain(array.dtype):
             graph.initializer.append(numpy_helper.from_array(array, self._name(value)))
         elif id(array) in self._held_out:
             self._names[value] = self._held_out[id(array)]

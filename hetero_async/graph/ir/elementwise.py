@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..build import constant
+from ..dtypes import is_plain
 from ..node import Value
 from ..types import DType
 from .fusing import add, decompressed, multiply
@@ -194,7 +195,7 @@ def convert_like(x: Value, like: Value) -> Value:
 @lowers("ConvertPromoteTypes")
 def convert_promote_types(a: Value, b: Value, *, pytorch_scalar_promotion: bool = False) -> tuple[Value, Value]:
     low, high = sorted((dtype(a), dtype(b)), key=lambda each: ("buif".find(each.kind), each.itemsize))
-    require(2 not in (low.isbuiltin, high.isbuiltin) and (low.kind, high.kind) != ("u", "i"), "a simpler promotion")
+    require(is_plain(low) and is_plain(high) and (low.kind, high.kind) != ("u", "i"), "a simpler promotion")
     if pytorch_scalar_promotion and low.kind == high.kind and (rank(a) == 0) != (rank(b) == 0):
         high = dtype(a if rank(a) else b)
     return cast(a, high), cast(b, high)

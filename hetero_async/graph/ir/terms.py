@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from ...errors import ModelError
 from ..build import constant
+from ..dtypes import is_foreign
 from ..inference import infer_node
 from ..node import KNOWN_SIZE_LIMIT, OPSET, Constant, Node, Value, constant_of
 from ..protos import dtype_code
@@ -138,7 +139,7 @@ def cast(x: Value, to: DType) -> Value:
     if dtype(x) == to:
         return x
     is_recent = dtype(x).name in _RECENT_TYPES
-    if (x.known is not None or is_recent) and (array := constant_of(x)) is not None and to.isbuiltin != 2:
+    if (x.known is not None or is_recent) and (array := constant_of(x)) is not None and not is_foreign(to):
         with np.errstate(all="ignore"):
             return Constant(array.astype(to)).outputs[0]
     return op("Cast", x, to=dtype_code(to), opset=25 if is_recent else OPSET)
