@@ -76,8 +76,8 @@ class Settings:
     resident_outputs: frozenset[int] = frozenset()
     """Outputs that only stages with the same `memory` read. They may be returned as opaque handles."""
     in_place: int = 0
-    """So many of the last outputs are written over as many of the last inputs, which are contiguous, and are not
-    returned. Only a device that `updates_in_place` is asked for that."""
+    """So many of the last outputs are written over as many of the last inputs, which are views of buffers, and are
+    not returned. Only a device that `updates_in_place` is asked for that."""
     checks: Checks | None = None
     """Given only to a device that `is_proxy`."""
     family: str = ""
@@ -111,6 +111,10 @@ class Program(ABC):
     def runner(self) -> Runner:
         """A runner that one thread at a time will call. Workers ask for theirs on their own thread."""
 
+    def rehearse(self, runner: Runner, inputs: Sequence[Any]) -> None:
+        """Ready one of its runners for such inputs. Only `warm_up` and the first compilation ask for that."""
+        runner(inputs, Cancel())
+
     def export(self) -> bytes | None:
         """The compiled form, for `Device.restore`, if the runtime has one."""
         return None
@@ -141,6 +145,34 @@ class StateHandle(ABC):
         """The step that was given it has failed or been cancelled, so what that step writes in place is void."""
 
 
+class Buffer(ABC):
+    """Float32 memory of [slots, heads, capacity, width], in which one variable of each stream grows in place.
+
+    Any thread may `read` or `release`. The rest is for one thread at a time, and never during a run.
+    """
+
+    @abstractmethod
+    def view(self, slots: range) -> Any:
+        """What a runner is given for these slots."""
+
+    @abstractmethod
+    def read(self, slot: int, length: int) -> Array:
+        """A copy of the first positions, as [heads, length, width]."""
+
+    @abstractmethod
+    def write(self, slot: int, array: Array) -> None:
+        """The inverse of `read`."""
+
+    def copy_from(self, smaller: Self, slot: int, length: int) -> None:
+        self.write(slot, smaller.read(slot, length))
+
+    def release(self, slot: int) -> None:  # noqa: B027
+        """Its stream has ended. This is called from a finaliser."""
+
+    def clear(self, slot: int) -> None:  # noqa: B027
+        """A new stream takes it."""
+
+
 class Device(ABC):
     kind: Literal["CPU", "GPU", "NPU"] = "CPU"
 
@@ -168,6 +200,10 @@ class Device(ABC):
 
     updates_in_place = False
     """It heeds `Settings.in_place`, and runs ONNX Runtime's GroupQueryAttention with `query_seqlens`."""
+
+    captures = False
+    """Shapes that have been rehearsed run much quicker. So static ones are rehearsed at once, and batches are
+    filled up to the sizes that `warm_up` rehearses."""
 
     is_proxy = False
     """Its programs run elsewhere, behind a gate and a self-check of their own, so calls are only passed on."""
@@ -231,6 +267,10 @@ class Device(ABC):
     @abstractmethod
     def compile(self, model: Model, settings: Settings) -> Program | Runner:
         """A plain function must be safe to call from several threads at once. `model` must not be changed."""
+
+    def new_buffer(self, shape: tuple[int, int, int, int]) -> Buffer | None:
+        """For a device that `updates_in_place` in memory of its own. With None it is given arrays on the host."""
+        return None
 
     def to_host(self, handle: Any) -> Any:
         """The array that one of this device's handles stands for."""

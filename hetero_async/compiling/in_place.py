@@ -50,7 +50,7 @@ class InPlace:
     def __init__(self, context: Context, model: CachedModel, settings: Settings, run_plain: RunPlain) -> None:
         self._context, self._model, self._run_plain = context, model, run_plain
         host, packed = context.hosts.own, model.packing.model
-        self.slots, self._ports = Slots(model.caches), PackedPorts(model.packing)
+        self.slots, self._ports = Slots(model.caches, host.device), PackedPorts(model.packing)
         self._gate = StepGate(model, host)
         self._rows = [(port.shape or ())[:1] for port in model.one_stream.inputs[:-1]]
         self.build = Build(host.device, packed, evolve(settings, in_place=len(model.caches)))
