@@ -17,7 +17,7 @@ def unpickled(value):
 
 
 def product():
-    return unpickled(ha.Model(ops.parameter(["batch", 256]) @ TABLE))
+    return ha.Model(ops.parameter(["batch", 256], unpickled(TABLE.dtype)) @ unpickled(TABLE))
 
 
 @pytest.mark.parametrize("travel", [lambda dtype: dtype, unpickled], ids=["as made", "unpickled"])
@@ -41,7 +41,7 @@ def test_unpickled_weights_stay_out_of_the_protobuf():
 
 
 @pytest.mark.parametrize("device", ["NUMPY", "ORT", "OPENVINO", "TORCH.cpu"])
-def test_an_unpickled_model_answers_unpickled_inputs(device):
+def test_every_device_takes_unpickled_weights_and_inputs(device):
     pytest.importorskip({"ORT": "onnxruntime"}.get(device, device.partition(".")[0].lower()))
     with ha.compile_model(product(), device) as compiled:
         np.testing.assert_array_equal(compiled.infer_sync(unpickled(TABLE))[0], TABLE @ TABLE)
