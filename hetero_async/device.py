@@ -169,8 +169,8 @@ class Buffer(ABC):
     def release(self, slot: int) -> None:  # noqa: B027
         """Its stream has ended. This is called from a finaliser."""
 
-    def clear(self, slot: int) -> None:  # noqa: B027
-        """A new stream takes it."""
+    def clear(self, slot: int, start: int) -> None:  # noqa: B027
+        """What it holds from there on is void: another stream's, or that of a step which did not count."""
 
 
 class Device(ABC):
@@ -185,6 +185,9 @@ class Device(ABC):
     isolates_outputs = False
     """True promises that runners never write their inputs, and return writable arrays that share memory with
     nothing else. Otherwise they get read-only inputs, and their outputs are copied."""
+
+    keeps_bytes = False
+    """True promises that it moves arrays of `bytes` objects unchanged. Otherwise it is never given any."""
 
     needs_types = True
     """If an input's element type is unknown, compiling waits for a call that shows it."""
@@ -228,6 +231,10 @@ class Device(ABC):
         if variant is not None:
             raise DeviceError(f"it has no variant {variant!r}")
         return cls()
+
+    def configured(self, properties: Mapping[str, Any]) -> Device:
+        """The device that a model with these properties uses. Raises DeviceError if it cannot work with them."""
+        return self
 
     def lower_precisions(self) -> Sequence[str]:
         """Those in which this hardware is quicker, for `tolerance` to try.

@@ -2,17 +2,18 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from typing import TypeAlias
 
+from .config import Options
 from .device import Device, DeviceSource
 from .errors import ConfigError, DeviceError, suggest
 from .executor import Executor
 from .forking import delays_fork, yield_to_fork
-from .planning.device_list import KINDS, PYTHON
+from .planning.device_list import KINDS, PYTHON, effective_properties
 
 DeviceNames: TypeAlias = str | Iterable[str] | None
 
@@ -66,6 +67,13 @@ def _open_registered(device: Device | type[Device]) -> Device:
         raise DeviceError(_why_not_loaded("", error)) from error
 
 
+def _open_configured(name: str, open_plain: Callable[[], Device], options: Options) -> Device:
+    device = open_plain()
+    if type(device).configured is Device.configured:
+        return device
+    return device.configured(effective_properties(name, device, options))
+
+
 class DeviceRegistry:
     def __init__(self) -> None:
         self._registered: dict[str, tuple[str, Device | type[Device]]] = {}
@@ -82,6 +90,12 @@ class DeviceRegistry:
         if name.upper() in self._registered:
             return DeviceSource(name, partial(_open_registered, self._registered[name.upper()][1]))
         return DeviceSource(name, partial(open_installed, name))
+
+    def source_for(self, options: Options, name: str) -> DeviceSource:
+        """The device as a model with these options uses it."""
+        plain = self.source(name)
+        picklable = Options(precision=options.precision, device_properties=options.device_properties)
+        return DeviceSource(plain.name, partial(_open_configured, plain.name, plain.open, picklable))
 
     def spelling(self, name: str) -> str:
         if name.upper() in self._registered:
@@ -104,9 +118,10 @@ class DeviceRegistry:
         """Start every device that there may be. Those that cannot start give the reason."""
         found: dict[str, Device | str] = {}
         names = [*self.defaults(), PYTHON]
+        consenting = Options(precision="f16")  # a device that has no float32 is here all the same
         for name in names:  # grows as it is walked
             try:
-                device = found[name] = self.source(name).open()
+                device = found[name] = self.source_for(consenting, name).open()
             except DeviceError as error:
                 found[name] = str(error)
                 continue

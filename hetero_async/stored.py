@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from .api.assemble import assemble
 from .api.compiled import CompiledModel
 from .api.exporting import blob_of
-from .compiler import Compiler
+from .compiler import Compiler, assembled
 from .compiling.devices import HostedDevices
 from .compiling.hosts import Host
 from .config import Options
@@ -33,6 +32,7 @@ from .graph.python_op import Function, PythonOp
 from .planning.device_list import KINDS, PYTHON, effective_properties
 from .planning.plan import Plan
 from .planning.planner import with_legs
+from .threads import thread_budget
 
 _log = logging.getLogger("hetero_async")
 
@@ -80,7 +80,7 @@ def _restored(blob: Blob, hosted: HostedDevices, options: Options) -> CompiledMo
             forms[index] = form.data if device.restores_in_place else bytes(form.data)
     while True:
         try:
-            return assemble(plan, hosted, options, forms, blob.findings)
+            return assembled(plan, hosted, options, forms, blob.findings)
         except StageError as error:
             if forms.pop(error.stage, None) is None:
                 raise
@@ -135,6 +135,8 @@ def compile_cached(
 def _key(identity: Identity, hosted: HostedDevices, options: Options, functions: Mapping[str, Function]) -> str:
     operators = sorted((name, function.rowwise) for name, function in functions.items())
     settings = [option_values(options), _outline(options.example_inputs, bool(options.tolerance))]
+    if options.placement == "measured" or options.example_inputs is not None:
+        settings.append(thread_budget())  # timings hold only for as many cores
     return digest_of([identity.digest, hosted.names, operators, settings, library_versions()])
 
 

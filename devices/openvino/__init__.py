@@ -18,8 +18,10 @@ from hetero_async.graph.sizes.expressions import Dim, unknown
 from hetero_async.graph.sizes.local import parts_of
 from hetero_async.graph.sizes.site import Site
 
+from ..machine import digest, processor
 from ..resizing import resize_limits
-from .binding import core, ov
+from .binding import SWITCHES, core, ov
+from .configs import check_precision
 from .convert import fits_ir
 from .exactness import inexact_nodes, integer_limits
 from .faults import fault, loop_fault
@@ -31,6 +33,16 @@ from .ties import may_miss_ties
 from .trust import takes_empty, takes_non_finite
 
 _LOWER_PRECISIONS = {"bf16": "BF16", "f16": "FP16", "int8": "INT8"}
+_SHAPE_KERNELS = (
+    *("DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES", "GPU_DEVICE_ID", "GPU_UARCH_VERSION"),
+    *(
+        "GPU_EXECUTION_UNITS_COUNT",
+        "GPU_DRIVER_VERSION",
+        "NPU_DRIVER_VERSION",
+        "NPU_COMPILER_VERSION",
+        "NPU_MAX_TILES",
+    ),
+)
 
 
 class OpenVinoDevice(Device):
@@ -76,9 +88,16 @@ class OpenVinoDevice(Device):
                 return cls(name)
         raise DeviceError(f"OpenVINO finds no device {variant!r} here, only {', '.join(found)}")
 
+    def configured(self, properties: Mapping[str, Any]) -> Device:
+        check_precision(self.target, properties)
+        return self
+
     def fingerprint(self) -> str:
-        keys = ("FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES")
-        return " ".join(["openvino", ov.__version__, *(str(core().get_property(self.target, key)) for key in keys)])
+        """The processor counts for every target, since constants are folded on it."""
+        ask = partial(core().get_property, self.target)
+        known = ask("SUPPORTED_PROPERTIES")
+        rest = digest([str(ask(key)) for key in _SHAPE_KERNELS if key in known], processor(), SWITCHES.values())
+        return " ".join(["openvino", ov.__version__, self.target, ask("FULL_DEVICE_NAME"), rest])
 
     def lower_precisions(self) -> Sequence[str]:
         capabilities = core().get_property(self.target, "OPTIMIZATION_CAPABILITIES")

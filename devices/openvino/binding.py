@@ -2,7 +2,8 @@
 
 import os
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from hetero_async.forking import before_fork
 from hetero_async.graph.types import Array
+
+from ..machine import Switches
 
 # The import alone sends an event, and older telemetry packages ignore the variable. If the package seems to be
 # missing, OpenVINO binds a stub of its own for good, so it need be hidden only this long.
@@ -22,7 +25,9 @@ finally:
     if _hides:
         del sys.modules["openvino_telemetry"]
 
-__all__ = ["bytes_tensor", "core", "end_idle_threads", "last_line", "ov", "writable"]
+__all__ = ["SWITCHES", "bytes_tensor", "core", "end_idle_threads", "last_line", "native_infer", "ov", "writable"]
+
+SWITCHES = Switches("OV_", "ONEDNN_", "DNNL_", "IE_NPU_")
 
 
 def core() -> Any:
@@ -31,14 +36,22 @@ def core() -> Any:
 
 @cache
 def _core(process: int) -> Any:
-    return ov._pyopenvino.Core()  # the public wrappers add as much to each call as a small model takes
+    return ov.Core()
+
+
+def native_infer(request: Any) -> Callable[[], Any]:
+    """Runs a request on the inputs that it has, and gives copies of its outputs by port.
+
+    This is all that we use beyond the public API, whose wrapper adds over a tenth to a small model's call.
+    """
+    return partial(ov._pyopenvino.InferRequest.infer, request, {}, False, False)
 
 
 def end_idle_threads() -> None:
     """OpenVINO keeps a freed model's threads for the next model, which in a forked child would wait for them for
     ever. It lets them go whenever an instance of its CPU plug-in ends."""
     if _core.cache_info().currsize:
-        ov._pyopenvino.Core().get_versions("CPU")
+        ov.Core().get_versions("CPU")
 
 
 before_fork(end_idle_threads)

@@ -16,6 +16,7 @@ from hetero_async.graph.types import Array, TensorType
 
 from ..head_start import HeadStarts
 from .binding import bytes_tensor, core, end_idle_threads
+from .configs import config_for
 from .convert import convert
 from .exactness import bound_inputs
 from .forms import exported, parted
@@ -54,10 +55,10 @@ class OpenVinoProgram(Program):
         is_light = weight <= _LIGHT_BYTES and len(nodes) <= _LIGHT_NODES
         if self._is_dynamic or (target == "CPU" and (is_light or settings.profiling)):  # times are kept by copy
             self._most_copies = min(settings.streams, 1 + _BYTES_IN_COPIES // (weight + 1))
-            config = _config(target, settings, 1, settings.threads * settings.streams // self._most_copies)
+            config = config_for(target, settings, 1, settings.threads * settings.streams // self._most_copies)
         else:
             self._most_copies = 1
-            config = _config(target, settings, settings.streams, settings.threads * settings.streams)
+            config = config_for(target, settings, settings.streams, settings.threads * settings.streams)
         if target == "CPU" and config["EXECUTION_MODE_HINT"] == "ACCURACY" and may_saturate(model):
             config = IN_FLOATS | config
         if self._is_dynamic:
@@ -147,29 +148,6 @@ def _reporting_errors(load: Callable[[dict[str, str]], Any], target: str, config
         if compiled.get_property("INFERENCE_NUM_THREADS") != 1:  # it may grant fewer than it is asked for
             return compiled
     return load({**config, "NUM_STREAMS": "0"})
-
-
-def _config(target: str, settings: Settings, streams: int, threads: int) -> dict[str, str]:
-    config = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "EXECUTION_MODE_HINT": "ACCURACY",
-        "PERF_COUNT": settings.profiling,
-    }
-    if target == "CPU":
-        config |= {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-    if not target.startswith("NPU"):
-        config["NUM_STREAMS"] = streams
-    given = {**settings.properties, **settings.properties.get("config", {})}
-    config |= {key: value for key, value in given.items() if key.isupper() and value is not None}
-    if config["INFERENCE_PRECISION_HINT"] == "tf32":
-        config["INFERENCE_PRECISION_HINT"] = "f32"  # it permits less precision, and OpenVINO has no such type
-    return {key: _spelt(value) for key, value in config.items()}
-
-
-def _spelt(value: Any) -> str:
-    if isinstance(value, bool):
-        return "YES" if value else "NO"
-    return str(value.get_type_name() if hasattr(value, "get_type_name") else getattr(value, "name", value))
 
 
 class PerRankProgram(Program):

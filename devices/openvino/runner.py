@@ -9,10 +9,11 @@ from attrs import define
 
 from hetero_async.device import Cancel
 from hetero_async.forking import delays_fork_briefly, never_free_in_children, pending_forks, yield_to_fork
+from hetero_async.graph.dtypes import is_plain
 from hetero_async.graph.model import Model
 from hetero_async.graph.types import Array
 
-from .binding import ov, writable
+from .binding import native_infer, ov, writable
 from .exactness import INT32
 
 _COPY_BYTES = 32 << 10
@@ -20,8 +21,6 @@ _COPY_BYTES = 32 << 10
 
 _IN_PLACE = ("Reshape", "Split")
 """Kernels whose output may be their input's memory."""
-
-_ALREADY_SET: dict[int, Any] = {}
 
 
 class _Unbound:
@@ -82,7 +81,7 @@ class OpenVinoRunner:
     def _renew_request(self) -> None:
         self._executable = self._copy.executable
         self._request = self._executable.compiled.create_infer_request()
-        self._infer, self._interrupt = self._request.infer, self._request.cancel
+        self._infer, self._interrupt = native_infer(self._request), self._request.cancel
         self._buffers: list[Any] = [_Unbound] * len(self._element_types)
 
     @delays_fork_briefly  # a child forked in mid-run may hang when it compiles
@@ -104,7 +103,7 @@ class OpenVinoRunner:
         try:
             if cancel.requested:
                 raise InterruptedError
-            outputs = list(self._infer(_ALREADY_SET, False, False).values())
+            outputs = list(self._infer().values())
         finally:
             cancel.interrupt = None
             if cancel.requested:
@@ -115,7 +114,7 @@ class OpenVinoRunner:
         return outputs
 
     def _bind(self, index: int, array: Array) -> Any:
-        if array.nbytes > _COPY_BYTES and array.dtype.isbuiltin == 1 and not self._executable.passes_through():
+        if array.nbytes > _COPY_BYTES and is_plain(array.dtype) and not self._executable.passes_through():
             tensor = ov.Tensor(writable(np.require(array, requirements=["C", "A"])), shared_memory=True)
             buffer: Any = _Unbound
         else:

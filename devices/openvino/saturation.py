@@ -64,6 +64,5 @@ def _saturates() -> bool:
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.full((64, 16), 127, np.int8), "weights"))
     model = core().read_model(proto.SerializeToString())
     request = core().compile_model(model, "CPU", {"NUM_STREAMS": "0"}).create_infer_request()
-    request.get_input_tensor(0).data[...] = 255
-    [sums] = request.infer({}, False, False).values()
+    sums = request.infer([np.full((4, 64), 255, np.float32)])[0]
     return not np.allclose(sums, 255 * 127 * 64, rtol=0.01)

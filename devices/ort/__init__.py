@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from hetero_async.device import Device, Program, Settings
-from hetero_async.errors import DeviceError
+from hetero_async.errors import ConfigError, DeviceError
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
 from hetero_async.graph.sizes.expressions import Dim
 from hetero_async.graph.sizes.site import Site
 
-from .binding import CPU, ort
+from ..machine import digest, processor
+from .binding import CPU, SWITCHES, ort, saturates
+from .hardware import accelerator
 from .limits import limits
 from .program import OrtProgram, start_opening
 from .quantisation import quantize
+from .sessions import Provider, Recipe
 from .support import refusal
 from .trust import takes_empty, takes_non_finite
 
@@ -37,8 +38,8 @@ class OrtDevice(Device):
     owns_threads = True
     default_properties: ClassVar[Mapping[str, Any]] = {"provider_options": {}, "session_config": {}}
 
-    def __init__(self, provider: str = CPU) -> None:
-        self.provider = provider
+    def __init__(self, provider: str = CPU, options: tuple[tuple[str, str], ...] = ()) -> None:
+        self.provider, self._with_options = provider, Provider(provider, options)
         self.checks_operands = self.updates_in_place = provider == CPU
         if (short := provider.removesuffix(_SUFFIX)) not in _CPU_PROVIDERS:
             self.kind = "NPU" if short in _NPU_PROVIDERS else "GPU"
@@ -62,17 +63,26 @@ class OrtDevice(Device):
             )
         return cls(known[wanted] + _SUFFIX)
 
+    def configured(self, properties: Mapping[str, Any]) -> Device:
+        if not isinstance(given := properties.get("provider_options", {}), Mapping):
+            raise ConfigError(f"provider_options must be a dict, not {given!r}")
+        if self.provider == CPU:
+            return self
+        options = dict(self._with_options.options) | {str(key): str(value) for key, value in given.items()}
+        return _started(self, tuple(sorted(options.items())))
+
     def fingerprint(self) -> str:
-        """An optimised graph has its weights in blocks as wide as the processor's vectors."""
-        simd = np.show_config(mode="dicts")["SIMD Extensions"]
-        extensions = [*simd.get("baseline", ()), *simd.get("found", ())]
-        return " ".join(["onnxruntime", ort.__version__, self.provider, platform.machine(), *extensions])
+        """The processor counts for every provider, since the runtime folds constants and runs some nodes on it."""
+        number = self._with_options.device_id
+        hardware = [] if self.provider == CPU else [f"device {number}", *accelerator(self.provider, number)]
+        rest = digest(ort.get_build_info(), processor(), saturates(), SWITCHES.values(), self._with_options.options)
+        return " ".join(["onnxruntime", ort.__version__, self.provider, *hardware, rest])
 
     def lower_precisions(self) -> Sequence[str]:
         return ("int8",) if self.provider == CPU else ()
 
     def decline(self, node: Node) -> str | None:
-        return refusal(self.provider, node)
+        return refusal(self._with_options, node)
 
     def takes_empty(self, node: Node) -> bool:
         return takes_empty(self.provider, node)
@@ -84,10 +94,17 @@ class OrtDevice(Device):
         return limits(site)
 
     def compile(self, model: Model, settings: Settings) -> Program:
-        return OrtProgram(self.provider, model, settings)
+        return OrtProgram(self._with_options, model, settings)
 
     def start_restoring(self, compiled_form: Callable[[], bytes]) -> AbstractContextManager[None]:
         return start_opening(compiled_form()) if self.provider == CPU else nullcontext()
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
-        return OrtProgram(self.provider, model, settings, compiled_form)
+        return OrtProgram(self._with_options, model, settings, compiled_form)
+
+
+@cache
+def _started(device: OrtDevice, options: tuple[tuple[str, str], ...]) -> OrtDevice:
+    """One instance for each set of options, so that its models share workers. A failure is tried again."""
+    Recipe(device.provider, provider_options=dict(options)).start()
+    return type(device)(device.provider, options) if options else device

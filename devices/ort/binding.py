@@ -10,8 +10,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, when the runti
 
 import onnxruntime as ort
 
-__all__ = ["CPU", "FATAL_ONLY", "MAX_OPSET", "ort", "saturates"]
+from ..machine import Switches
 
+__all__ = ["CPU", "FATAL_ONLY", "MAX_OPSET", "SWITCHES", "ort", "saturates"]
+
+SWITCHES = Switches("ORT_", "MLAS_", "CUBLAS", "CUDNN_", "NVIDIA_TF32_", "MIOPEN_", "ONEDNN_", "DNNL_")
 CPU = "CPUExecutionProvider"
 MAX_OPSET = 28
 FATAL_ONLY = 4

@@ -10,6 +10,7 @@ from hetero_async.graph.arrays import size_of
 from .binding import FATAL_ONLY, ort
 from .bound import BoundSession
 from .family import Family
+from .private import native
 from .sessions import SHRINK_ARENA, Graph, Recipe
 from .sharing import SharingSession
 
@@ -49,8 +50,7 @@ def open_session(graph: Graph, recipe: Recipe, family: Family, in_place: int = 0
             sharing = SharingSession(graph, recipe, family.packed, in_place)
             return Session(sharing.run, sharing.trim, sharing.new_options, copies_outputs=True)
     plain = recipe.open(graph)
-    # The public wrapper repeats checks that cost as much as a small model.
-    run = BoundSession(plain, graph, in_place).run if in_place else plain._sess.run
+    run = BoundSession(plain, graph, in_place).run if in_place else native(plain).run
     return Session(run, partial(_trim, plain, graph))
 
 
@@ -59,4 +59,4 @@ def _trim(session: Any, graph: Graph) -> None:
     options.add_run_config_entry(*SHRINK_ARENA)
     terminate()
     with suppress(Exception):
-        session._sess.run(graph.outputs, {}, options)
+        native(session).run(graph.outputs, {}, options)  # the public one insists on inputs

@@ -67,7 +67,7 @@ class ProfiledSession:
             turn.calls += 1
             turn.running += 1
         try:
-            return turn.session._sess.run(*arguments)
+            return turn.session.run(*arguments)
         finally:
             with self._changed:
                 turn.running -= 1

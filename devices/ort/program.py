@@ -26,7 +26,7 @@ from .kernels import kernels_of, kernels_seen
 from .opening import Session, most_sessions, open_session
 from .optimised import optimised
 from .profiling import ProfiledSession, Timing
-from .sessions import Graph, Recipe, graph_of
+from .sessions import Graph, Provider, Recipe, graph_of
 
 _head_starts = HeadStarts[tuple[Family, Graph, Session]]()
 
@@ -44,10 +44,9 @@ def start_opening(form: bytes) -> AbstractContextManager[None]:
 
 
 class OrtProgram(Program):
-    def __init__(self, provider: str, model: Model, settings: Settings, form: bytes | None = None) -> None:
-        config, provider_options = (
-            settings.properties.get(key, {}) for key in ("session_config", "provider_options")
-        )
+    def __init__(self, own: Provider, model: Model, settings: Settings, form: bytes | None = None) -> None:
+        provider, config = own.name, settings.properties.get("session_config", {})
+        provider_options = {**dict(own.options), **settings.properties.get("provider_options", {})}
         self._recipe = Recipe(provider, settings.threads, config, provider_options)
         self._model, self._family = model, Family.named(settings.family)
         self._profiling, self._in_place = settings.profiling, settings.in_place

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnx.parser
 from attrs import evolve, frozen
 
 from hetero_async.errors import DeviceError
@@ -16,8 +17,9 @@ from hetero_async.graph.protos import dtype_from_code
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.graph.types import Array, DType
 
-from .binding import FATAL_ONLY, MAX_OPSET, ort, saturates
+from .binding import CPU, FATAL_ONLY, MAX_OPSET, ort, saturates
 from .faults import unsafe_optimisers
+from .private import native
 from .rewrites import rewritten
 
 CONFIG = {
@@ -29,6 +31,7 @@ EXACT_BYTE_PRODUCTS = {"session.x64quantprecision": "1"}
 SHRINK_ARENA = "memory.enable_memory_arena_shrinkage", "cpu:0"
 """Only a run can free the arena's unused blocks. One that is ended before it starts will do, with no inputs."""
 _FULL_PRECISION = {"CUDAExecutionProvider": {"use_tf32": "0"}}
+_LEAST_MODEL = '<ir_version: 10, opset_import: ["": 13]> least (float[1] x) => (float[1] y) { y = Relu (x) }'
 _READ_IN_PLACE = ("Conv", "FusedConv", "Gather", "EmbedLayerNormalization", "GatherBlockQuantized")
 
 
@@ -119,6 +122,18 @@ def graph_of(model: Model, provider: str) -> Graph:
     return evolve(graph, unsafe_optimisers=unsafe_optimisers(model), plans_memory=not has_loops)
 
 
+class Provider(NamedTuple):
+    """With its options, which say among other things which of several GPUs it runs on."""
+
+    name: str = CPU
+    options: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def device_id(self) -> int:
+        number = dict(self.options).get("device_id", "0")
+        return int(number) if number.isdecimal() else 0
+
+
 @frozen
 class Recipe:
     """What all the sessions of one program have in common."""
@@ -144,8 +159,29 @@ class Recipe:
             options.add_external_initializers_from_files_in_memory(list(files), list(files.values()), sizes)
         return options
 
-    @delays_fork  # making a session takes locks that belong to the whole process
     def open(self, graph: Graph, *, optimise: bool = True, **option_values: Any) -> Any:
+        """Raises DeviceError if the provider is at fault, so that the graph's nodes are not moved elsewhere."""
+        try:
+            return self._open(graph, optimise, option_values)
+        except DeviceError:
+            raise
+        except Exception:
+            if self.provider != CPU:
+                self.start()
+            raise
+
+    def start(self) -> None:
+        """A build lists its providers whether or not their libraries and hardware are here, so one is tried."""
+        graph = Graph.holding(onnx.parser.parse_model(_LEAST_MODEL), {})
+        try:
+            self._open(graph, False, {}).run(None, {"x": np.ones(1, np.float32)})
+        except DeviceError:
+            raise
+        except Exception as error:  # the runtime's errors have no other base in common
+            raise DeviceError(f"{self.provider} did not start: {str(error).strip()}") from error
+
+    @delays_fork  # making a session takes locks that belong to the whole process
+    def _open(self, graph: Graph, optimise: bool, option_values: Mapping[str, Any]) -> Any:
         yield_to_fork()
         options = self.options(graph)
         if graph.is_optimised or not optimise:
@@ -161,7 +197,7 @@ class Recipe:
             enable_fallback=False,
             read_config_from_model=False,
         )
-        never_free_in_children(session._sess)
+        never_free_in_children(native(session))
         if self.provider not in session.get_providers():
-            raise DeviceError(f"{self.provider} did not start")
+            raise DeviceError(f"{self.provider} did not start: ONNX Runtime's log, on stderr, says what it lacks")
         return session

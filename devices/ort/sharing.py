@@ -17,7 +17,7 @@ from hetero_async.graph.protos import dtype_code, dtype_from_code
 from hetero_async.graph.types import Array
 
 from .binding import FATAL_ONLY
-from .c_api import Api, Handle, loaded
+from .private import Api, Handle, loaded
 from .sessions import SHRINK_ARENA, Graph, Recipe
 
 _code_of, _dtype_of = lru_cache(dtype_code), lru_cache(dtype_from_code)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from hetero_async.errors import DeviceError
 from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.lowering import isolated
 from hetero_async.graph.model import Model
@@ -14,14 +15,14 @@ from hetero_async.graph.protos import Once, schema_of
 from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, is_unknown, without_shape
 
 from .faults import fault
-from .sessions import Recipe, graph_of
+from .sessions import Provider, Recipe, graph_of
 
 _PREAMBLE = re.compile(r".*( was false\. |\d : [A-Z_]+ : )|\S+\.(cc|h):\d+ [^(]*\([^)]*\) ")
 _NO_KERNEL = "Could not find an implementation"
 _UNCLEAR = "the outline of the node does not load"
 
 
-def refusal(provider: str, node: Node) -> str | None:
+def refusal(provider: Provider, node: Node) -> str | None:
     if why := _foreign_type(node) or fault(node):
         return why
     if node.bodies:
@@ -51,7 +52,7 @@ def _element(value_type: ValueType) -> TensorType:
 
 
 @lru_cache(maxsize=4096)
-def _outline_refusal(provider: str, outline: Hashable, held: Once) -> str | None:
+def _outline_refusal(provider: Provider, outline: Hashable, held: Once) -> str | None:
     """The verdict on all nodes of one operator, element types and modes."""
     node = held.take()
     untyped = any(is_unknown(value.type) for value in filter(None, node.inputs))
@@ -82,11 +83,14 @@ def _reason(node: Node, error: str) -> str:
     return " ".join(_PREAMBLE.sub("", error).split())
 
 
-def _load_error(provider: str, model: Model) -> str | None:
+def _load_error(provider: Provider, model: Model) -> str | None:
     for value in (*model.outputs, *(result.source for result in model.results)):
         value.type = UNKNOWN
     try:
-        Recipe(provider, config={"session.disable_prepacking": 1}).open(graph_of(model, provider), optimise=False)
+        recipe = Recipe(provider.name, 1, {"session.disable_prepacking": 1}, dict(provider.options))
+        recipe.open(graph_of(model, provider.name), optimise=False)
+    except DeviceError:
+        raise  # which is no verdict on the node
     except Exception as error:  # the runtime's errors have no other base in common
         return str(error)
     return None

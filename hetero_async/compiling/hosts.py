@@ -34,9 +34,10 @@ class Host:
     def fingerprint(self) -> str:
         """What was compiled under other properties may, for one, compute at another precision."""
         from ..formats.blob.options import plain, without_files  # most programs never store a model
+        from ..formats.cache import library_versions
 
         properties = json.dumps(without_files(plain(self.properties)))
-        return f"{type(self.device).__name__} {self.device.fingerprint()} {properties}"
+        return f"{type(self.device).__name__} {self.device.fingerprint()} {properties} {library_versions()}"
 
     def compile(self, model: Model) -> Runner:
         """With no gate, and on one thread, since the others may be busy."""

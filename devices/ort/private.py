@@ -1,6 +1,7 @@
-"""ONNX Runtime's C API, for the one thing that Python's lacks: sessions that share their packed weights.
+"""All that we use of ONNX Runtime beyond its public Python API. The extra's upper version bound is for this.
 
-The wheel holds it as a library of its own. Its functions are a table that only ever grows at its end.
+Only the C API has sessions that share their packed weights. The wheel holds it as a library of its own, whose
+functions are a table that only ever grows at its end.
 """
 
 import ctypes
@@ -53,6 +54,11 @@ _RELEASES = {
 _GET_ERROR_MESSAGE = 2
 _SLOW = ("CreateEnv", "Run", "CreateSessionFromArrayWithPrepackedWeightsContainer")
 """Only these let go of the GIL, which can take milliseconds to get back."""
+
+
+def native(session: Any) -> Any:
+    """What an InferenceSession wraps. Its `run` leaves out checks that we have made already."""
+    return session._sess
 
 
 class Handle(c_void_p):
