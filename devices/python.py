@@ -7,7 +7,7 @@ from typing import Any
 from hetero_async.api.inputs import conformed
 from hetero_async.device import Cancel, Device, Runner, Settings
 from hetero_async.forking import allows_fork
-from hetero_async.graph.arrays import owned, read_only
+from hetero_async.graph.arrays import BUFFERS, owned, read_only
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant, Node
 from hetero_async.graph.python_op import PythonOp
@@ -17,6 +17,7 @@ from hetero_async.threads import thread_budget
 
 class PythonDevice(Device):
     isolates_outputs = True
+    keeps_bytes = True
     needs_types = False
 
     def __init__(self) -> None:
@@ -85,13 +86,16 @@ def _wraps_one_array(returned: Any, declared: ValueType) -> bool:
     """Whether `[array]` is the list of outputs, rather than an output with one row."""
     if isinstance(declared, SequenceType) or not (isinstance(returned, list) and len(returned) == 1):
         return False
-    shape = getattr(returned[0], "shape", None)
-    return shape is not None and (declared.shape is None or len(declared.shape) == len(shape))
+    return _is_array(returned[0]) and (declared.shape is None or len(declared.shape) == len(returned[0].shape))
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, BUFFERS)
 
 
 def _checked(index: int, value: Any, declared: ValueType) -> Any:
     try:
-        if is_unknown(declared) and isinstance(value, list) and value and hasattr(value[0], "shape"):
+        if is_unknown(declared) and isinstance(value, list) and value and _is_array(value[0]):
             return owned(value)
         return owned(conformed(value, declared))
     except (TypeError, ValueError, OverflowError) as error:

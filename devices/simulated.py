@@ -17,6 +17,7 @@ class SimulatedDevice(Device):
     """NUMPY's arithmetic, stretched to `seconds_per_node` per node and request. Batching saves nothing."""
 
     isolates_outputs = True
+    keeps_bytes = True
 
     def __init__(
         self, op_types: Iterable[str] | None = None, seconds_per_node: float = 0.0, streams: int = 1

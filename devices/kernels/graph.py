@@ -19,7 +19,17 @@ from hetero_async.graph.model import Model
 from hetero_async.graph.node import OPSET, Constant, Node, Value, is_computing
 from hetero_async.graph.protos import onnx_type
 from hetero_async.graph.python_op import PythonOp
-from hetero_async.graph.types import UNKNOWN, Array, DType, ValueType, static_type
+from hetero_async.graph.types import (
+    BYTES,
+    STRING,
+    UNKNOWN,
+    Array,
+    DType,
+    ValueType,
+    holds_bytes,
+    static_type,
+    swapped,
+)
 
 FUSED = "hetero.fused"
 """The domain of the operators that only passes make."""
@@ -27,10 +37,15 @@ USER = "hetero.user"
 """The domain of the user's functions, so that no pass takes one for the operator that it replaces."""
 
 
+def as_held(value_type: ValueType) -> ValueType:
+    """Kernels move bytes as they move strings, since both are objects."""
+    return swapped(value_type, BYTES, STRING) if holds_bytes(value_type) else value_type
+
+
 @define(eq=False, repr=False)
 class Edge:
     name: str
-    type: ValueType = UNKNOWN
+    type: ValueType = field(default=UNKNOWN, converter=as_held)
     constant: Array | None = None
     producer: Op | None = None
     uses: int = 0

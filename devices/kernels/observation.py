@@ -13,7 +13,7 @@ import numpy as np
 from hetero_async.device import KernelReport
 from hetero_async.graph.dtypes import is_foreign
 from hetero_async.graph.names import Names
-from hetero_async.graph.types import STRING, Array
+from hetero_async.graph.types import BYTES, STRING, Array, dtype_of
 
 from .graph import Edge, Graph, Op
 
@@ -111,6 +111,8 @@ def _tensors(value: Any, suffix: str) -> Iterator[tuple[str, Any]]:
 
 def _storable(array: Array) -> Array:
     """The format would pickle strings, and knows only NumPy's own element types."""
+    if dtype_of(array) == BYTES:
+        return np.array([item.hex() for item in array.flat], str).reshape(array.shape)
     if array.dtype == STRING:
         return array.astype(str)
     return array.astype(np.float32) if is_foreign(array.dtype) else array

@@ -18,6 +18,7 @@ from .registry import kernel
 
 class NumpyDevice(Device):
     isolates_outputs = True
+    keeps_bytes = True
     default_properties: ClassVar[Mapping[str, Any]] = {
         "optimise": True,
         "reference_fallback": True,

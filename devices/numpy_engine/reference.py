@@ -13,7 +13,7 @@ from hetero_async.graph.node import Parameter
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, as_dtype, type_of
 
-from ..kernels.graph import Edge, Op
+from ..kernels.graph import Edge, Op, as_held
 from .tracing import Traced, Untraceable, found, mapped
 
 _TRUSTED_OPSET = 19
@@ -55,6 +55,8 @@ def by_reference(op: Op) -> Callable[..., Any]:
     def evaluator_for(*types: ValueType | None) -> Any:
         parameters = [Parameter(each) if each else None for each in types]
         twin = node.copy(each.outputs[0] if each else None for each in parameters)
+        for value in twin.outputs:
+            value.type = as_held(value.type)
         return _evaluator(to_onnx(Model(twin.outputs, filter(None, parameters)), min_opset=_TRUSTED_OPSET))
 
     def run(*inputs: Any) -> tuple[Any, ...]:
@@ -72,7 +74,7 @@ def by_reference(op: Op) -> Callable[..., Any]:
 def _type_without_sizes(edge: Edge | None, value: Any) -> ValueType | None:
     if isinstance(value, np.ndarray):
         return TensorType(value.dtype, [None] * value.ndim)
-    return None if edge is None else type_of(value) if edge.type == UNKNOWN else edge.type
+    return None if edge is None else as_held(type_of(value)) if edge.type == UNKNOWN else edge.type
 
 
 def _as_declared(edge: Edge, value: Any) -> Any:

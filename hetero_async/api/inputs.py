@@ -7,8 +7,9 @@ import ml_dtypes
 import numpy as np
 
 from ..errors import InputError, suggest
-from ..graph.arrays import Unconverted, WithUnconverted, converted, owned
+from ..graph.arrays import BUFFERS, Unconverted, WithUnconverted, as_bytes, converted, owned, starts_with_bytes
 from ..graph.types import (
+    BYTES,
     STRING,
     Array,
     DType,
@@ -130,7 +131,7 @@ class InputReader:
         if isinstance(wanted, SequenceType | MapType | OptionalType):
             return items[0] is None or isinstance(items[0], list | tuple | Mapping)
         if wanted.shape is None:
-            return hasattr(items[0], "shape")
+            return hasattr(items[0], "shape") and not isinstance(items[0], BUFFERS)
         return _depth(items) != len(wanted.shape)
 
 
@@ -154,6 +155,10 @@ def conformed(given: Any, wanted: ValueType, *, may_defer: bool = False) -> Any:
         return dict(given)
     if isinstance(wanted, SequenceType | MapType) or given is None:
         raise TypeError(type(given).__name__)
+    if wanted.dtype == BYTES or (wanted.dtype is None and starts_with_bytes(given)):
+        return _as_bytes(given, wanted)
+    if wanted.dtype == STRING and isinstance(given, str | bytes | list | tuple):
+        given = _as_objects(given)
     on_accelerator = hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] != 1
     array = np.from_dlpack(given, device="cpu") if on_accelerator else np.asarray(given)
     dtype = as_dtype(array.dtype) if wanted.dtype is None else wanted.dtype
@@ -182,12 +187,32 @@ def _surely_fits(array: Array, dtype: DType) -> bool:
 
 
 def _described(array: Array) -> str:
-    element = "string" if array.dtype.kind in "SUT" else array.dtype.name
+    is_text = array.dtype.kind in "SUT" or (array.size and isinstance(array.flat[0], str))
+    element = "string" if is_text else "bytes" if starts_with_bytes(array) else array.dtype.name
     return f"{element}[{','.join(map(str, array.shape))}]"
 
 
+def _as_bytes(given: Any, wanted: TensorType) -> Array:
+    """One buffer alone is the only element, whatever the rank."""
+    array = as_bytes(given)
+    if isinstance(given, BUFFERS):
+        array = array.reshape([1] * len(wanted.shape or ()))
+    if not wanted.admits(array.shape):
+        raise ValueError(TensorType(BYTES, array.shape))
+    return array
+
+
+def _as_objects(texts: Any) -> Array:
+    """NumPy's own text types drop trailing zeros."""
+    array = np.asarray(texts)
+    return np.array(texts, object) if array.dtype.kind in "SU" else array
+
+
 def _as_strings(array: Array) -> Array:
-    items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+    except UnicodeDecodeError:
+        raise ValueError('bytes that are not UTF-8, which need the element type "bytes"') from None
     if not all(isinstance(item, str) for item in items):
         raise TypeError(_described(array))
     return np.array(items, STRING).reshape(array.shape)

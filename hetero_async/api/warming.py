@@ -28,7 +28,7 @@ async def warm_up(parts: Parts, inputs: Any) -> None:
         return await _warm_on(parts, inputs)
     if any(map(runs_user_code, parts.plan.stages)):
         return await _warm_between_functions(parts)
-    invented = await in_thread(partial(invent_for, parts.plan))
+    invented = await in_thread(partial(invent_for, parts.plan, blank_bytes=True))
     _log.info("Warming up. %s", notice(invented, "warm_up(inputs)"))
     with blaming_invention(invented, "warm_up(inputs)"):
         return await _warm_on(parts, invented)
@@ -73,7 +73,9 @@ async def _warm_between_functions(parts: Parts) -> None:
                 [(own.model, own.reads) for own in plans],
             )
             try:
-                await _warm_leg(parts, leg, queue, stages, await in_thread(partial(invent, ports, chain)))
+                await _warm_leg(
+                    parts, leg, queue, stages, await in_thread(partial(invent, ports, chain, blank_bytes=True))
+                )
             except (InputError, StageError) as error:
                 _log.info("stage %d is not warm; warm_up(inputs) takes real inputs: %s", plans[0].index, error)
 

@@ -1,5 +1,9 @@
 """Arguments that several commands take."""
 
+import os
+import pkgutil
+import re
+import sys
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,9 +15,10 @@ import click
 import numpy as np
 
 from ..api.inputs import InputReader
-from ..errors import InputError
+from ..errors import ConfigError, InputError
+from ..graph.model import Model
 from ..graph.names import printable
-from ..graph.types import Port
+from ..graph.types import BYTES, Port
 from ..inventing import blaming_invention, listed, notice
 
 REMEDY = "-i NAME=FILE.npy"
@@ -44,21 +49,61 @@ devices_option = click.option(
     "-d", "--devices", metavar="DEVICES", help="Such as HETERO:OPENVINO,ORT. By default all, fastest first."
 )
 inputs_option = click.option(
-    "-i", "--input", "inputs", metavar="NAME=FILE.npy", multiple=True, help="An input. The others are invented."
+    "-i",
+    "--input",
+    "inputs",
+    metavar="NAME=FILE.npy",
+    multiple=True,
+    help="An input; any file for one of bytes. The others are invented.",
 )
 options_option = click.option("--option", "options", **COMPILE_OPTION)
 
 
+def model_source(path: Path) -> Path | Model:
+    """`package.module:attribute` names a Model, or a function that makes one. No file holds Python stages."""
+    if path.exists() or not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", str(path)):
+        return path
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        found = pkgutil.resolve_name(str(path))
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(f"{path} is no file, and cannot be imported: {error}") from error
+    model = found() if callable(found) else found
+    if not isinstance(model, Model):
+        raise ConfigError(f"{path} must give a Model, not a {type(model).__name__}")
+    return model
+
+
 def load_inputs(specifications: Sequence[str], ports: Sequence[Port]) -> dict[str, Any]:
-    """Each is `name=file`, a file for the next input in order, or an `.npz` of inputs by name."""
+    """Each is `name=file`, a file for the next input in order, or an `.npz` of inputs by name.
+
+    An input of bytes gets the file's contents, and a row for each time that it is named.
+    """
     reader = InputReader(ports)
     given: dict[str, Any] = {}
+    files: dict[int, list[bytes]] = {}
     for position, text in enumerate(specifications):
         name, _, path = ("", "", text) if Path(text).is_file() or "=" not in text else text.partition("=")
+        if (name or (position < len(ports) and Path(path).suffix != ".npz")) and (
+            ports[at := reader.position(name or position)].dtype == BYTES
+        ):
+            files.setdefault(at, []).append(_contents(Path(path)))
+            continue
         for key, array in _arrays_in(Path(path), name or position, reader).items():
             at = reader.position(key)
             given[ports[at].name] = reader.conform(at, array)
+    for at, contents in files.items():
+        rows = np.array(contents, object).reshape(-1, *[1] * (len(ports[at].shape or ()) - 1))
+        given[ports[at].name] = reader.conform(at, rows if contents[1:] else contents[0])
     return given
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _arrays_in(path: Path, key: str | int, reader: InputReader) -> dict[str | int, Any]:

@@ -14,13 +14,14 @@ from ..core import Core
 from ..experiments.measuring import Experiment, axis_of
 from ..experiments.results import SUFFIXES, SweepResult
 from ..formats import save_model
+from ..graph.model import Model
 from ..graph.names import printable
 from ..inventing import blaming_invention, listed, notice
 from ..measuring.load import Load
 from ..report.markup import Markup
 from ..report.profiling import ProfilingInfo
 from ..report.saving import check_target
-from .arguments import REMEDY
+from .arguments import REMEDY, model_source
 from .bench_inputs import frames_per_call, reshape, samples_for
 from .bench_options import HINTS, PARAMETERS
 from .bench_report import FamiliarReport, counter_lines, save_counters
@@ -57,7 +58,8 @@ def bench(**given: Any) -> None:
     """Measure MODEL under load, with benchmark_app's flags. Lists of values are swept in every combination."""
     flags = _settled(SimpleNamespace(**given))
     settings, core = _settings(flags), Core()
-    model = core.read_model(flags.model)
+    source = model_source(flags.model)
+    model = source.clone() if isinstance(source, Model) else core.read_model(source)
     reshape(model, flags.shape, flags.batch_size)
     if flags.iterations == 0:
         options = {name: value for name, value in settings.items() if name not in ("callers", "rate")}

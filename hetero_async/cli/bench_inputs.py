@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..graph.model import Model
 from ..graph.node import Value
 from ..graph.reshaping import set_batch
-from ..graph.types import Array, Port, Shape, TensorType, parse_shape
+from ..graph.types import BYTES, Array, Port, Shape, TensorType, parse_shape
 from ..inventing import invent_for
 from ..planning.plan import ports_of
 from .arguments import load_inputs
@@ -54,8 +54,12 @@ def samples_for(
     ):
         sized = _sized(ports, {position: each[turn % len(each)] for position, each in shapes.items()})
         chosen = [(sized[position], each[turn % len(each)]) for position, each in sources.items()]
-        given = {port.name: _read_raw(path, port) for port, path in chosen if path.suffix == ".bin"}
-        given |= load_inputs([f"{port.name}={path}" for port, path in chosen if port.name not in given], sized)
+        raw = [(port, path) for port, path in chosen if path.suffix == ".bin" and port.dtype != BYTES]
+        given = {port.name: _read_raw(path, port) for port, path in raw}
+        for port, path in chosen:
+            if port.name not in given:
+                rows = port.shape[0] if port.dtype == BYTES and port.shape and isinstance(port.shape[0], int) else 1
+                given |= load_inputs([f"{port.name}={path}"] * rows, sized)
         given |= load_inputs([str(archives[turn % len(archives)])] if archives else (), sized)
         fixed = {port.name: port.shape for port in sized if port.type.is_static}
         others = invent_for(
@@ -119,11 +123,12 @@ def _sources(specifications: Sequence[str], ports: Sequence[Port]) -> tuple[dict
     named: dict[int, list[Path]] = {}
     unnamed: list[Path] = []
     for specification in specifications:
-        files = unnamed
+        files, takers = unnamed, ports
         for item in [specification] if Path(specification).exists() else specification.split(","):
             if not Path(item).exists() and (parts := _split_name(item, ports)):
-                files, item = named.setdefault(InputReader(ports).position(parts[0]), []), parts[1]
-            files += _files_at(Path(item))
+                position, item = InputReader(ports).position(parts[0]), parts[1]
+                files, takers = named.setdefault(position, []), [ports[position]]
+            files += _files_at(Path(item), any_kind=any(port.dtype == BYTES for port in takers))
     others = [position for position in range(len(ports)) if position not in named]
     if unnamed and not others:
         raise InputError(f"the model has no input left for {unnamed[0]}")
@@ -142,8 +147,10 @@ def _split_name(item: str, ports: Sequence[Port]) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
-def _files_at(path: Path) -> list[Path]:
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
+def _files_at(path: Path, *, any_kind: bool) -> list[Path]:
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    if any_kind and (visible := [file for file in files if file == path or not file.name.startswith(".")]):
+        return visible
     if not (usable := [file for file in files if file.suffix in _SUFFIXES]):
         raise InputError(f"-i takes {', '.join(_SUFFIXES)} files or a folder of them, which {path} is not")
     return usable

@@ -47,7 +47,7 @@ def may_amplify(model: Model) -> bool:
 
 
 def _holds_floats(value: Value) -> bool:
-    return value.dtype is None or value.dtype.kind not in "biuO"
+    return value.dtype is None or not (value.dtype.kind in "biu" or value.dtype.hasobject)
 
 
 def _narrows(node: Node) -> bool:

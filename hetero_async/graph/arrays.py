@@ -1,10 +1,13 @@
 """Who owns a run-time value: an array, or a list, dict or None around arrays."""
 
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from .types import Array, DType
+from .types import BYTES, NO_BYTES, Array, DType, dtype_of
+
+BUFFERS = (bytes, bytearray, memoryview)
 
 
 class Unconverted:
@@ -46,4 +49,41 @@ def read_only(value: Any) -> Any:
 
 
 def size_of(values: Any) -> int:
-    return sum(size_of(value) if isinstance(value, list) else getattr(value, "nbytes", 0) for value in values)
+    return sum(map(_size, values))
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        is_bytes = value.dtype.hasobject and dtype_of(value) is BYTES
+        return sum(map(len, value.flat)) if is_bytes else value.nbytes
+    return size_of(value) if isinstance(value, list) else getattr(value, "nbytes", 0)
+
+
+def starts_with_bytes(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return data.dtype.kind == "S" or dtype_of(data) == BYTES
+    return bool(data) and starts_with_bytes(data[0]) if isinstance(data, list | tuple) else isinstance(data, BUFFERS)
+
+
+def as_bytes(data: Any) -> Array:
+    """A new array of `bytes`, from buffers in any nest of lists and arrays. Its errors describe what was given."""
+    if isinstance(data, np.ndarray) and not data.size:
+        return np.empty(data.shape, NO_BYTES)
+    array = np.array(_frozen(data), object)
+    if not all(type(item) is bytes for item in array.flat):
+        raise ValueError("lists of unequal lengths")
+    return array if array.size else array.astype(NO_BYTES)
+
+
+def _frozen(data: Any) -> Any:
+    """NumPy would take a bytearray for a list of numbers, and the caller could still write to it."""
+    if isinstance(data, BUFFERS):
+        return data if type(data) is bytes else memoryview(data).tobytes()
+    if isinstance(data, list | tuple):
+        return list(map(_frozen, data))
+    if not isinstance(data, np.ndarray):
+        hint = "; encode a text, or read a file" if isinstance(data, str | PurePath) else ""
+        raise TypeError(f"{type(data).__name__}{hint}")
+    if not (data.dtype.hasobject or data.dtype.kind in "SU"):
+        raise TypeError(f"an array of {data.dtype.name}")
+    return _frozen((data["bytes"] if data.dtype == BYTES else data).tolist())

@@ -12,8 +12,22 @@ from attrs import define, field
 from ..errors import ModelError, suggest
 from .accessors import NodeAccessors, ValueAccessors
 from .arithmetic import Arithmetic
+from .arrays import as_bytes
 from .calls import Call
-from .types import STRING, UNKNOWN, Array, DType, Shape, ValueType, as_dtype, completed, shared, static_type
+from .types import (
+    BYTES,
+    STRING,
+    UNKNOWN,
+    Array,
+    DType,
+    Shape,
+    ValueType,
+    as_dtype,
+    completed,
+    dtype_of,
+    shared,
+    static_type,
+)
 
 if TYPE_CHECKING:
     from .model import Model
@@ -208,7 +222,7 @@ class Constant(Node):
     def _hold(self, array: Array) -> None:
         array.flags.writeable = False
         self._array, value = array, self.outputs[0]
-        value.type = static_type(array.dtype, array.shape)
+        value.type = static_type(dtype_of(array), array.shape)
         value.known = array if array.size <= KNOWN_SIZE_LIMIT and array.dtype != STRING else None
 
     @property
@@ -217,7 +231,7 @@ class Constant(Node):
 
     @array.setter
     def array(self, array: Array) -> None:
-        self._hold(own_array(array))
+        self._hold(own_array(array, BYTES if self.outputs[0].dtype == BYTES else None))
 
     data = array
 
@@ -227,6 +241,8 @@ class Constant(Node):
 
 def own_array(data: Any, dtype: DType | None = None) -> Array:
     """A copy in a form that every device takes."""
+    if dtype == BYTES:
+        return as_bytes(data)
     array = np.array(data, dtype, order="C")
     if array.dtype.kind == "S":
         array = np.char.decode(array)

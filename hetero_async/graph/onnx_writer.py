@@ -78,6 +78,8 @@ class OnnxWriter:
 
     def _write_constant(self, node: Constant, graph: GraphProto) -> None:
         array, value = node.array, node.outputs[0]
+        if array.dtype.hasobject:
+            type_to_proto(value.type)  # refuses bytes, which would be written as strings
         # Types that NumPy lacks are packed or aliased in ONNX, so they cannot be handed over as they lie.
         if self._weights is None or array.nbytes <= INLINE_BYTES or not is_plain(array.dtype):
             graph.initializer.append(numpy_helper.from_array(array, self._name(value)))

@@ -11,10 +11,11 @@ from onnx import AttributeProto, TensorProto
 from onnx.defs import OpSchema
 
 from ..errors import ModelError, suggest
+from .arrays import as_bytes
 from .inference import infer_node
 from .node import GRAPH_PARTS, OPSET, Constant, Node, Outputs, Value, as_value, constant_of, natural_array
 from .protos import dtype_code, dtype_from_code, find_schema
-from .types import STRING, Array, DType, parse_dtype
+from .types import BYTES, STRING, Array, DType, parse_dtype
 
 _ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 3
 
@@ -203,6 +204,14 @@ def _as_inputs(signature: _Signature, operands: Sequence[Any]) -> list[Value | N
     if not pending:
         return inputs
     bound = {f.type_parameter: v.dtype for f, v in zip(formals, inputs, strict=False) if v and v.dtype is not None}
+    for index in [i for i in pending if bound.get(formals[i].type_parameter) == BYTES]:
+        try:
+            inputs[index] = Constant(as_bytes(operands[index])).outputs[0]
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"input {formals[index].name!r} of {signature.op_type} is bytes, given {error}"
+            ) from None
+        pending.remove(index)
     arrays = {index: natural_array(operands[index]) for index in pending}
     if signature.op_type == "Pow" and len(bound) == 1:  # the two may differ, but `2 ** x` is meant as x's type
         bound = dict.fromkeys((formal.type_parameter for formal in formals), *bound.values())

@@ -18,7 +18,7 @@ from .inference import infer_node, refresh_node
 from .model import Model
 from .node import Constant, Node, Outputs, Parameter, Result, Value, as_value, listed, natural_array
 from .python_op import Function, PythonOp
-from .types import TensorType, ValueType, are_compatible, parse_dtype, parse_shape, parse_type
+from .types import BYTES, TensorType, ValueType, are_compatible, parse_dtype, parse_shape, parse_type
 from .variables import Assign, ReadValue, Variable, VariableOp
 
 
@@ -46,12 +46,11 @@ def parameter(shape: Any = None, dtype: Any = "float32", name: str | None = None
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Value:
     """A copy of the data. Python floats become float32 unless `dtype` says otherwise."""
-    array = natural_array(value)
+    if (wanted := parse_dtype(dtype)) != BYTES:
+        array = natural_array(value)
     try:
-        return (
-            Constant(array, name).outputs[0] if dtype is None else build.constant(value, parse_dtype(dtype), name)
-        )
-    except (OverflowError, ValueError) as error:
+        return Constant(array, name).outputs[0] if dtype is None else build.constant(value, wanted, name)
+    except (OverflowError, TypeError, ValueError) as error:
         raise ModelError(f"{value!r:.60} cannot be a constant of {dtype}: {error}") from error
 
 

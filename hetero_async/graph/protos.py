@@ -12,7 +12,7 @@ from onnx import AttributeProto, TypeProto, helper, numpy_helper
 
 from ..errors import ModelError
 from .node import Node
-from .types import UNKNOWN, Array, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
+from .types import BYTES, UNKNOWN, Array, DType, MapType, OptionalType, SequenceType, TensorType, ValueType
 
 _OTHER_RT_INFO = "hetero_async.rt_info"
 _LARGEST_CACHED_ATTRIBUTE = 256
@@ -41,6 +41,8 @@ def dtype_from_code(code: int) -> DType:
 
 
 def dtype_code(dtype: DType) -> int:
+    if dtype == BYTES:
+        raise ModelError("ONNX has no element type for bytes; a compiled model's export_model keeps them")
     return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 

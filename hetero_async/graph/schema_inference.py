@@ -12,11 +12,12 @@ from onnx import helper, numpy_helper
 
 from ..errors import ModelError
 from .limits import MAX_RANK
+from .moving_bytes import check_moves_bytes
 from .node import OPSET, Node, Value
 from .protos import Once, attribute_to_proto, holds_weights, operator_key, schema_of, type_from_proto, type_to_proto
 from .sizes.in_types import contents_of
 from .traits import traits_of
-from .types import UNKNOWN, TensorType, ValueType, shared, without_shape
+from .types import BYTES, STRING, UNKNOWN, TensorType, ValueType, holds_bytes, shared, swapped, without_shape
 
 _TAKE_A_SHAPE = ("ConstantOfShape", "Expand", "Reshape")
 _IDLE_PREFIXES = dict.fromkeys(("TreeEnsembleClassifier", "TreeEnsembleRegressor"), ("nodes_", "class_", "target_"))
@@ -54,6 +55,10 @@ def _cached_answer(key: Hashable, operands: tuple[_Operand, ...], example: Once)
 
 
 def _answer(node: Node, operands: tuple[_Operand, ...]) -> tuple[ValueType, ...]:
+    if any(operand and holds_bytes(operand[0]) for operand in operands):
+        check_moves_bytes(node)
+        as_strings = tuple(each and (swapped(each[0], BYTES, STRING), each[1]) for each in operands)
+        return tuple(shared(swapped(each, STRING, BYTES)) for each in _answer(node, as_strings))
     try:
         model = _one_node_model(node, operands)
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..errors import ModelError, suggest
 
@@ -16,6 +16,10 @@ Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 STRING: DType = np.dtype(object)
+BYTES: DType = np.dtype([("bytes", object)])
+"""Only types bear it. The arrays themselves are of `object`, since NumPy's own "S" drops trailing zero bytes."""
+NO_BYTES: DType = np.dtype(object, metadata={"bytes": True})
+"""Equal to `object`. It marks an empty array of bytes, which has no element to tell it from one of strings."""
 
 
 @frozen
@@ -43,7 +47,18 @@ def as_dtype(dtype: npt.DTypeLike | None) -> DType | None:
     if dtype is None:
         return None
     converted = np.dtype(dtype)
-    return STRING if converted.kind in "SUT" else converted.newbyteorder("=")
+    return BYTES if converted.kind == "S" else STRING if converted.kind in "UT" else converted.newbyteorder("=")
+
+
+def dtype_of(array: Array) -> DType:
+    """An array's element type, which for objects depends on what they are."""
+    if array.dtype.kind != "O":
+        return array.dtype
+    return BYTES if (isinstance(array.flat[0], bytes) if array.size else array.dtype.metadata) else STRING
+
+
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype == STRING else "bytes" if dtype == BYTES else dtype.name
 
 
 def as_shape(dims: Iterable[Any] | None) -> Shape:
@@ -83,7 +98,7 @@ def parse_dtype(dtype: Any) -> DType | None:
         return as_dtype(np.float32 if dtype is float else ELEMENT_TYPES.get(dtype, dtype))
     except TypeError:
         raise ModelError(
-            f"{dtype!r} is not an element type{suggest(dtype, [*ELEMENT_TYPES, *SHORT_NAMES])}"
+            f"{dtype!r} is not an element type{suggest(dtype, [*ELEMENT_TYPES, *SHORT_NAMES, 'bytes'])}"
         ) from None
 
 
@@ -133,7 +148,7 @@ class TensorType:
         return self.shape is None or (len(shape) == len(self.shape) and all(map(_fits, shape, self.shape)))
 
     def __str__(self) -> str:
-        element = "?" if self.dtype is None else "string" if self.dtype == STRING else self.dtype.name
+        element = "?" if self.dtype is None else dtype_name(self.dtype)
         dims = ["..."] if self.shape is None else ["?" if dim is None else str(dim) for dim in self.shape]
         return f"{element}[{','.join(dims)}]"
 
@@ -208,6 +223,8 @@ def smallest_shape(shape: Iterable[Dim]) -> list[int]:
 def filler(tensor_type: TensorType) -> Array:
     """The smallest array of a type of known rank, holding zeros or empty strings."""
     shape, dtype = smallest_shape(tensor_type.shape or ()), tensor_type.dtype
+    if dtype == BYTES:
+        return np.full(shape, b"", object if all(shape) else NO_BYTES)
     return np.full(shape, "", dtype) if dtype == STRING else np.zeros(shape, dtype)
 
 
@@ -229,7 +246,7 @@ def type_of(data: Any) -> ValueType:
     """The type of a run-time value."""
     if isinstance(data, list):
         return SequenceType(without_shape(type_of(data[0])) if data else UNKNOWN)
-    return TensorType(data.dtype, data.shape) if isinstance(data, np.ndarray) else UNKNOWN
+    return TensorType(dtype_of(data), data.shape) if isinstance(data, np.ndarray) else UNKNOWN
 
 
 def is_unknown(value_type: ValueType) -> bool:
@@ -246,6 +263,22 @@ def without_shape(value_type: ValueType) -> ValueType:
     if isinstance(value_type, SequenceType | OptionalType):
         return type(value_type)(without_shape(value_type.element))
     return TensorType(value_type.dtype) if isinstance(value_type, TensorType) else value_type
+
+
+def element_of(value_type: ValueType) -> DType | None:
+    """The element type of a tensor, or of the tensors in a container."""
+    return value_type.dtype if isinstance(value_type, TensorType) else element_of(value_type.element)
+
+
+def holds_bytes(value_type: ValueType) -> bool:
+    return element_of(value_type) == BYTES
+
+
+def swapped(value_type: ValueType, old: DType, new: DType) -> ValueType:
+    """With the element type `new` in place of `old`."""
+    if isinstance(value_type, TensorType):
+        return TensorType(new, value_type.shape) if value_type.dtype == old else value_type
+    return evolve(value_type, element=swapped(value_type.element, old, new))
 
 
 def either(first: ValueType, second: ValueType) -> ValueType:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError, StageError
 from ..graph.model import Model
-from ..graph.types import OptionalType, Port, TensorType, type_of
+from ..graph.types import BYTES, OptionalType, Port, TensorType, type_of
 from ..planning.plan import Plan, ports_of
 from .guesses import Guess, guess_for
 from .solving import Link, solved
@@ -38,10 +38,12 @@ def invent(
     like: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     length: int | None = None,
+    blank_bytes: bool = False,
 ) -> dict[str, Any]:
     """The inputs that are not `given`, to go with those that are.
 
     `like` fixes sizes by the name of a dimension, and `shapes` by that of an input. `length` is of a text or sound.
+    Nothing says what format bytes have, so they are refused, unless `blank_bytes` says that nothing will read them.
     """
     given = given or {}
     shapes = {**(shapes or {}), **{name: value.shape for name, value in given.items() if hasattr(value, "shape")}}
@@ -54,7 +56,8 @@ def invent(
     guesses: list[Guess] = []
     for port in ports:
         shape = shapes.get(port.name, port.shape)
-        if isinstance(port.type, TensorType) and shape is not None and port.dtype is not None:
+        is_opaque = port.dtype == BYTES and port in missing and not blank_bytes
+        if isinstance(port.type, TensorType) and shape is not None and port.dtype is not None and not is_opaque:
             guesses.append(guess_for(port, shapes.get(port.name), named, like or {}, length))
             guesses[-1].given = given.get(port.name)
         elif port in missing and not isinstance(port.type, OptionalType):

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from attrs import define, field
 
-from ..graph.types import Array, Bounds, DType, Port
+from ..graph.types import BYTES, Array, Bounds, DType, Port
 
 Role: TypeAlias = Literal["fixed", "batch", "past", "length", "channels", "side", "samples", "frames"]
 Content: TypeAlias = Literal["noise", "ids", "ones", "zeros", "positions", "lengths", "rate"]
@@ -75,7 +75,7 @@ class Guess:
         """`length` is that of the sentence or sound beside it."""
         shape, dtype = self.shape, self.dtype
         if dtype.hasobject:
-            return np.full(shape, "text", dtype)
+            return np.full(shape, b"" if dtype == BYTES else "text", object)
         match self.content:
             case "ids":
                 return np.asarray(generator.integers(0, self.greatest, shape, endpoint=True)).astype(dtype)
@@ -115,7 +115,7 @@ def guess_for(
 def _role(port: Port, axis: int) -> Role:
     assert port.shape is not None and port.dtype is not None
     shape, name, dim = port.shape, port.name.lower(), port.shape[axis]
-    is_float = port.dtype.kind not in "biuO"
+    is_float = port.dtype.kind not in "biu" and not port.dtype.hasobject
     for pattern, role in _ROLES.items():
         if isinstance(dim, str) and re.search(pattern, dim.lower()):
             return role

@@ -7,6 +7,7 @@ from attrs import define, field
 from ..errors import PlacementError
 from ..graph.node import Node
 from ..graph.python_op import PythonOp, functions_inside
+from ..graph.types import dtype_name
 from .device_list import PYTHON, DeviceList
 from .support import Support
 
@@ -53,7 +54,7 @@ def place(
 def unplaceable(asked: dict[Node, Sequence[str]], devices: DeviceList, support: Support) -> PlacementError:
     def line(node: Node) -> str:
         dtype = next((value.dtype for value in node.inputs if value and value.dtype is not None), None)
-        facts = [node.qualified_type, *([] if dtype is None or dtype == "float32" else [dtype.name])]
+        facts = [node.qualified_type, *([] if dtype is None or dtype == "float32" else [dtype_name(dtype)])]
         facts += [f"pinned to {node.affinity}"] if node.affinity else []
         reasons = "; ".join(f"{name}: {support.refusal(node, name)}" for name in asked[node])
         return f"{node.name!r} ({', '.join(facts)})  {reasons}"

@@ -32,6 +32,7 @@ class Replicas(Device):
         self.default_properties = devices[0].default_properties  # type: ignore[misc]
         self.streams = sum(device.streams or 1 for device in devices)
         self.isolates_outputs = all(device.isolates_outputs for device in devices)
+        self.keeps_bytes = all(device.keeps_bytes for device in devices)
         self.needs_types = any(device.needs_types for device in devices)
         self.is_proxy = all(device.is_proxy for device in devices)
         self.checks_operands = all(device.checks_operands for device in devices)

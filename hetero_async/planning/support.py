@@ -6,6 +6,7 @@ from typing import TypeAlias
 from ..device import Device
 from ..graph.lowering import expansion
 from ..graph.model import Model
+from ..graph.moving_bytes import touches_bytes
 from ..graph.node import Node, is_computing
 from ..graph.protos import onnx_type
 from ..graph.python_op import PythonOp
@@ -24,6 +25,8 @@ def verdict_of(device: Device, model: Model, excluded: Iterable[str] = ()) -> Ve
     def verdict(node: Node) -> str | None:
         if banned and not banned.isdisjoint((node.op_type, node.qualified_type, onnx_type(node))):
             return "excluded by exclude_ops"
+        if not device.keeps_bytes and touches_bytes(node):
+            return "it cannot hold bytes"
         if node.is_onnx or device.reads_natively(node):
             return decline(node) or (inside(node.bodies, "in its body, ") if node.bodies else None)
         if isinstance(node, PythonOp):

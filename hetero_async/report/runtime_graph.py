@@ -8,7 +8,7 @@ from ..graph.ir.node import IR_DOMAIN, IrNode
 from ..graph.model import Model
 from ..graph.names import Names
 from ..graph.node import Constant, Node, Parameter, Result, Value
-from ..graph.types import ELEMENT_TYPES, SHORT_NAMES, TensorType, ValueType
+from ..graph.types import ELEMENT_TYPES, SHORT_NAMES, TensorType, ValueType, dtype_name
 from ..planning.plan import Plan, StagePlan
 from .profiling import StageKernels, stage_kernels
 
@@ -82,7 +82,7 @@ def _nearest(value: Value, tensors: dict[str, Value], names: Names) -> Value:
 
 
 def _describe(node: Node, kernel: KernelReport) -> None:
-    declared = ["" if value.dtype is None else value.dtype.name for value in node.outputs]
+    declared = ["" if value.dtype is None else dtype_name(value.dtype) for value in node.outputs]
     precisions = list(map(_short, kernel.output_precisions or declared))
     node.rt_info |= {
         "originalLayersNames": spell_names(kernel.origins),

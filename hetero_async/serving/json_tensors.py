@@ -16,6 +16,7 @@ from .. import InputError
 from .tensors import BOOL, BYTES, Array, DType, from_values
 
 _PIECE_BYTES, _PIECE_ELEMENTS = 1 << 16, 1 << 14
+_ONLY_TEXT = "JSON carries BYTES only as strings of UTF-8: send other bytes as binary data"
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _FLOATS, _INTEGERS, _FLAGS = (msgspec.json.Decoder(kind) for kind in (list[float], list[int], list[bool]))
 
@@ -65,10 +66,13 @@ def _strings(text: bytes, shape: Sequence[int]) -> list[str]:
     """Strings may hold commas and brackets, so those are taken out before the punctuation is compared."""
     plain = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     if plain.count(b'"') != 2 * math.prod(shape):
-        raise _mismatch(shape)
+        raise InputError(f"{_mismatch(shape)}; {_ONLY_TEXT}")
     outside = b"".join(plain.split(b'"')[::2])
     _check_punctuation(outside.translate(None, b" \t\r\n"), shape)
-    return list(np.array(msgspec.json.decode(text), object).flat)
+    try:
+        return list(np.array(msgspec.json.decode(text), object).flat)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise InputError(_ONLY_TEXT) from None
 
 
 def to_json(array: Array) -> Any:

@@ -10,9 +10,10 @@ from attrs import frozen
 from .. import CompiledModel, ConfigError, InputError, ModelError, OptionalType, Outputs, Port, TensorType
 from .model_config import ModelConfig, TensorConfig
 from .request import RequestedOutput, about_input
-from .tensors import BYTES, DATATYPES, Array, DType, from_bytes, from_values
+from .tensors import BYTES, DATATYPES, Array, DType, encoded, from_bytes, from_values
 
 _ADVERTISED_BATCH = 256
+_RAW = TensorType(bytes).dtype
 
 
 @frozen
@@ -23,6 +24,8 @@ class _Tensor:
     """-1 is an open size."""
     is_optional: bool
     config: TensorConfig
+    is_raw: bool
+    """The protocol has one datatype for strings and bytes. This one holds bytes."""
 
     @property
     def datatype(self) -> str:
@@ -32,7 +35,9 @@ class _Tensor:
 class Signature:
     def __init__(self, compiled: CompiledModel, config: ModelConfig) -> None:
         self._row_limit, self._echoed = config.max_batch_size, config.echoed
-        self._inputs = self._tensors(compiled.inputs, config.inputs, "input")
+        self._overridable = {port.name: port.dtype for port in compiled.overridable_inputs}
+        configs = {name: each for name, each in config.inputs.items() if name not in self._overridable}
+        self._inputs = self._tensors(compiled.inputs, configs, "input")
         for port in compiled.inputs:
             if port.name not in self._inputs:
                 raise ModelError(f"the protocol cannot carry the input {port}")
@@ -43,6 +48,8 @@ class Signature:
             raise ModelError(f"the protocol cannot carry any output: {', '.join(self.left_out)}")
         self._all_outputs = [RequestedOutput(name) for name in self._outputs]
         self._dtypes = {name: tensor.dtype for name, tensor in self._inputs.items()}
+        self._dtypes |= {name: dtype for name, dtype in self._overridable.items() if dtype in DATATYPES}
+        self._raw = [name for name, tensor in self._inputs.items() if tensor.is_raw]
         self._reshaped = [tensor for tensor in self._inputs.values() if tensor.config.reshape is not None]
         # As in Triton, an open first size is the batch axis if the config says so, or if every tensor has one that
         # the config's dims leave out.
@@ -59,7 +66,8 @@ class Signature:
         tensors = {}
         for name, port in by_name.items():
             kind = port.type.element if isinstance(port.type, OptionalType) else port.type
-            if isinstance(kind, TensorType) and (kind.dtype is None or kind.dtype in DATATYPES):
+            dtype = BYTES if kind.dtype == _RAW else kind.dtype
+            if isinstance(kind, TensorType) and (dtype is None or dtype in DATATYPES):
                 config = configs.get(name, TensorConfig())
                 dims: Sequence[Any] = (None,) if kind.shape is None else kind.shape
                 shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
@@ -70,7 +78,7 @@ class Signature:
                     shape = tuple(
                         max(other, -1) if own < 0 else own for own, other in zip(shape, stated, strict=True)
                     )
-                tensors[name] = _Tensor(name, kind.dtype, shape, kind is not port.type, config)
+                tensors[name] = _Tensor(name, dtype, shape, kind is not port.type, config, kind.dtype == _RAW)
         return tensors
 
     # Describing
@@ -123,10 +131,13 @@ class Signature:
             # The library would convert, but a client that names another type has misread the model.
             if (dtype := self._dtypes.get(name)) is not None and dtype != array.dtype:
                 raise InputError(f"input {name!r}: expected {DATATYPES[dtype]}, given {DATATYPES[array.dtype]}")
-            if self.has_batch_axis and array.ndim:
+            if self.has_batch_axis and array.ndim and name not in self._overridable:
                 rows = len(array)
                 if 0 < self._row_limit < rows:
                     raise InputError(f"input {name!r}: {rows} rows, where max_batch_size is {self._row_limit}")
+        for name in self._raw:
+            if name in inputs:  # JSON brings texts
+                inputs[name] = from_values(encoded(inputs[name]), BYTES, inputs[name].shape)
         for tensor in self._reshaped:
             if tensor.name in inputs and tensor.config.reshape is not None:
                 inputs[tensor.name] = self._reshape(tensor.name, inputs[tensor.name], tensor.config.reshape)

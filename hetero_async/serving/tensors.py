@@ -83,5 +83,8 @@ def _split(data: bytes | memoryview, count: int) -> list[bytes]:
 def to_bytes(array: Array) -> bytes:
     if array.dtype != BYTES:
         return array.tobytes()
-    elements = (item.encode() if isinstance(item, str) else item for item in array.flat)
-    return b"".join(_LENGTH.pack(len(item)) + item for item in elements)
+    return b"".join(_LENGTH.pack(len(item)) + item for item in encoded(array))
+
+
+def encoded(array: Array) -> list[bytes]:
+    return [item.encode() if isinstance(item, str) else item for item in array.flat]

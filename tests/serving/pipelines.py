@@ -46,6 +46,7 @@ control = _stage(_control, output_type="float32[m]")
 failing = _stage(_fail)
 stuck = _stage(lambda x: time.sleep(600))
 shouting = _stage(lambda x: np.array([text.upper() for text in x], object), "string[n]", "string[n]")
+reversing = _stage(lambda x: [each[::-1] for each in x], "bytes[n]", "bytes[n]")
 
 
 def slow_to_reload():

@@ -16,7 +16,7 @@ from onnx import helper
 from ...errors import ModelError
 from ...graph import descriptions, types
 from ...graph.stateless import StateSlot
-from ...graph.types import STRING, Array, DType
+from ...graph.types import BYTES, NO_BYTES, STRING, Array, DType, dtype_of
 from ...graph.variables import Variable
 from ...planning import plan
 
@@ -33,6 +33,7 @@ _RECORDS: dict[str, type[Any]] = {
 """The only classes that reading can make. Their names and those of their fields are part of the format."""
 
 _DTYPES = {dtype.name: dtype for dtype in map(helper.tensor_dtype_to_np_dtype, helper.get_all_tensor_dtypes())}
+_DTYPES["bytes"] = BYTES
 _PLAIN = frozenset((type(None), bool, int, str))
 
 
@@ -46,6 +47,8 @@ class Encoder:
         match value:
             case tuple():
                 return [self.encode(item) for item in value]
+            case np.ndarray() if not value.size and dtype_of(value) == BYTES:
+                return {"no_bytes": value.shape}
             case np.ndarray() if value.dtype == STRING:
                 return {"items": [value.shape, self.encode(tuple(value.flat))]}
             case np.ndarray() if value.dtype.name in _DTYPES and value.dtype.isnative:
@@ -55,7 +58,7 @@ class Encoder:
             case float():
                 return value if math.isfinite(value) else {"float": str(value)}
             case np.dtype():
-                return {"dtype": value.name}
+                return {"dtype": "bytes" if value == BYTES else value.name}
             case bytes():
                 return {"bytes": value.hex()}
             case list():
@@ -93,6 +96,8 @@ class Decoder:
                 return list(self.decode(content))
             case "items":
                 return _read_only(np.fromiter(self.decode(content[1]), STRING).reshape(content[0]))
+            case "no_bytes":
+                return _read_only(np.empty(0, NO_BYTES).reshape(content))
             case "dtype":
                 return _DTYPES[content]
             case "float":

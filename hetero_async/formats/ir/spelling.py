@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import ModelError
 from ...graph.limits import MAX_RANK
-from ...graph.types import ELEMENT_TYPES, Bounds, Dim, DType, Shape
+from ...graph.types import ELEMENT_TYPES, Bounds, Dim, DType, Shape, dtype_name
 
 MAX_SIZE = 2**63 - 1
 
@@ -43,7 +43,7 @@ def parse_dtype(text: str) -> DType | None:
 
 def spell_dtype(dtype: DType | None) -> str:
     if dtype is not None and dtype not in _NAMES:
-        raise ModelError(f"IR has no element type for {dtype}")
+        raise ModelError(f"IR has no element type for {dtype_name(dtype)}")
     return "dynamic" if dtype is None else _NAMES[dtype]
 
 

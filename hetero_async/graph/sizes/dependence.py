@@ -9,7 +9,7 @@ from ..model import Model
 from ..node import Node, Value, is_computing
 from ..protos import schema_of
 from ..traits import traits_of
-from ..types import STRING, TensorType
+from ..types import BYTES, STRING, TensorType
 from .site import RULES
 
 
@@ -87,7 +87,9 @@ def is_steady(model: Model) -> bool:
         is_known = schema_of(node) or node.qualified_type in RULES if node.is_onnx else _has_plain_meaning(node)
         if node.bodies or not is_known:
             return False
-        if not all(isinstance(value.type, TensorType) and value.dtype != STRING for value in node.outputs):
+        if not all(
+            isinstance(value.type, TensorType) and value.dtype not in (STRING, BYTES) for value in node.outputs
+        ):
             return False
     return deciding_values(model).isdisjoint(model.inputs)
 

@@ -8,7 +8,7 @@ from attrs import evolve
 from ...errors import ConfigError, suggest
 from ...graph.node import Value
 from ...graph.sizes.expressions import Atom, Dim, atom_of, members_of, symbols_in
-from ...graph.types import STRING, Port
+from ...graph.types import Port
 from ..plan import Batching, Leg, Plan
 from .facts import Fact, Refusal
 from .search import Attempt
@@ -27,7 +27,7 @@ def fills_by_blob(plan: Plan, pad: Mapping[str, object]) -> dict[str, object]:
 
 
 def _fits(fill: object, port: Port) -> bool:
-    if port.dtype is None or port.dtype == STRING:
+    if port.dtype is None or port.dtype.hasobject:
         return port.dtype is not None and isinstance(fill, str)
     if not isinstance(fill, int | float | np.number | np.bool_):
         return False
