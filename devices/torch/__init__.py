@@ -18,6 +18,7 @@ from hetero_async.graph.types import MapType, OptionalType, SequenceType, ValueT
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
 from ..kernels.namespace import is_integer
+from .caches import TorchBuffer
 from .cuda import CudaLane, Resident
 from .lane import Lane
 from .program import TorchProgram
@@ -36,6 +37,7 @@ _NEED_ELEMENTS = (
 
 class TorchDevice(Device):
     isolates_outputs = True
+    updates_in_place = True
     default_properties: ClassVar[Mapping[str, Any]] = {"INFERENCE_PRECISION_HINT": "f32", "recorded_shapes": 64}
 
     def __init__(self, device: str = "cpu") -> None:
@@ -43,6 +45,7 @@ class TorchDevice(Device):
         self.lane_type = Lane
         if self.device.type == "cuda":
             self.kind, self.streams, self.memory, self.lane_type = "GPU", 2, f"torch.{self.device}", CudaLane
+            self.captures = True
 
     @classmethod
     def variants(cls) -> Sequence[str]:
@@ -66,7 +69,10 @@ class TorchDevice(Device):
         return cls(f"cuda:{index}")
 
     def fingerprint(self) -> str:
-        hardware = torch.cuda.get_device_name(self.device) if self.kind == "GPU" else "cpu"
+        hardware = torch.backends.cpu.get_cpu_capability()
+        if self.device.type == "cuda":
+            gpu = torch.cuda.get_device_name(self.device), torch.cuda.get_device_capability(self.device)
+            hardware += f" {gpu} CUDA {torch.version.cuda} cuDNN {torch.backends.cudnn.version()}"
         return f"torch {torch.__version__} {hardware}"
 
     def lower_precisions(self) -> Sequence[str]:
@@ -93,10 +99,13 @@ class TorchDevice(Device):
     def takes_non_finite(self, node: Node) -> bool:
         if node.op_type == "Softmax":  # fused into attention, it gives 0 for NaN where all scores are -infinity
             return not any(reader.op_type == "MatMul" for reader in node.outputs[0].readers)
-        return node.op_type not in _TRANSFORMS
+        return node.op_type not in (*_TRANSFORMS, "Erf", "Gelu")  # with AVX-512, GELU makes NaN of infinity
 
     def compile(self, model: Model, settings: Settings) -> TorchProgram:
         return TorchProgram(model, settings, self.device, self.lane_type)
+
+    def new_buffer(self, shape: tuple[int, int, int, int]) -> TorchBuffer:
+        return TorchBuffer(shape, self.device)
 
     def to_host(self, handle: Any) -> Any:
         return handle.to_host() if isinstance(handle, Resident) else handle

@@ -18,7 +18,7 @@ from ..kernels.registry import Kernel, widened
 from ..kernels.registry import kernel as shared
 from ..kernels.steps import Schedule
 from ..numpy_engine.registry import bound
-from . import fused, indexing, spectra, windows  # noqa: F401  (importing them registers their kernels)
+from . import caches, fused, indexing, spectra, windows  # noqa: F401  (importing them registers their kernels)
 from .namespace import TorchNamespace
 from .registry import kernel
 from .tensors import each_tensor
@@ -34,6 +34,7 @@ _SETTINGS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["ConstantOfShape", "If"], (0,)),
     **dict.fromkeys(["Pad", "Resize"], (1, 2, 3)),
     "DFT": (1, 2),
+    "GroupQueryAttention": (6,),
     "Loop": (0, 1),
     "Range": (0, 1, 2),
     "STFT": (1, 3),
@@ -52,6 +53,9 @@ def setting_inputs(graph: Graph) -> set[int]:
         if not op.is_a(*_MEASURING) and not wanted.isdisjoint(op.outputs):
             wanted.update(op.inputs)
         wanted.update(map(op.input, (4,) if op.is_a(*_RECURRENT) else _SETTINGS.get(op.op_type, ())))
+        for body in op.bodies:  # each takes the captured values as its last inputs
+            from_end = (len(body.inputs) - position for position in setting_inputs(body))
+            wanted.update(op.inputs[-back] for back in from_end if back <= op.captured)
     return {position for position, edge in enumerate(graph.inputs) if edge in wanted}
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,10 @@ from hetero_async.graph.types import Array, DType
 from ..kernels.namespace import Tensor
 from ..kernels.steps import KernelError
 from .lane import Fetch, Lane, Replay, own_array
-from .process import CUDA_FLOATS
+from .process import CPU_FLOATS, CUDA_FLOATS
+from .streams import ACTIVITY, SERVING, drop_unused_graphs, take_stream
 from .tape import Tape
 from .tensors import NUMPY_DTYPES, TORCH_DTYPES, as_array
-
-_HIGH_PRIORITY = -1
-"""PyTorch hands out each priority's 32 streams in turn. Other code mostly takes those of the default priority."""
-
-_stream_locks: dict[tuple[int, int], threading.RLock] = {}
-"""Lanes may be handed the same stream, and a capture takes in all that any thread puts on it."""
-_capture_lock = threading.Lock()
 
 
 @frozen(eq=False)
@@ -51,8 +45,9 @@ class Resident:
         return int(self.tensor.nbytes)
 
     def to_host(self) -> Array:
-        self.ready.synchronize()
-        return own_array(self.tensor.cpu())
+        with ACTIVITY.held(SERVING):
+            self.ready.synchronize()
+            return own_array(self.tensor.cpu())
 
 
 @frozen
@@ -60,6 +55,7 @@ class _Captured:
     """A CUDA graph knows tensors only by address, so all those that it reads or writes are kept here."""
 
     graph: Any
+    """Its stream alone keeps it alive."""
     inputs: list[Any]
     outputs: list[Any]
     tape: Tape
@@ -81,24 +77,38 @@ class CudaLane(Lane):
     def __init__(self, device: Any, threads: int, precision: str) -> None:
         super().__init__(device, threads, precision)
         self._mode = "tf32" if precision == "tf32" else "ieee"
-        self._stream = torch.cuda.Stream(device, _HIGH_PRIORITY)
-        self._lock = _stream_locks.setdefault((device.index, self._stream.cuda_stream), threading.RLock())
-        self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        with ACTIVITY.held(SERVING):
+            self._shared = take_stream(device)
+        self._stream, self._pool = self._shared.stream, None
+        self._borrowed: list[Tensor] = []
+        self._being_read: deque[tuple[Any, list[Tensor]]] = deque()
+        """Other streams' tensors, each kept until an event of ours, or their memory could be reused too soon."""
+        drop_unused_graphs()
+        weakref.finalize(self, self._shared.orphans.append, self._being_read).atexit = False
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self, *, captures: bool = False) -> Iterator[None]:
         with (
+            ACTIVITY.held(self if captures else SERVING),
+            CPU_FLOATS.held("ieee"),
             CUDA_FLOATS.held(self._mode),
-            self._lock,
+            self._shared.lock,
             torch.cuda.device(self.device),
             torch.cuda.stream(self._stream),
         ):
-            yield
+            try:
+                yield
+            finally:
+                if self._borrowed:
+                    self._being_read.append((self._stream.record_event(), self._borrowed))
+                    self._borrowed = []
+                while self._being_read and self._being_read[0][0].query():
+                    self._being_read.popleft()
 
     def upload(self, value: Any) -> Tensor:
         if isinstance(value, Resident):
             self._stream.wait_event(value.ready)
-            value.tensor.record_stream(self._stream)  # or its memory could be reused while we still read it
+            self._borrowed.append(value.tensor)
             return value.tensor.detach()
         if value.dtype not in TORCH_DTYPES:
             raise TypeError(f"PyTorch does not compute with {value.dtype}")
@@ -116,39 +126,35 @@ class CudaLane(Lane):
         return lambda: handle
 
     def wait(self) -> None:
-        with self._lock:
+        with self._shared.lock:
             done = self._stream.record_event()
         done.synchronize()
+        self._being_read.clear()
+
+    def finish(self) -> None:
+        with ACTIVITY.held(SERVING):
+            self.wait()
 
     def release_memory(self) -> None:
-        with _capture_lock:  # freeing is not allowed during any capture
+        with ACTIVITY.held(SERVING):
             torch.cuda.empty_cache()
 
-    def replay(self, tape: Tape, inputs: Sequence[Any]) -> Replay:
-        """As one CUDA graph, or call by call if one of the calls cannot be captured."""
+    def captured(self, tape: Tape, inputs: Sequence[Any]) -> Replay | None:
+        """The lane's graphs share scratch memory: they run one at a time, and outputs are copied out at once."""
         if not tape.schedule.steps:
-            return super().replay(tape, inputs)
+            return None
         fixed = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
         # cuBLAS and cuDNN set themselves up on first use, which they may not do during a capture.
         tape.schedule.run(fixed, Cancel())
+        graph = self._shared.new_graph(self)
+        graph.capture_begin(pool=self._pool, capture_error_mode="thread_local")
         try:
-            graph, outputs = self._captured(tape, fixed)
-        except (RuntimeError, KernelError, OperandError):
-            return super().replay(tape, inputs)
-        held = tape.held_bytes + sum(x.nbytes for x in (*fixed, *outputs))
-        return Replay(_Captured(graph, fixed, outputs, tape).run, held)
-
-    def _captured(self, tape: Tape, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
-        """The lane's graphs share scratch memory: they run one at a time, and outputs are copied out at once."""
-        graph, sibling = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
-        with _capture_lock:
-            graph.capture_begin(pool=sibling and sibling.pool(), capture_error_mode="thread_local")
             try:
-                outputs = tape.schedule.run(inputs, Cancel())
-            except BaseException:
-                with suppress(RuntimeError):
-                    graph.capture_end()
-                raise
-            graph.capture_end()
-        self._graphs.add(graph)
-        return graph, outputs
+                outputs = tape.schedule.run(fixed, Cancel())
+            finally:
+                graph.capture_end()
+        except (RuntimeError, KernelError, OperandError):
+            return None
+        self._pool = self._pool or graph.pool()
+        held = tape.held_bytes + sum(x.nbytes for x in (*fixed, *outputs))
+        return Replay(_Captured(weakref.proxy(graph), fixed, outputs, tape).run, held)

@@ -18,7 +18,7 @@ from .tape import Tape
 from .tensors import as_array, as_tensor
 
 Fetch: TypeAlias = Callable[[], Any]
-"""Gives an output, once `Lane.wait` has returned."""
+"""Gives an output, once `Lane.finish` has returned."""
 
 
 @frozen
@@ -36,16 +36,17 @@ class Lane:
         self._threads = threads
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        """Around all that a call asks of the device."""
+    def working(self, *, captures: bool = False) -> Iterator[None]:
+        """Around all that a call asks of the device. One that `captures` has the device to itself."""
         with limited_threads(self._threads), CPU_FLOATS.held("ieee"):
             yield
 
     def upload(self, value: Any) -> Tensor:
         return as_tensor(value)
 
-    def replay(self, tape: Tape, inputs: Sequence[Any]) -> Replay:
-        return Replay(tape.schedule.run, tape.held_bytes)
+    def captured(self, tape: Tape, inputs: Sequence[Any]) -> Replay | None:
+        """The tape as one launch, if the device has such a thing and can make one of these calls."""
+        return None
 
     def download(self, tensor: Tensor) -> Fetch:
         return lambda: own_array(tensor)
@@ -56,6 +57,9 @@ class Lane:
 
     def wait(self) -> None:
         """Until all that was asked of the device is done."""
+
+    def finish(self) -> None:
+        """The same, outside `working`."""
 
     def release_memory(self) -> None:
         """After the device has run out."""

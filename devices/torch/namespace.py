@@ -1,4 +1,4 @@
-"""PyTorch as the shared kernels see it. Nothing here writes in place, which is what lets calls be recorded."""
+"""PyTorch as the shared kernels see it. Nothing here writes in place, which lets calls be recorded."""
 
 import math
 from collections.abc import Sequence

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hetero_async.device import KernelReport, Program, Runner, Settings
+from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
 from hetero_async.errors import ConfigError
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import KNOWN_SIZE_LIMIT
@@ -25,6 +25,7 @@ from .lane import Lane
 from .namespace import TorchNamespace
 from .passes import fuse_bias, lower_precision, prepare_masks
 from .runner import TorchRunner
+from .streams import drop_unused_graphs
 from .tensors import BFLOAT16, as_tensor
 
 _HALVES = {"f32": None, "tf32": None, "f16": np.dtype(np.float16), "bf16": BFLOAT16}
@@ -48,7 +49,7 @@ class TorchProgram(Program):
         lane = self._new_lane()
         with torch.inference_mode(), lane.working():
             self._upload_constants()
-        lane.wait()
+            lane.wait()
         self._spare = [self._new_runner(lane)]
 
     def _optimised(self, model: Model) -> Graph:
@@ -101,7 +102,8 @@ class TorchProgram(Program):
             setting_inputs=setting_inputs(self._graph),
             resident_outputs=self._settings.resident_outputs,
             weights={id(tensor) for _, tensor in self._uploaded.values()},
-            kept_shapes=0 if profiling else self._kept_shapes,
+            kept_shapes=0 if profiling or self._settings.in_place else self._kept_shapes,
+            in_place=self._settings.in_place,
         )
 
     def runner(self) -> Runner:
@@ -109,6 +111,14 @@ class TorchProgram(Program):
             return self._spare.pop()
         except IndexError:
             return self._new_runner(self._new_lane())
+
+    def rehearse(self, runner: Runner, inputs: Sequence[Any]) -> None:
+        assert isinstance(runner, TorchRunner)
+        runner(inputs, Cancel(), rehearses=True)
+
+    def close(self) -> None:
+        self._spare = []
+        drop_unused_graphs()
 
     def kernels(self) -> Sequence[KernelReport]:
         return kernel_reports(

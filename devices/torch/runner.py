@@ -1,10 +1,13 @@
-"""One stream's calls. New shapes run op by op, are recorded when they come again, and are replayed from then on."""
+"""One stream's calls. New shapes run op by op, are recorded when they come again, and are replayed from then on.
+
+Only a rehearsal captures a recording as a CUDA graph, and that is then kept for good.
+"""
 
 from __future__ import annotations
 
 import traceback
 from collections import OrderedDict
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,19 +16,19 @@ from attrs import define, field
 
 from hetero_async.device import Cancel
 from hetero_async.errors import OperandError
-from hetero_async.graph.node import KNOWN_SIZE_LIMIT
 
 from ..kernels.control_flow import Stream
 from ..kernels.graph import Op
 from ..kernels.steps import Schedule
 from .lane import Fetch, Lane, Replay
 from .namespace import TorchNamespace
-from .tape import Recorder
+from .tape import Recorder, Tape
 from .tensors import each_tensor
 
 _HELD_BYTES = 256 << 20
-"""What one runner's recordings may keep, beside the weights."""
+"""What one runner's recordings may keep beside the weights, and likewise its graphs."""
 _REMEMBERED_SHAPES = 1024
+_SETTING_BYTES = 1 << 16  # enough for a packed run's table of sizes
 
 _Complaints: TypeAlias = list[tuple[Op | None, str]]
 """If there are any, a run has one more output: a flag for each, which is false if it applies."""
@@ -46,42 +49,58 @@ class TorchRunner:
     _resident_outputs: Container[int]
     _weights: Container[int]
     _kept_shapes: int
+    _in_place: int
+    graphs: dict[Hashable, _Recording] = field(factory=dict, init=False)
     recordings: OrderedDict[Hashable, _Recording] = field(factory=OrderedDict, init=False)
     _is_recordable: dict[Hashable, bool] = field(factory=dict, init=False)
     """For each shape that has been seen and has no recording."""
+    _captures: int = field(default=0, init=False)
+    """Those that failed count too, since their graphs cannot be destroyed either."""
 
-    def __call__(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
+    def __call__(self, inputs: Sequence[Any], cancel: Cancel, *, rehearses: bool = False) -> list[Any]:
         self._stream.cancel = cancel
         try:
-            return self._call(inputs, cancel)
+            return self._call(inputs, cancel, rehearses)
         except Exception as error:
             causes = [each for each in (error, error.__cause__) if each]
             for each in causes:
                 traceback.clear_frames(each.__traceback__)  # or whoever keeps the error keeps the call's tensors
             self._xp.checks.clear()
+            self._lane.finish()  # what it has launched may still write to a cache
             if any(isinstance(each, torch.OutOfMemoryError) for each in causes):
                 self.recordings.clear()
                 self._lane.release_memory()
             raise
 
-    def _call(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
+    def _call(self, inputs: Sequence[Any], cancel: Cancel, rehearses: bool) -> list[Any]:
         lane, kept = self._lane, self._resident_outputs
-        with torch.inference_mode(), torch.autocast(lane.device.type, enabled=False), lane.working():
-            values = [x if self._is_setting(at, x) else each_tensor(lane.upload, x) for at, x in enumerate(inputs)]
-            outputs, complaints = self._run(values, cancel)
-            fetches = [
-                self._send(x, position in kept and type(x) is not list) for position, x in enumerate(outputs)
-            ]
+        with torch.inference_mode(), torch.autocast(lane.device.type, enabled=False):
+            if rehearses:
+                with lane.working(captures=True):
+                    self._capture(self._uploaded(inputs), cancel)
+            with lane.working():
+                outputs, complaints = self._run(self._uploaded(inputs), cancel)
+                fetches = [
+                    self._send(x, position in kept and type(x) is not list) for position, x in enumerate(outputs)
+                ]
         if not all(position in kept and type(x) is not list for position, x in enumerate(outputs)):
-            lane.wait()
+            lane.finish()
         results = [each_tensor(lambda fetch: fetch(), each) for each in fetches]
         for holds, (op, complaint) in zip(results.pop() if complaints else (), complaints, strict=True):
             if not holds:
                 raise OperandError(f"node {op}: {complaint}")
         return results
 
+    def _uploaded(self, inputs: Sequence[Any]) -> list[Any]:
+        """Settings stay on the host, so that no kernel waits to read one back. Caches are on the device already."""
+        own = len(inputs) - self._in_place
+        return [
+            x if at >= own or self._is_setting(at, x) else each_tensor(self._lane.upload, x)
+            for at, x in enumerate(inputs)
+        ]
+
     def _is_setting(self, position: int, value: Any) -> bool:
-        is_small = type(value) is np.ndarray and value.ndim <= 1 and value.size <= KNOWN_SIZE_LIMIT
+        is_small = type(value) is np.ndarray and value.nbytes <= _SETTING_BYTES
         return is_small and value.dtype.kind in "biu" and position in self._setting_inputs
 
     def _send(self, output: Any, stays: bool) -> Any:
@@ -92,15 +111,24 @@ class TorchRunner:
 
         return each_tensor(send, output)
 
-    def _run(self, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
+    def _key(self, values: list[Any]) -> Hashable | None:
+        """None for a call that cannot be recorded."""
         if not self._kept_shapes or any(value is None or type(value) is list for value in values):
+            return None
+        return tuple([(x.dtype, x.shape, x.tobytes() if type(x) is np.ndarray else None) for x in values])
+
+    def _run(self, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
+        if (key := self._key(values)) is None:
             return self._op_by_op(values, cancel)
-        key = tuple([(x.dtype, x.shape, x.tobytes() if type(x) is np.ndarray else None) for x in values])
+        if recording := self.graphs.get(key):
+            return recording.replay.run(values, cancel), recording.complaints
         if recording := self.recordings.get(key):
             self.recordings.move_to_end(key)
             return recording.replay.run(values, cancel), recording.complaints
         if self._is_recordable.get(key):
-            return self._record(key, values, cancel)
+            outputs, complaints, tape = self._record(values, cancel)
+            self._keep(key, tape, complaints)
+            return outputs, complaints
         if len(self._is_recordable) == _REMEMBERED_SHAPES:
             self._is_recordable.clear()
         self._is_recordable.setdefault(key, True)
@@ -109,27 +137,48 @@ class TorchRunner:
     def _op_by_op(self, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
         with np.errstate(all="ignore"):
             outputs = self._schedule.run(values, cancel)
+        del outputs[len(outputs) - self._in_place :]
         checks, self._xp.checks = self._xp.checks, []
         flags = [torch.stack([flag for flag, _, _ in checks])] if checks else []
         return outputs + flags, [(op, complaint) for _, op, complaint in checks]
 
-    def _record(self, key: Hashable, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
-        # A recording may keep a setting, whose array is the caller's.
-        values = [x.copy() if type(x) is np.ndarray else x for x in values]
-        with Recorder(values, self._xp) as recorder:
+    def _record(self, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints, Tape | None]:
+        with Recorder(values := _with_own_settings(values), self._xp) as recorder:
             outputs, complaints = self._op_by_op(values, cancel)
         tape = recorder.tape(outputs, self._weights)
-        if tape is None or tape.held_bytes > _HELD_BYTES:
-            self._is_recordable[key] = False
-        else:
-            del self._is_recordable[key]
-            self.recordings[key] = _Recording(self._lane.replay(tape, values), complaints)
-            self._forget_oldest()
-        return outputs, complaints
+        return outputs, complaints, tape if tape and tape.held_bytes <= _HELD_BYTES else None
 
-    def _forget_oldest(self) -> None:
+    def _keep(self, key: Hashable, tape: Tape | None, complaints: _Complaints) -> None:
+        if tape is None:
+            self._is_recordable[key] = False
+            return
+        self._is_recordable.pop(key, None)
+        self.recordings[key] = _Recording(Replay(tape.schedule.run, tape.held_bytes), complaints)
         while len(self.recordings) > self._kept_shapes or (
-            sum(each.replay.held_bytes for each in self.recordings.values()) > _HELD_BYTES
-            and len(self.recordings) > 1
+            _held_by(self.recordings) > _HELD_BYTES and len(self.recordings) > 1
         ):
             self.recordings.popitem(last=False)
+
+    def _capture(self, values: list[Any], cancel: Cancel) -> None:
+        key, has_room = (
+            self._key(values),
+            self._captures < self._kept_shapes and _held_by(self.graphs) < _HELD_BYTES,
+        )
+        if key is None or key in self.graphs or not has_room:
+            return
+        _, complaints, tape = self._record(values, cancel)
+        self._captures += tape is not None
+        if tape and (replay := self._lane.captured(tape, _with_own_settings(values))):
+            self.graphs[key] = _Recording(replay, complaints)
+            self.recordings.pop(key, None)
+        else:
+            self._keep(key, tape, complaints)
+
+
+def _with_own_settings(values: list[Any]) -> list[Any]:
+    """A recording may keep a setting, whose array is the caller's."""
+    return [x.copy() if type(x) is np.ndarray else x for x in values]
+
+
+def _held_by(recordings: Mapping[Hashable, _Recording]) -> int:
+    return sum(each.replay.held_bytes for each in recordings.values())

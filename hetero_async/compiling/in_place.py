@@ -107,6 +107,8 @@ class InPlace:
     def _run(self, steps: Sequence[_Step], cancel: Cancel) -> list[list[Any]]:
         numbers, cached, new = zip(*[(step.number, step.before.length, step.new) for step in steps], strict=True)
         ends = {step.number: step.before.length + step.new for step in steps}
+        for number, length in zip(numbers, cached, strict=True):
+            self.slots.discard_beyond(number, length)
         self.slots.make_room(ends, max(cached) + max(new))
         span = range(min(numbers), max(numbers) + 1)
         sizes = [step.sizes for step in steps]

@@ -56,16 +56,22 @@ class Build:
 
     def prime(self, inputs: Sequence[Any], pool: Pool) -> None:
         if self._own:
-            pool.initialise(lambda: self.run(inputs, Cancel()))
+            pool.initialise(lambda: self._rehearse(self._own.get(threading.get_ident()), inputs))
         borrowed = []
         with suppress(IndexError):
             while True:
                 borrowed.append(self._spare.pop())
         try:
             for runner in borrowed:
-                runner(inputs, Cancel())
+                self._rehearse(runner, inputs)
         finally:
             self._spare += borrowed
+
+    def _rehearse(self, runner: Runner | None, inputs: Sequence[Any]) -> None:
+        if runner and isinstance(self.program, Program):
+            self.program.rehearse(runner, inputs)
+        elif runner:
+            runner(inputs, Cancel())
 
     def close(self) -> None:
         """Free the runtime's memory now, whoever still holds this."""

@@ -90,8 +90,12 @@ class Slots:
         slot = Slot(self, heapq.heappop(self._free))
         weakref.finalize(slot, self._drop, slot.number).atexit = False
         for buffer in self._buffers:
-            buffer.clear(slot.number)
+            buffer.clear(slot.number, 0)
         return slot
+
+    def discard_beyond(self, number: int, length: int) -> None:
+        for buffer in self._buffers if self._written.get(number, 0) > length else ():
+            buffer.clear(number, length)
 
     def _first_size(self) -> tuple[int, int]:
         if self._device.new_buffer((1, 1, 1, 1)):

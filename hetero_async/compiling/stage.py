@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from attrs import evolve
@@ -12,6 +13,7 @@ from ..device import KernelReport, Settings
 from ..errors import ClosedError, HeteroError, InputError, StageError
 from ..executor import Executor, Workers
 from ..graph.model import Model
+from ..graph.types import TensorType, filler
 from ..planning.packing import Hint
 from ..planning.plan import StagePlan
 from .builder import Job, builder
@@ -59,6 +61,10 @@ class CompiledStage:
                     build.stock(settings.streams)
         except Exception as error:
             raise self.error("failed to compile", error) from error
+        types = [value.type for value in self.plan.model.inputs]
+        if self.device.captures and not settings.profiling and all(each.is_static for each in types):
+            with suppress(Exception):  # zeros may not suit the model, and then `warm_up` can do it
+                lone.prime([filler(each) for each in types if isinstance(each, TensorType)], self.workers.pool)
         self.await_orders()
         for_batches = {name: each for name, each in self._variants.items() if name in ("lifted", PACKED)}
         self._variants = {"lone": lone, **({} if lone_threads else {"crowd": lone}), **for_batches}

@@ -65,9 +65,7 @@ class Dispatcher:
         route, *others = (
             self.add_route(stages, own.legs, inputs, own.sources) for own, stages in compiled.by_plan()
         )
-        self._entrances += [queue for each in (route, *others) for queue in each.queues[:1]]
-        for queue in self._entrances:
-            queue.rivals = [each for each in self._entrances if each is not queue]
+        self._add_entrances([route, *others])
         route.lone, stages = next(iter(others), None), compiled.stages[: len(plan.stages)]
         self.slots = max(1, streams_of(stages) + (len(stages) > 1))
         waits = any(stage.is_async or stage.workers.most_streams for stage in stages)
@@ -77,6 +75,19 @@ class Dispatcher:
         per_slot = max(options.max_batch_size or 0, _CALLS_PER_STREAM * (8 if len(plan.legs) == 1 else 1))
         self.scheduler.resize(self.slots * (per_slot if self.is_roomy else 2), self.slots)
         self.stages, self.route = compiled.stages, route
+
+    def serve_beside(self, compiled: CompiledPlan, inputs: Sequence[str]) -> Route:
+        """A route that calls take only if they ask for it. It shares the model's limits and counts."""
+        self.meters = self.meters | {stage: Meter() for stage in compiled.stages}
+        self.resources |= {stage.workers.pool for stage in compiled.stages}
+        route = self.add_route(compiled.stages, compiled.plan.legs, inputs, compiled.plan.sources)
+        self._add_entrances([route])
+        return route
+
+    def _add_entrances(self, routes: Iterable[Route]) -> None:
+        self._entrances += [queue for each in routes for queue in each.queues[:1]]
+        for queue in self._entrances:
+            queue.rivals = [each for each in self._entrances if each is not queue]
 
     def add_route(
         self,

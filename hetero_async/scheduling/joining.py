@@ -18,6 +18,9 @@ _REMEMBERED_SHAPES = 4096
 _COMPARED_BYTES = 1 << 16  # a larger input without a batch axis is shared only if it is the same array
 _SHORTEST_BUCKET = 8
 
+FILLED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+"""In calls. At most a third of a run is spent on the repeats."""
+
 _key_of = attrgetter("key")
 
 
@@ -179,6 +182,27 @@ class Stacker:
             else value
             for value, axes in zip(values, self._out_lengths, strict=True)
         ]
+
+
+class Filler:
+    """Repeats the first call until the batch has one of a few sizes, for a device that captures each size."""
+
+    def __init__(self, stacker: Stacker) -> None:
+        self._stacker, self.classify, self.own_inputs = stacker, stacker.classify, stacker.own_inputs
+
+    def join(self, calls: _Calls) -> list[Any]:
+        return self._stacker.join(_filled(calls))
+
+    def part(self, outputs: Sequence[Any], calls: _Calls, rows: int) -> list[list[Any]]:
+        filled = _filled(calls)
+        return self._stacker.part(outputs, filled, sum([call.rows for call in filled]))[: len(calls)]
+
+
+def _filled(calls: Sequence[Any]) -> Sequence[Any]:
+    if any(call.rows != calls[0].rows for call in calls):
+        return calls
+    count = next((size for size in FILLED_SIZES if size >= len(calls)), len(calls))
+    return [*calls, *[calls[0]] * (count - len(calls))]
 
 
 class Packer:

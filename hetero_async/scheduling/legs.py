@@ -69,7 +69,7 @@ class LegRunner:
         self._lay_out(dispatcher.meters)
 
         first, inline = stages[0].workers, {stage.workers.inline for stage in stages}
-        self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart)
+        self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart, self._prime)
         self.classify = self.sharing.stacked.joiner.classify
         queue.streams, queue.most_workers = streams_of(stages), first.most_streams or first.streams
         queue.can_merge = len(all_stages) == 1 and bool(first.lone_threads and leg.batching) and not queue.delay
@@ -192,6 +192,13 @@ class LegRunner:
 
     def run_alone(self, values: list[Any]) -> list[Any]:
         return self._run_apart(values, 1, False)
+
+    def _prime(self, values: list[Any], callers: int) -> None:
+        """Have every stream of every stage rehearse one batch."""
+        for step in self._steps:
+            variant, inputs = step.stage.choose(True, True)[1], [values[position] for position in step.reads]
+            values = values + list(variant.call(inputs, Cancel(callers)))
+            variant.prime(inputs, step.stage.workers.pool)
 
     def _run_apart(self, values: list[Any], callers: int, is_packed: bool) -> list[Any]:
         """On this thread, and counted nowhere."""

@@ -33,7 +33,8 @@ class Lifetime:
         """Threads that work for the model, and end by themselves once it is closed."""
         self._dispatcher = dispatcher
         self._unfreed: list[CompiledPlan] = []
-        self._is_freed = self._is_lent = False
+        self._is_freed = False
+        self._loans: list[None] = []
         self._closers: list[Action] = []
         self._is_drained = False
         _alive.add(self)
@@ -52,12 +53,12 @@ class Lifetime:
     @contextmanager
     def lending(self) -> Iterator[None]:
         """The workers stay until the block ends, or a helper that uses them would wait for ever."""
-        self._is_lent = True
+        self._loans.append(None)
         try:
             self._dispatcher.check_open()
             yield
         finally:
-            self._is_lent = False
+            self._loans.pop()
             if self._is_freed:
                 self._free()
 
@@ -97,7 +98,7 @@ class Lifetime:
     def _free(self) -> None:
         self._is_freed = True
         with suppress(IndexError):  # each is taken by one thread alone
-            while not self._is_lent:
+            while not self._loans:
                 self._unfreed.pop().close()
                 return_freed_memory()
 

@@ -21,7 +21,7 @@ from ..graph.arrays import converted
 from ..planning.packing import hints_by_stage, length_axes, refusal_of
 from ..planning.plan import Leg
 from .call import Batch, Call
-from .joining import Joinable, Joiner, Packer, Stacker
+from .joining import FILLED_SIZES, Filler, Joinable, Joiner, Packer, Stacker
 from .packing_costs import PackingCosts
 from .queue import Queue
 
@@ -46,8 +46,10 @@ class Sharing:
         options: Options,
         admits: Callable[[Shapes], bool],
         run: RunLeg,
+        prime: Callable[[list[Any], int], object],
     ) -> None:
         self._leg, self._stages, self._queue, self._run_leg = leg, stages, queue, run
+        self._prime = prime if any(stage.device.captures for stage in stages) else None
         self._plans = [stage.plan for stage in stages]
         # A leg with neither a proof nor a refusal is a stage that the user calls by itself.
         may_pack = (leg.batching or leg.refusal) and options.max_batch_size != 1
@@ -55,7 +57,7 @@ class Sharing:
         fixed_rows = options.max_batch_size or (_DELAYED_ROWS if options.max_batch_delay else None)
         stacker = Stacker(leg.batching, leg.reads, leg.writes, fixed_rows, admits, self._length_axes)
         check = partial(SharingCheck, [stage.context for stage in stages], [plan.model for plan in self._plans])
-        self.stacked = Way(stacker, check(), is_packed=False)
+        self.stacked = Way(Filler(stacker) if self._prime else stacker, check(), is_packed=False)
         self.packed = Way(Packer(stacker, len(leg.reads)), check(packs=True), is_packed=True)
         self._ordering = threading.Lock()
         self._packing: Job | None = None
@@ -131,10 +133,14 @@ class Sharing:
 
     def rehearse(self, values: list[Any]) -> None:
         """Build what shared runs need, and have them checked, on copies of one call and of one like it."""
-        _, costs, rows = self.stacked.joiner.classify(list(values))
+        key, costs, rows = self.stacked.joiner.classify(list(values))
         self._order_packing(wait=True)
         if 2 * rows <= costs.most_rows:
             self._order_lifting(wait=True)
+        if self._prime and self._queue.can_batch:
+            with suppress(Exception):  # as when a size is too large for the device's memory
+                for count in (size for size in FILLED_SIZES if size * rows <= costs.most_rows):
+                    self._prime(self.stacked.joiner.join([Joinable(values, key, rows)] * count), count)
         if not self.stacked.check.is_wanted:
             return
         for count in (2, LARGE_BATCH):

@@ -17,7 +17,10 @@ def compiled(model, *, threads=1, profiling=False, dump_dir=None, **properties):
 def calls(program, inputs, count=3):
     """The outputs of a first call, of the call that is traced, and of a replay."""
     runner = program.runner()
-    return [runner(inputs, Cancel()) for _ in range(count)]
+    outputs = [runner(inputs, Cancel()) for _ in range(count - 1)]
+    if count > 2 and getattr(program, "may_capture", False):
+        program.rehearse(runner, inputs)
+    return [*outputs, runner(inputs, Cancel())]
 
 
 def layer_types(program):

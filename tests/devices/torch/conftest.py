@@ -9,7 +9,8 @@ collect_ignore_glob = [] if find_spec("torch") else ["*.py"]
 def pretend_gpu(monkeypatch):
     from tests.devices.torch.pretend_cuda import PretendGpu
 
-    return PretendGpu(monkeypatch)
+    yield (gpu := PretendGpu(monkeypatch))
+    assert not gpu.violations
 
 
 @pytest.fixture

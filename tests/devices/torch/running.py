@@ -21,4 +21,6 @@ def compiled(device, source, *, threads=1, profiling=False, resident=(), **prope
     model = as_model(source)
     assert not refusals(device, model)
     properties = {**device.default_properties, **properties}
-    return device.compile(model, Settings(threads, 1, properties, profiling, None, frozenset(resident)))
+    program = device.compile(model, Settings(threads, 1, properties, profiling, None, frozenset(resident)))
+    program.may_capture = device.captures and not profiling  # so that the last of `calls` is a graph's
+    return program

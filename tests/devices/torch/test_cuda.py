@@ -1,25 +1,63 @@
 """Streams, graphs and tensors that stay on the GPU."""
 
-from concurrent.futures import ThreadPoolExecutor
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 import torch
 
+import hetero_async as ha
 from hetero_async.device import Cancel
 from hetero_devices.torch.cuda import Resident
 from tests.devices.numpy_engine.running import assert_close, calls
+from tests.devices.torch.pretend_cuda import PretendGpu
 from tests.devices.torch.running import compiled
 from tests.models import parse
+from tests.scheduling.parts import gather
 
 NEGATE = parse("g (float[a,b] x) => (float[a,b] y) { y = Neg(x) }")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
-def test_a_shape_that_comes_again_runs_as_one_graph(pretend_gpu):
-    calls(compiled(pretend_gpu, NEGATE), [X], 4)
-    assert len(pretend_gpu.entries("replay")) == 2
-    assert len(set(pretend_gpu.entries("replay"))) == 1
+def rehearsed(device, *inputs, **properties):
+    program = compiled(device, NEGATE, **properties)
+    runner = program.runner()
+    for each in inputs:
+        program.rehearse(runner, [each])
+    return program, runner
+
+
+def test_only_a_rehearsal_captures_and_its_shapes_then_run_as_one_graph(pretend_gpu):
+    _, runner = rehearsed(pretend_gpu, X)
+    for x in [X + 1, X.T, X.T, X.T, X + 2]:
+        assert_close(runner([x], Cancel()), [-x])
+    assert (len(pretend_gpu.entries("capture")), len(pretend_gpu.entries("replay"))) == (1, 3)
+
+
+def test_graphs_are_few_and_outlast_any_number_of_other_shapes(any_gpu):
+    shapes = [np.ones((rows, 3), np.float32) for rows in range(1, 20)]
+    _, runner = rehearsed(any_gpu, *shapes[:6], recorded_shapes=3)
+    for x in [*(x for x in shapes for _ in range(3)), *shapes]:
+        assert_close(runner([x], Cancel()), [-x])
+    assert len(runner.graphs) == len(runner.recordings) == 3
+
+
+def test_a_streams_graphs_are_destroyed_together_whichever_models_share_it(monkeypatch):
+    gpu = PretendGpu(monkeypatch, pooled_streams=1)
+    (first, own), (second, other) = rehearsed(gpu, X), rehearsed(gpu, X, X.T)
+    gpu.refuses_capture = True
+    second.rehearse(other, [X[:1]])
+    del own
+    first.close()
+    gc.collect()
+    assert_close(other([X], Cancel()), [-X])
+    assert not gpu.entries("destroy") and not gpu.violations
+    del other
+    second.close()
+    gc.collect()
+    assert len(gpu.entries("destroy")) == 4
 
 
 def test_what_cannot_be_captured_runs_call_by_call(pretend_gpu):
@@ -27,6 +65,58 @@ def test_what_cannot_be_captured_runs_call_by_call(pretend_gpu):
     for outputs in calls(compiled(pretend_gpu, NEGATE), [X], 4):
         assert_close(outputs, [-X])
     assert len(pretend_gpu.failed_captures) == 1
+
+
+def test_a_call_waits_for_another_models_capture(pretend_gpu):
+    _, serving = rehearsed(pretend_gpu)
+    with ThreadPoolExecutor(1) as pool:
+        started = []
+
+        def call_meanwhile():
+            started.append(pool.submit(serving, [X], Cancel()))
+            assert not wait(started, 0.05).done
+
+        pretend_gpu.on_capture = call_meanwhile
+        rehearsed(pretend_gpu, X)
+        assert_close(started[0].result(), [-X])
+
+
+def test_a_resident_tensor_is_kept_until_its_reader_has_finished(pretend_gpu):
+    first, second = (compiled(pretend_gpu, NEGATE, resident=[0]).runner() for _ in range(2))
+    (handle,) = first([X], Cancel())
+    read, (result,) = weakref.ref(handle.tensor), second([handle], Cancel())
+    del handle
+    second([X], Cancel())
+    assert read() is not None
+    second([X], Cancel())[0].ready.synchronize()
+    second([X], Cancel())
+    assert read() is None
+    assert_close(pretend_gpu.to_host(result), X)
+
+
+@pytest.mark.asyncio
+async def test_warming_up_captures_the_sizes_that_batches_are_filled_to(pretend_gpu):
+    core = ha.Core()
+    core.register_device("PRETEND", pretend_gpu)
+    model = parse("g (float[n,3] x) => (y) { y = MatMul(x, w) }", w=X.T)
+    with core.compile_model(model, "PRETEND", max_batch_size=8, executor="immediate") as compiled_model:
+        await compiled_model.warm_up(X[:1])
+        rows = [X[:1] + number for number in range(7)]
+        await gather(compiled_model.infer, rows[:2])
+        pretend_gpu.log.clear()
+        for count in (1, 5, 7):
+            for outputs, x in zip(await gather(compiled_model.infer, rows[:count]), rows, strict=False):
+                assert_close(outputs[0], x @ X.T)
+        assert len(pretend_gpu.entries("replay")) == 3 and not pretend_gpu.entries("capture")
+
+
+def test_static_shapes_are_captured_as_the_model_is_compiled(pretend_gpu):
+    core = ha.Core()
+    core.register_device("PRETEND", pretend_gpu)
+    with core.compile_model(parse("g (float[2,3] x) => (y) { y = Neg(x) }"), "PRETEND", verify=False) as model:
+        pretend_gpu.log.clear()
+        assert_close(model.infer_sync(X)[0], -X)
+        assert len(pretend_gpu.entries("replay")) == 1 and not pretend_gpu.entries("capture")
 
 
 def test_the_reader_of_a_resident_tensor_waits_on_its_stream_and_the_host_does_not(pretend_gpu):
@@ -37,11 +127,10 @@ def test_the_reader_of_a_resident_tensor_waits_on_its_stream_and_the_host_does_n
     assert_close(second([handle], Cancel()), [X])
     ((stream, event),) = pretend_gpu.entries("wait")
     assert event is handle.ready and stream is not event.stream
-    assert pretend_gpu.entries("used on") == [(stream,)]
 
 
 def test_a_resident_tensor_outlives_later_replays(any_gpu):
-    runner = compiled(any_gpu, NEGATE, resident=[0]).runner()
+    _, runner = rehearsed(any_gpu, X, resident=[0])
     handles = [runner([X + step], Cancel())[0] for step in range(5)]
     assert all(isinstance(handle, Resident) for handle in handles)
     assert_close([any_gpu.to_host(handle) for handle in handles], [-X - step for step in range(5)])

@@ -1,6 +1,7 @@
 """The process's own PyTorch settings."""
 
 import os
+import re
 import threading
 from types import SimpleNamespace
 
@@ -32,6 +33,44 @@ def test_a_call_has_its_own_float_mode_and_leaves_the_users(device, monkeypatch,
     calls(compiled(device, model, INFERENCE_PRECISION_HINT=precision), [np.eye(2, dtype=np.float32)])
     assert seen == {precision == "tf32" and device.kind == "GPU"}
     assert settings() == before
+
+
+@pytest.mark.parametrize("precision", ["f32", "tf32"])
+@pytest.mark.parametrize("users", ["highest", "high", "medium"])
+def test_other_code_can_read_the_older_switches_during_a_call(device, monkeypatch, precision, users):
+    def older():
+        return torch.get_float32_matmul_precision(), torch.backends.cuda.matmul.allow_tf32
+
+    seen, matmul, original = set(), torch.matmul, settings()[0]
+    monkeypatch.setattr(torch, "matmul", lambda a, b: seen.add(older()[1]) or matmul(a, b))
+    torch.set_float32_matmul_precision(users)
+    try:
+        before, model = (settings(), older()), parse("g (float[2,2] x) => (y) { y = MatMul(x, x) }")
+        calls(compiled(device, model, INFERENCE_PRECISION_HINT=precision), [np.eye(2, dtype=np.float32)])
+        assert seen == {precision == "tf32" if device.kind == "GPU" else users != "highest"}
+        assert (settings(), older()) == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for switch, value in zip(SWITCHES, original, strict=True):
+            switch.fp32_precision = value
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
+def test_the_thread_limit_holds_for_mkl_once_it_has_a_count_of_its_own():
+    def mkl_threads():
+        return int(re.search(r"mkl_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info())[1])
+
+    torch.set_num_threads(torch.get_num_threads())
+    before = mkl_threads()
+    with limited_threads(1):
+        assert mkl_threads() == 1
+    assert mkl_threads() == before
+
+
+def test_the_private_convolution_takes_the_switch_for_tf32_last():
+    """It is the only way to choose for one call, and the reason for the upper bound on PyTorch's version."""
+    names = [argument.name for argument in torch.ops.aten._convolution.default._schema.arguments]
+    assert names[-5:] == ["groups", "benchmark", "deterministic", "cudnn_enabled", "allow_tf32"]
 
 
 def test_a_call_in_another_float_mode_waits_for_those_in_progress():
