@@ -2,22 +2,25 @@
 
 import asyncio
 import threading
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import ray
 from attrs import evolve, frozen
 
 from hetero_async.compiling.hosts import REFERENCE, Host
 from hetero_async.compiling.packed import compile_packed
+from hetero_async.compiling.programs import Build
 from hetero_async.compiling.relaying import FarEnd
+from hetero_async.compiling.tidying import SOON, Tidier
 from hetero_async.compiling.variant import Variant, compile_variant
 from hetero_async.device import Cancel, Checks, Device, DeviceSource, KernelReport, Settings
 from hetero_async.graph.arrays import size_of
 from hetero_async.graph.model import Model
 from hetero_async.registry import open_installed
 
-from .shipping import Shipment, packed
+from .shipping import Shipment, Weight, Weights, packed
 
 GROUPS = {"control": 1, "building": 1}
 """Threads beside those that run calls, so that neither a question nor a second build waits for them."""
@@ -40,22 +43,30 @@ class Order:
     model: Shipment
     settings: Settings
     checks: Checks
-    form: bytes | None
+    form: Weight | None
+    """The compiled form, which may hold the weights too."""
 
     @classmethod
-    def of(cls, model: Model, settings: Settings, form: bytes | None) -> "Order":
+    def of(cls, model: Model, weights: Weights, settings: Settings, form: bytes | None) -> "Order":
         checks = settings.checks or Checks(model.name, [repr(value.name) for value in model.inputs])
         return cls(
-            packed(model, with_functions=True), evolve(settings, checks=None), evolve(checks, report=None), form
+            packed(model, weights, with_functions=True),
+            evolve(settings, checks=None),
+            evolve(checks, report=None),
+            None if form is None else Weight(np.frombuffer(form, np.uint8)),
         )
 
-    def build(self, name: str, device: Device) -> Loaded:
+    def build(self, name: str, device: Device, tidy: Callable[[float], object] = bool) -> Loaded:
         settings = evolve(self.settings, resident_outputs=frozenset())  # what stays, stays in Ray's store
         far_end = FarEnd(self.checks, Host(name, device, settings.properties), _reference)
+        context = evolve(far_end.context, tidy=tidy)
         if self.checks.packing is not None:
-            variant = compile_packed(far_end.context, self.model.unpacked(), settings, self.checks.packing)
+            variant = compile_packed(context, self.model.unpacked(), settings, self.checks.packing)
         else:
-            variant = compile_variant(far_end.context, "own", self.model.unpacked(), settings, self.form)
+            form: Any = self.form and self.form.read().data
+            if form is not None and not device.restores_in_place:
+                form = bytes(form)
+            variant = compile_variant(context, "own", self.model.unpacked(), settings, form)
         return Loaded(variant, far_end, sorted(self.settings.resident_outputs))
 
 
@@ -73,6 +84,7 @@ class Stage:
         self._programs: dict[int, Loaded] = {}
         self._running: dict[int, Cancel] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._tidier = Tidier(self, self._builds)
 
     def __repr__(self) -> str:
         return f"hetero-async stage on {self._source.name}"
@@ -86,13 +98,17 @@ class Stage:
         programs = {other: program for other, program in self._programs.items() if other in in_use}
         if key not in programs:
             self._device = self._device or self._source.open()
-            programs[key] = order.build(self._source.name, self._device)
+            programs[key] = order.build(self._source.name, self._device, self._tidier.order)
             for build in programs[key].variant.builds:
                 build.stock(order.settings.streams)
             if programs[key].variant.is_async and self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._programs = programs
+        self._tidier.order(SOON)
+
+    def _builds(self) -> list[Build]:
+        return [build for program in self._programs.values() for build in program.variant.builds]
 
     def run(self, key: int, number: int, callers: int, *inputs: Any) -> Any:
         """The outputs and any new findings. A resident output's size stands in for it, and it follows by itself."""

@@ -121,14 +121,14 @@ class Needs:
         try:
             if not ray.wait([replies], timeout=self.timeout)[0]:
                 raise self.not_started(device, 1)
-            ray.get(next(replies))
-            answer: _Answer = ray.get(next(replies))
+            answer: _Answer = ray.get(list(replies))[-1]  # the list is whole once the task has ended
         except RayTaskError as error:
             raise own_error(error) from error
         except RayError as error:
             raise DeviceError(f"its worker was lost: {error}") from error
-        finally:
-            ray.cancel(replies)
+        except BaseException:
+            ray.cancel(replies)  # only here, since cancelling a task just as it ends can abort the driver
+            raise
         return answer
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -16,11 +16,14 @@ from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
 from hetero_async.errors import DeviceError, HeteroError
 from hetero_async.graph.arrays import owned
 from hetero_async.graph.model import Model
+from hetero_async.graph.node import Constant
 from hetero_async.graph.python_op import PythonOp
+from hetero_async.graph.types import Array
 
 from .actor import NotLoaded, Order
 from .cluster import own_error
 from .replicas import ACTOR_LOST, LOOK_SECONDS, ReplicaSet
+from .shipping import Weights
 
 _next_call = itertools.count().__next__
 
@@ -55,13 +58,15 @@ class _Loss(Exception):
 
 
 class RemoteProgram(Program):
-    def __init__(self, replicas: ReplicaSet, model: Model, settings: Settings, form: bytes | None) -> None:
-        self._replicas = replicas
+    def __init__(
+        self, replicas: ReplicaSet, weights: Weights, model: Model, settings: Settings, form: bytes | None
+    ) -> None:
+        self._replicas, self._model = replicas, model
         self._resident = sorted(settings.resident_outputs)
         self._is_repeatable = all(n.function.idempotent for n in model.all_nodes() if isinstance(n, PythonOp))
         self._retrying = threading.Lock()
         self._report = settings.checks and settings.checks.report
-        self._cargo = replicas.load(Order.of(model, evolve(settings, streams=replicas.concurrency), form))
+        self._cargo = replicas.load(Order.of(model, weights, evolve(settings, streams=replicas.concurrency), form))
 
     def runner(self) -> Runner:
         return self.run
@@ -150,6 +155,10 @@ class RemoteProgram(Program):
     def export(self) -> bytes | None:
         form: bytes | None = self._ask("export", most=1)[0]
         return form
+
+    def spare_weights(self) -> Iterable[Array]:
+        """All of the driver's, since the actors read the store's."""
+        return [node.array for node in self._model.all_nodes() if isinstance(node, Constant)]
 
     def kernels(self) -> Sequence[KernelReport] | None:
         """With the runs of all replicas added up. Those on other hardware may have fused differently."""

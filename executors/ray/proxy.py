@@ -24,19 +24,22 @@ from .actor import Order
 from .cluster import Needs, Session
 from .program import RemoteProgram, Stored
 from .replicas import ReplicaSet
-from .shipping import Shipment, packed
+from .shipping import Shipment, Weights, packed
 
 
 class RemoteDevice(Device):
     """It takes every node as it is. The worker lowers them, waits for unknown types, and checks the calls."""
 
     isolates_outputs = True
+    keeps_bytes = True  # the device behind it is asked
     needs_types = False
     memory = "ray"
     is_proxy = True
+    restores_in_place = True
 
     def __init__(self, source: DeviceSource, needs: Needs) -> None:
         self._source, self._needs, self._session = source, needs, Session()
+        self._weights = Weights()
         self._replicas: ReplicaSet | None = None
         self._spare: Callable[[], ReplicaSet | None] = lambda: None
         self._sparing = threading.Lock()
@@ -76,19 +79,27 @@ class RemoteDevice(Device):
     def judge(self, model: Model, excluded: Collection[str]) -> Verdict:
         if self._source.name == PYTHON:
             return verdict_of(self._source.open(), model, excluded)
-        refusals = self._consult(_refusals, packed(model, with_functions=False), excluded)
+        self._session.check()
+        refusals = self._consult(_refusals, packed(model, self._weights, with_functions=False), excluded)
         return dict(zip(model.all_nodes(), refusals, strict=True)).__getitem__
 
     def compile(self, model: Model, settings: Settings) -> Program:
         if self._replicas is not None:
-            return RemoteProgram(self._replicas, model, settings, None)
-        self._consult(_try_compiling, Order.of(model, settings, None))
+            return self.load(self._replicas, model, settings)
+        self._session.check()
+        self._consult(_try_compiling, Order.of(model, self._weights, settings, None))
         return _Unstaged(self, model, settings)
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
         if self._replicas is None:
             return self.compile(model, settings)
-        return RemoteProgram(self._replicas, model, settings, compiled_form)
+        return self.load(self._replicas, model, settings, compiled_form)
+
+    def load(
+        self, replicas: ReplicaSet, model: Model, settings: Settings, form: bytes | None = None
+    ) -> RemoteProgram:
+        replicas.check()
+        return RemoteProgram(replicas, self._weights, model, settings, form)
 
     def spare_replica(self) -> ReplicaSet:
         """One actor for all programs that belong to no stage. Ray ends it when the last of them is dropped."""
@@ -115,7 +126,7 @@ class _Unstaged(Program):
 
     @cached_property
     def _program(self) -> RemoteProgram:
-        return RemoteProgram(self._device.spare_replica(), self._model, self._settings, None)
+        return self._device.load(self._device.spare_replica(), self._model, self._settings)
 
     def runner(self) -> Runner:
         return self._program.runner()

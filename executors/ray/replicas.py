@@ -20,6 +20,7 @@ from hetero_async.errors import ClosedError, DeviceError
 
 from .actor import GROUPS, Order, Stage
 from .cluster import Needs, Session, own_error, stored
+from .shipping import Shipment
 
 ACTOR_LOST = (RayActorError, OutOfMemoryError)
 LOOK_SECONDS = 0.1
@@ -38,6 +39,8 @@ class Cargo:
     def __init__(self, order: Order) -> None:
         self.key = _next_key()
         self.returns = 1 + len(order.settings.resident_outputs)
+        self.shipment: Shipment | None = order.model
+        """While it is held, the next program finds its weights in the store."""
         self.order = stored(order, "the stage")
 
 
@@ -183,7 +186,7 @@ class ReplicaSet:
         with self._lock:
             replicas, self._replicas = self._replicas, []
             for cargo in self._cargoes.values():
-                cargo.order = None
+                cargo.order = cargo.shipment = None
         for replica in replicas:
             if not self.session.has_ended:
                 ray.kill(replica.actor)

@@ -1,30 +1,75 @@
 """A model in a form that Ray can carry: a flat list of nodes, since pickling the graph would recurse along it."""
 
 import json
+import threading
+import weakref
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+import ray
 from attrs import frozen
 
 from hetero_async.formats.blob.graphs import GraphDecoder, GraphEncoder
 from hetero_async.graph.model import Model
 from hetero_async.graph.python_op import Function
+from hetero_async.graph.types import Array
+
+_LIGHT_BYTES = 100 << 10
+"""Ray keeps no smaller result in its store either."""
+
+
+class Weight:
+    """An array that is one object in Ray's store, however many programs read it.
+
+    An actor finds it at the same address for each of them, and by that the runtimes know what they can share.
+    """
+
+    def __init__(self, array: Array) -> None:
+        self._source: Array | None = array  # so that no other array gets its address
+        self._dtype, self._shape = array.dtype, array.shape
+        # Only contiguous arrays of NumPy's own types are read in place. Each reader would get a copy of any other.
+        self._bytes = ray.put(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_source": None}
+
+    def read(self) -> Array:
+        data: Array = ray.get(self._bytes)
+        return data.view(self._dtype).reshape(self._shape)
+
+
+class Weights:
+    """Those that one device has in the store. Each stays for as long as a shipment has it."""
+
+    def __init__(self) -> None:
+        self._stored: weakref.WeakValueDictionary[Hashable, Weight] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def store(self, array: Array) -> Array | Weight:
+        if array.nbytes < _LIGHT_BYTES or array.dtype.hasobject:
+            return array
+        key = array.ctypes.data, array.dtype, array.shape, array.strides
+        with self._lock:
+            return self._stored.get(key) or self._stored.setdefault(key, Weight(array))
 
 
 @frozen(eq=False)
 class Shipment:
     graph: str
     loose: list[Any]
-    """Arrays, which the workers on a node then share in Ray's store, and Python functions."""
+    """Weights, light arrays and Python functions."""
 
     def unpacked(self) -> Model:
-        return _Unpacker(self.loose).model(json.loads(self.graph))
+        loose = [each.read() if isinstance(each, Weight) else each for each in self.loose]
+        return _Unpacker(loose).model(json.loads(self.graph))
 
 
-def packed(model: Model, *, with_functions: bool) -> Shipment:
+def packed(model: Model, weights: Weights, *, with_functions: bool) -> Shipment:
     """Functions that stay with the driver need not be picklable."""
     packer = _Packer(with_functions)
-    return Shipment(json.dumps(packer.model(model)), packer.loose)
+    graph = json.dumps(packer.model(model))
+    return Shipment(graph, [weights.store(each) if isinstance(each, np.ndarray) else each for each in packer.loose])
 
 
 class _Packer(GraphEncoder):

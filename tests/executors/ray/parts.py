@@ -90,3 +90,8 @@ def inside(replica, question):
 def node_resources():
     own = ray.get_runtime_context().get_node_id()
     return next(node["Resources"] for node in ray.nodes() if node["NodeID"] == own)
+
+
+def held_objects():
+    """Ray's public way to list them needs its dashboard."""
+    return ray._private.worker.global_worker.core_worker.get_all_reference_counts()

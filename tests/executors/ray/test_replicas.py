@@ -10,7 +10,19 @@ import ray
 import hetero_async as ha
 from hetero_async import ops
 from hetero_executors.ray import RayExecutor
-from tests.executors.ray.parts import DIE, ECHO, EXIT, HOLD, RAISE, Puppet, inside, replicas_of, start, until
+from tests.executors.ray.parts import (
+    DIE,
+    ECHO,
+    EXIT,
+    HOLD,
+    RAISE,
+    Puppet,
+    held_objects,
+    inside,
+    replicas_of,
+    start,
+    until,
+)
 
 pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.asyncio]
 
@@ -77,10 +89,6 @@ async def test_cancelled_work_that_is_queued_at_an_actor_never_starts_and_close_
         assert stored in held_objects()
     await until(lambda: not psutil.pid_exists(pid))
     await until(lambda: stored not in held_objects())
-
-
-def held_objects():
-    return ray._private.worker.global_worker.core_worker.get_all_reference_counts()
 
 
 async def test_a_function_that_is_not_idempotent_is_not_run_again_even_in_a_batch(tmp_path):
