@@ -3,9 +3,14 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
-from .api.assemble import assemble
+from attrs import evolve
+
+from .api.assemble import assemble, compile_plan
 from .api.compiled import CompiledModel
+from .api.overrides import Overrides
+from .compiling.compiled_plan import CompiledPlan
 from .compiling.devices import HostedDevices
 from .compiling.programs import compile_on
 from .config import Options
@@ -22,6 +27,8 @@ from .planning.planner import Planner
 from .registry import open_installed
 
 _log = logging.getLogger("hetero_async")
+
+_Built = TypeVar("_Built")
 
 
 class Compiler:
@@ -51,24 +58,27 @@ class Compiler:
         from .measuring.contest import measure
         from .measuring.examples import read_examples
 
-        return measure(self.planner, self._devices, partial(read_examples, self._options.example_inputs))
+        plan = measure(self.planner, self._devices, partial(read_examples, self._options.example_inputs))
+        return evolve(plan, source=self.planner.source)  # not one that was quantised
 
     def compile(self, on_final: Callable[[CompiledModel], object] = bool) -> CompiledModel:
         """`on_final` is called when the plan will change no more, which may be later and on another thread."""
         if not self._measures_later:
-            on_final(compiled := self._compile(self.plan))
+            on_final(compiled := self._compile(self.plan, assembled))
             return compiled
         from .measuring.background import measure_later
 
-        compiled = self._compile(lambda: self.planner.plan(self.planner.place()))
+        compiled = self._compile(lambda: self.planner.plan(self.planner.place()), assembled)
         measure_later(compiled, self.planner, self._devices, on_final)
         return compiled
 
-    def _compile(self, make_plan: Callable[[], Plan]) -> CompiledModel:
+    def _compile(
+        self, make_plan: Callable[[], Plan], build: Callable[[Plan, HostedDevices, Options], _Built]
+    ) -> _Built:
         plan = make_plan()
         while True:
             try:
-                return assemble(plan, self._devices, self._options)
+                return build(plan, self._devices, self._options)
             except StageError as error:
                 if plan.forecast or not self._overrule(plan, error):  # a measured plan has compiled before
                     raise
@@ -101,6 +111,28 @@ class Compiler:
         except Exception as error:
             return str(error).strip().rpartition("\n")[2] or type(error).__name__
         return None
+
+
+def assembled(
+    plan: Plan,
+    devices: HostedDevices,
+    options: Options,
+    forms: Mapping[int, bytes] | None = None,
+    stored_findings: object = None,
+) -> CompiledModel:
+    """Like `assemble`, with a way to compile more for the calls that give an input which has a default."""
+    compiled = assemble(plan, devices, options, forms, stored_findings)
+    if plan.source:
+        placement = "manual" if options.placement == "manual" else None
+        unmeasured = evolve(options, placement=placement, example_inputs=None, tolerance=None)
+        build = partial(compile_plan, lent_workers=compiled.parts.compiled.workers)
+
+        def compile_beside(model: Model) -> CompiledPlan:
+            compiler = Compiler(model, devices, unmeasured, {})
+            return compiler._compile(compiler.plan, build)
+
+        compiled.parts.overrides = Overrides(compiled.parts.handle, plan.source, compile_beside)
+    return compiled
 
 
 def _fold(model: Model) -> Sequence[Array] | None:

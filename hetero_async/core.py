@@ -7,12 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import formats
-from .api.assemble import assemble
 from .api.awaiting import in_thread
 from .api.compiled import CompiledModel
-from .compiler import Compiler
+from .compiler import Compiler, assembled
 from .compiling.devices import HostedDevices
 from .config import Options
+from .converting import convert, is_convertible
 from .device import Device
 from .errors import ConfigError, DeviceError
 from .formats import ModelSource, WeightsSource
@@ -64,7 +64,13 @@ class Core:
 
     def read_model(self, model: ModelSource, weights: WeightsSource | None = None) -> Model:
         """A path, an `hf://` address, the bytes or a stream of an ONNX or IR file, or an `onnx.ModelProto`."""
+        if weights is None and is_convertible(model):
+            return self.convert_model(model)
         return formats.read_model(model, weights)
+
+    def convert_model(self, source: Any, example_input: Any = None) -> Model:
+        """A `torch.nn.Module`, which needs the example, or an `ExportedProgram`, `ONNXProgram` or `openvino.Model`."""
+        return convert(source, example_input, Core().compile_model)
 
     def query_model(
         self, model: Model | ModelSource, device_name: DeviceNames = None, config: Config = None, **options: Any
@@ -86,6 +92,8 @@ class Core:
         **options: Any,
     ) -> CompiledModel:
         """A plan brings its devices and the options that it was made with."""
+        if is_convertible(model):
+            model = self.convert_model(model)
         if isinstance(model, Plan):
             chosen = overridden(model.options or self._options, config, options)
             compiled = self._compile_plan(model, device_name, chosen)
@@ -169,7 +177,7 @@ class Core:
         hosted = self.hosted_devices(plan.used_devices, options, names=plan.devices)
         if not options.batches_like(planned):
             plan = with_legs(plan, options, hosted)
-        return assemble(plan, hosted, options)
+        return assembled(plan, hosted, options)
 
     def hosted_devices(
         self, devices: DeviceNames, options: Options, *, for_ir: bool = False, names: tuple[str, ...] = ()
@@ -185,7 +193,7 @@ class Core:
             if isinstance(key, str) and key.upper() not in KINDS:
                 registry.spelling(key)
         listed = names or [name for name in asked or registry.defaults(for_ir=for_ir) if name != PYTHON]
-        hosted = HostedDevices(listed, registry.source, executor_named, options)
+        hosted = HostedDevices(listed, partial(registry.source_for, options), executor_named, options)
         for name in asked:
             if hosted.get(name) is None:
                 raise DeviceError(f"device {name} cannot start: {hosted.failures[name]}")
@@ -195,6 +203,7 @@ class Core:
 default_core = Core()
 read_model = default_core.read_model
 read_model_async = default_core.read_model_async
+convert_model = default_core.convert_model
 query_model = default_core.query_model
 plan_model = default_core.plan_model
 compile_model = default_core.compile_model

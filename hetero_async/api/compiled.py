@@ -50,6 +50,8 @@ class CompiledModel:
         """`inputs` is a mapping by name or index, a sequence, or one array. A higher priority goes first."""
         if self._has_state:
             raise self._needs_request()
+        if self.parts.overrides and self.parts.overrides.are_in(inputs):
+            return await HeteroAsyncInferRequest(self).infer(inputs, priority=priority)
         dispatcher = self._dispatcher
         call = dispatcher.new_call(dispatcher.route, priority)
         return Outputs(self.parts.outputs, await outcome(dispatcher, call, self._submit, self._take(inputs)))
@@ -82,9 +84,18 @@ class CompiledModel:
 
         Without inputs it invents some, and calls none of your Python functions.
         """
+        if overrides := self.parts.overrides:
+            inputs, given = overrides.split(inputs)
+            if given:
+                await overrides.prepare(given)
         await warm_up(self.parts, inputs)
 
     # Describing
+
+    @property
+    def overridable_inputs(self) -> tuple[Port, ...]:
+        """The inputs that have a default. They are not among `inputs`, and a call may give them by name."""
+        return self.parts.overrides.ports if self.parts.overrides else ()
 
     @property
     def stages(self) -> tuple[Stage, ...]:

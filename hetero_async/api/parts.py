@@ -13,6 +13,7 @@ from ..scheduling.lifetime import ModelHandle
 from .caching import caching_for
 from .inputs import InputReader
 from .outputs import PortIndex
+from .overrides import Overrides
 from .stage import Stage
 from .state import state_ports
 
@@ -26,6 +27,8 @@ class Parts:
         self.caching = caching_for(self.dispatcher, plan) if plan.states else None
         self.functions: Mapping[str, Function] = {}
         """The registered operators, by which an export names its functions."""
+        self.overrides: Overrides | None = None
+        """If the model has inputs with defaults."""
         self._take(compiled)
 
     def _take(self, compiled: CompiledPlan) -> None:

@@ -15,6 +15,7 @@ from ..scheduling.wakers import running_waker
 from .awaiting import blocking_outcome, on_private_loop, outcome
 from .background import BackgroundCall
 from .outputs import Outputs
+from .overrides import Given
 from .state import VariableState
 from .stream import Stream
 
@@ -36,13 +37,17 @@ class HeteroAsyncInferRequest:
         self._stream = caching and Stream(self._dispatcher, compiled.parts.plan.states, caching, reserve)
         self._submit = (self._stream or self._dispatcher).submit
         self._tensors: dict[int, Any] = {}
+        self._overrides = compiled.parts.overrides
+        self._overridden: Given = {}
         self._callback: Callable[[HeteroAsyncInferRequest, Any], object] | None = None
         self._background: BackgroundCall | None = None
 
     async def infer(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         """Inputs that are left out are those given to `set_tensor`."""
-        call = self._dispatcher.new_call(self._dispatcher.route, priority)
-        values = self._read(inputs)
+        values, given = self._read(inputs)
+        if given and self._overrides and not self._stream:  # with state, waiting would lose the order of calls
+            await self._overrides.prepare(given)
+        call = self._new_call(values, given, priority)
         try:
             return self._keep(call, await outcome(self._dispatcher, call, self._submit, values))
         except GeneratorExit:
@@ -57,8 +62,8 @@ class HeteroAsyncInferRequest:
             return on_private_loop(partial(self.infer, inputs, priority=priority))
         if self._stream and self._stream.is_busy and running_waker():
             raise RequestError("infer_sync would block the event loop, on which an earlier call holds the state")
-        call = self._dispatcher.new_call(self._dispatcher.route, priority)
-        values = self._read(inputs)
+        values, given = self._read(inputs)
+        call = self._new_call(values, given, priority)
         try:
             return self._keep(call, blocking_outcome(self._dispatcher, call, self._submit, values))
         except BaseException:
@@ -69,18 +74,32 @@ class HeteroAsyncInferRequest:
         """One step after another. Each frame is taken only when the step before has returned."""
         if isinstance(frames, AsyncIterable):
             async for frame in frames:
-                yield await self.infer(dict(enumerate(map(converted, self._copy(frame)))))
+                yield await self.infer(self._copied_frame(frame))
         else:
             for frame in frames:
-                yield await self.infer(dict(enumerate(map(converted, self._copy(frame)))))
+                yield await self.infer(self._copied_frame(frame))
 
-    def _read(self, inputs: Any) -> list[Any]:
+    def _read(self, inputs: Any) -> tuple[list[Any], Given]:
+        """The values of the model's own inputs, and those that replace defaults."""
+        given = self._overridden
+        if self._overrides:
+            inputs, own = self._overrides.split(inputs)
+            given = self._overrides.split(given)[1] | own if given else own
         if self._tensors:
             inputs = self._tensors | self._reader.by_position(inputs)
-        return self._reader.take(inputs)
+        return self._reader.take(inputs), given
 
-    def _copy(self, inputs: Any) -> list[Any]:
-        return owned(self._read(inputs))  # type: ignore[no-any-return]
+    def _copy(self, inputs: Any) -> tuple[list[Any], Given]:
+        values, given = self._read(inputs)
+        return owned(values), {name: owned(value) for name, value in given.items()}
+
+    def _copied_frame(self, frame: Any) -> dict[Any, Any]:
+        values, given = self._copy(frame)
+        return dict(enumerate(map(converted, values))) | given
+
+    def _new_call(self, values: list[Any], given: Given, priority: float) -> Call:
+        route = self._overrides.route(given, values) if given and self._overrides else self._dispatcher.route
+        return self._dispatcher.new_call(route, priority)
 
     def _keep(self, call: Call, outputs: list[Any]) -> Outputs:
         if self._stream:
@@ -110,7 +129,8 @@ class HeteroAsyncInferRequest:
             raise RequestError("the request is busy: await its wait(), or use infer for calls that overlap")
         if self._dispatcher.route.has_async and not running_waker():
             raise RequestError("the model has an async stage, so start_async needs a running event loop")
-        values, call = self._copy(inputs), self._dispatcher.new_call(self._dispatcher.route, priority)
+        values, given = self._copy(inputs)
+        call = self._new_call(values, given, priority)
         if userdata is not None:
             self.userdata = userdata
         callback = self._callback and partial(self._callback, self, self.userdata)
@@ -146,6 +166,10 @@ class HeteroAsyncInferRequest:
 
     def set_tensor(self, key: Any, value: Any) -> None:
         """The array is not copied: each call reads what it holds then."""
+        if self._overrides and (name := self._overrides.name_of(key)):
+            self._overrides.split({name: value})
+            self._overridden[name] = value
+            return
         position = self._reader.position(key)
         self._reader.conform(position, value)
         self._tensors[position] = value
@@ -156,6 +180,10 @@ class HeteroAsyncInferRequest:
 
     def get_tensor(self, key: Any) -> Any:
         """An input's array, to be filled in place, or an output of the last call."""
+        if self._overrides and (name := self._overrides.name_of(key)):
+            if name not in self._overridden:
+                self._overridden[name] = self._overrides.arrays[name].copy()
+            return self._overridden[name]
         position = self._reader.index.find(key)
         if position is None:
             if self._outputs.find(key) is None:

@@ -49,6 +49,7 @@ class Stream:
             weakref.finalize(self._ledger, release).atexit = False
         self.variables = [VariableState(slot, self._ledger) for slot in slots]
         self._blanks = [None] * state_ports(slots)[0]
+        self._own = min(slot.input_index for slot in slots)
         self._lock = threading.RLock()
         self._turn: Call | None = None
         self._line: OrderedDict[Call, list[Any]] = OrderedDict()
@@ -87,9 +88,11 @@ class Stream:
 
     def _with_state(self, call: Call, inputs: list[Any]) -> list[Any]:
         """It also gives the call the route on which its state grows in place, if that can take it."""
-        variant, own, self._fed_at = self._caching.in_place, len(inputs), self._ledger.changes
+        variant, own, self._fed_at = self._caching.in_place, self._own, self._ledger.changes
+        if overrides := inputs[own:]:  # they go after the state, on a route that the call has already
+            del inputs[own:]
         # A profile is of the model's own nodes.
-        is_plain = self._fed_at == self._not_causal_at or self._dispatcher.options.profiling
+        is_plain = overrides or self._fed_at == self._not_causal_at or self._dispatcher.options.profiling
         route = self._caching.route if variant and not is_plain and variant.takes(inputs) else None
         if route and self._fed_at == self._in_slot_at and type(first := self.variables[0].held) is _InSlot:
             call.route = route
@@ -103,6 +106,7 @@ class Stream:
             if route and variant.fits_a_slot(arrays):
                 call.route = route
                 return [*inputs[:own], arrays if arrays[0].shape[-2] else Cached()]
+        inputs += overrides
         return inputs
 
     def leave(self, call: Call, outputs: Sequence[Any] | None) -> None:

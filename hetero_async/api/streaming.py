@@ -12,9 +12,11 @@ import anyio
 from ..errors import RequestError
 from ..graph.arrays import owned, size_of
 from ..scheduling.call import DONE, Call
+from ..scheduling.route import Route
 from ..scheduling.wakers import Action, own_waker
 from .awaiting import outcome
 from .outputs import Outputs
+from .overrides import Overrides
 from .parts import Parts
 
 _WINDOW_BYTES = 32 << 20
@@ -29,6 +31,7 @@ class Window:
         self.error: BaseException | None = None
         """What ended the source. It is raised after the results that came before it."""
         self._dispatcher, self._reader, self._priority = parts.dispatcher, parts.reader, priority
+        self._overrides = parts.overrides
         self._sizes: deque[int] = deque()
         self._bytes = 0
         self._gathers = parts.dispatcher.route.is_direct and not parts.dispatcher.route.has_async
@@ -47,9 +50,23 @@ class Window:
     def has_result(self) -> bool:
         return bool(self.calls) and (self.calls[0].state >= DONE or self._dispatcher.expects_inline(self.calls[0]))
 
-    def add(self, frame: Any) -> None:
-        dispatcher, inputs = self._dispatcher, owned(self._reader.take(frame))
-        call, size = dispatcher.new_call(dispatcher.route, self._priority), size_of(inputs)
+    def add(self, frame: Any) -> Awaitable[None] | None:
+        """What it returns must be awaited: the frame gives a default, for which a plan may have to be compiled."""
+        if self._overrides and self._overrides.are_in(frame):
+            return self._add_overriding(self._overrides, frame)
+        self._submit(self._dispatcher.route, owned(self._reader.take(frame)))
+        return None
+
+    async def _add_overriding(self, overrides: Overrides, frame: Any) -> None:
+        frame, given = overrides.split(frame)
+        inputs, given = owned(self._reader.take(frame)), {name: owned(value) for name, value in given.items()}
+        await overrides.prepare(given)
+        if not self.ended:
+            self._submit(overrides.route(given, inputs), inputs)
+
+    def _submit(self, route: Route, inputs: list[Any]) -> None:
+        dispatcher = self._dispatcher
+        call, size = dispatcher.new_call(route, self._priority), size_of(inputs)
         try:
             # Cheap calls gather until the first of them is awaited, and then run as a batch.
             if dispatcher.submit(call, inputs, bounded=True) and not (
@@ -91,7 +108,8 @@ class _Puller:
                 start = perf_counter()
                 frame = next(self._frames)
                 self._is_slow = perf_counter() - start > _SLOW_SOURCE_SECONDS
-                window.add(frame)
+                if adding := window.add(frame):
+                    await adding
         except Exception as error:
             window.ended, window.error = True, None if isinstance(error, StopIteration) else error
 
@@ -121,7 +139,8 @@ class _Feeder:
             async for frame in frames:
                 if window.ended:
                     return
-                window.add(frame)
+                if adding := window.add(frame):
+                    await adding
                 self._wake_reader()
                 while not window.has_room:
                     self._wake_feeder, room = self._signal()

@@ -41,7 +41,7 @@ def run(
         raise InputError(f"cannot write {output}: there is no folder {output.parent}")
     for_one_call = {"performance_hint": "latency", "max_batch_size": 1}
     with Core().compile_model(model_source(model), devices, for_one_call | options) as compiled:
-        given = load_inputs(inputs, compiled.inputs)
+        given = load_inputs(inputs, (*compiled.inputs, *compiled.overridable_inputs))
         with saying_invented(invented := invent_for(compiled.plan, given)):
             outputs = compiled.create_infer_request().infer_sync(given | invented)
             with np.printoptions(threshold=12, precision=5, suppress=True, formatter={"object": _shown}):

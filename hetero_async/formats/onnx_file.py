@@ -12,12 +12,13 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import TensorProto, numpy_helper
 
 from ..errors import ModelError
+from ..graph.defaults import defaults_of
 from ..graph.dtypes import is_plain
 from ..graph.from_onnx import from_onnx
 from ..graph.limits import MAX_OVERLAP
 from ..graph.model import Model
 from ..graph.onnx_writer import INLINE_BYTES
-from ..graph.protos import array_from_raw, dtype_from_code
+from ..graph.protos import array_from_raw, dtype_from_code, type_to_proto
 from ..graph.to_onnx import to_onnx
 from ..graph.types import Array
 from ..graph.wire import parse_model
@@ -111,6 +112,10 @@ def write_onnx(model: Model, path: Path) -> None:
         raise ModelError(f"ONNX has no variables, and the model has {variables}; save it as .xml")
     weights: dict[str, Array] = {}
     proto = to_onnx(model, weights=weights)
+    written = {tensor.name for tensor in proto.graph.initializer}
+    for port in defaults_of(model):
+        if port.name in written:
+            proto.graph.input.add(name=port.name, type=type_to_proto(port.type))
     is_heavy = model.get_graph_size() > _SINGLE_FILE_BYTES
     with replacing(path) as model_file:
         if is_heavy:

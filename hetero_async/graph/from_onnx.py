@@ -36,6 +36,7 @@ from .control_flow import (
     TensorIterator,
     onnx_loop,
 )
+from .defaults import mark_as_default
 from .inference import infer_types
 from .model import Model
 from .names import Names
@@ -48,6 +49,8 @@ TensorReader = Callable[[TensorProto], Array]
 
 
 _OLDEST_OPSET = 7
+_FIRST_IR_WITH_DEFAULTS = 4
+"""Before it, every initializer had to be listed among the inputs, and none could be given."""
 
 
 def from_onnx(
@@ -58,12 +61,14 @@ def from_onnx(
     """The model with its types inferred. `raw_data` is what `wire.parse_model` left out of the protobuf."""
     for imported in proto.opset_import:
         check_opset(imported.domain, imported.version)
+    has_defaults = proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
     if proto.functions:
         limits.check_inlined_size(proto)
         proto = inliner.inline_local_functions(proto, convert_version=True)
     if (opset := _opsets(proto).get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
         proto = _modernised(proto, opset)
-    model = _GraphReader(_Source(_opsets(proto), read_tensor), None).read(proto.graph, raw_data or {})
+    reader = _GraphReader(_Source(_opsets(proto), read_tensor), None)
+    model = reader.read(proto.graph, raw_data or {}, has_defaults=has_defaults)
     model.rt_info = rt_info_of(proto)
     check_texts(model)
     infer_types(model, strict=False)
@@ -131,7 +136,7 @@ class _GraphReader:
         self._made_here: set[str] = set()
         self._captured: dict[Value, Parameter] = {}
 
-    def read(self, graph: GraphProto, raw_data: Mapping[str, Array]) -> Model:
+    def read(self, graph: GraphProto, raw_data: Mapping[str, Array], *, has_defaults: bool = False) -> Model:
         self._source.nodes += len(graph.node)
         limits.check_node_count(self._source.nodes)
         if self._depth > limits.MAX_NESTING:
@@ -145,13 +150,16 @@ class _GraphReader:
             tensor.name: self._source.tensor(tensor, raw_data.get(tensor.name)) for tensor in graph.initializer
         }
         arrays |= {sparse.values.name: self._source.dense(sparse) for sparse in graph.sparse_initializer}
-        # Old exporters list every weight among the inputs too. A body's inputs are positional, so all stay.
+        # An input that has a default is a constant. A body's inputs are positional, so all stay.
         parameters = [
             self._parameter(info, names) for info in graph.input if self._outer or info.name not in arrays
         ]
+        listed = {info.name: info for info in graph.input} if has_defaults else {}
         for name, array in arrays.items():
             if name not in self._values:
-                self._define(name, Constant(array, names.claim(name)).outputs[0])
+                self._define(name, (constant := Constant(array, names.claim(name))).outputs[0])
+                if name in listed:
+                    mark_as_default(constant, type_from_proto(listed[name].type))
 
         unused_names = set(given_names) - {""}
         for position, (proto, name, outputs) in enumerate(zip(protos, given_names, output_names, strict=True)):

@@ -114,6 +114,8 @@ class Plan:
     """What `tolerance` has lowered it to. With "int8", the stages' models are quantised."""
     lone: "Plan | None" = None
     """For a call that finds no other under way, where measurement found other stages quicker for that."""
+    source: Model | None = None
+    """The whole model, if it has inputs with defaults. It is planned again for the calls that give those."""
 
     def _repr_html_(self) -> str:
         from ..report.graphs import draw_plan

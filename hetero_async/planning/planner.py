@@ -7,6 +7,7 @@ from attrs import evolve
 
 from ..config import Options
 from ..errors import ConfigError, ModelError, suggest
+from ..graph.defaults import defaults_of
 from ..graph.model import Model
 from ..graph.node import Node, Parameter, Value, is_computing
 from ..graph.python_op import Function, PythonOp, calls_function
@@ -41,7 +42,9 @@ class Planner:
     ) -> None:
         model.refresh_types()
         self._given = model
-        stateless, self._states = without_state(_with_functions(model, functions))
+        supplied = _with_functions(model, functions)
+        self.source = supplied.clone() if defaults_of(supplied) else None
+        stateless, self._states = without_state(supplied)
         self._widened = widened(stateless, devices)
         self.model = self._widened.model
         self.devices = devices
@@ -99,7 +102,7 @@ class Planner:
         explained = [Group(g, placement.devices[g[0]], why) for g, why in zip(groups, reasons, strict=False)]
         skipped = [f"{name} was skipped: {why}" for name, why in self.devices.failures.items()]
         plan = wire(self.model, explained, constants, self.devices.names)
-        plan = evolve(plan, states=self._states, notes=(*skipped, *self.notes))
+        plan = evolve(plan, states=self._states, notes=(*skipped, *self.notes), source=self.source)
         return with_legs(plan, self.options, self.devices)
 
     def carve(self, nodes: Sequence[Node]) -> Model:
@@ -160,7 +163,7 @@ def with_legs(plan: Plan, options: Options, devices: DeviceList) -> Plan:
         return next((f"{node}: {why}" for node in nodes if (why := verdict(node))), None)
 
     if plan.lone:
-        plan = evolve(plan, lone=evolve(with_legs(plan.lone, options, devices), options=None))
+        plan = evolve(plan, lone=evolve(with_legs(plan.lone, options, devices), options=None, source=None))
     if options.max_batch_size != 1:
         return evolve(plan_legs(plan, options.pad or {}, objection), options=options)
     legs = tuple(evolve(leg, refusal="max_batch_size is 1") for leg in form_legs(plan, [0] * len(plan.stages)))
