@@ -28,8 +28,8 @@ WeightsSource: TypeAlias = _Path | _Bytes | IO[bytes] | Array
 
 def read_model(source: ModelSource, weights: WeightsSource | None = None) -> Model:
     """An ONNX or OpenVINO IR model. `weights` is IR's `.bin`, by default the one beside the `.xml`."""
-    if isinstance(source, str) and source.lstrip().startswith(("<?xml", "<net ")):
-        source = source.encode()
+    if isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith(("<?xml", "<net ", "<!--")):
+        source = source.lstrip("\ufeff").encode("utf-8-sig")  # the mark overrides a declared encoding
     if isinstance(weights, str) and not weights:  # OpenVINO's way to give none
         weights = None
     source, weights = local(source), local(weights)

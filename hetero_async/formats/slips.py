@@ -1,5 +1,6 @@
 """What people give in place of a model, and what to tell them."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -38,11 +39,27 @@ _BY_HEAD = {
 
 
 def is_xml(head: bytes) -> bool:
-    return re.match(_XML_START, head) is not None
+    return re.match(_XML_START, _narrow(head)) is not None
+
+
+def _narrow(head: bytes) -> bytes:
+    """Text of any Unicode encoding as UTF-8. JSON's way to tell them apart suits whatever starts in ASCII."""
+    encoding = json.detect_encoding(head)
+    return head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
+
+
+def mistaken_weights(head: bytes) -> str | None:
+    """What a failed download has left in place of weights. Those have no header, so only a sure sign counts."""
+    if head.startswith(LFS_POINTER):
+        return LFS_ADVICE
+    if re.match(rb"(?is)\s*(?:<!--.*?-->\s*|<\?xml[^>]*>\s*)*+<(!doctype html|html|head|body)[\s>]", _narrow(head)):
+        return "an HTML page; download the raw file, not the page that shows it"
+    return "XML text, not weights" if re.match(rb"\s*<\?xml\s", _narrow(head)) else None
 
 
 def mistaken_file(head: bytes, path: Path | None) -> str | None:
     """What a file that could not be read really is, if that can be told."""
+    head = _narrow(head) if is_xml(head) else head
     for pattern, slip in _BY_HEAD.items():
         if re.match(pattern, head, re.DOTALL):
             return slip

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from attrs import define, field
-from lxml import etree
 
 from ...errors import ModelError
 from ...graph.control_flow import If, Loop, MultiSubGraphOp, TensorIterator
@@ -24,8 +23,7 @@ from .port_maps import prefixes, read_port_map
 from .rt_info import read_entries, read_model_entries
 from .spelling import WIDENED, element_type, parse_dim, parse_dtype, parse_names, parse_operator, parse_shape
 from .weights import STORED_AS, WeightsReader
-
-"""Of bodies within bodies."""
+from .xml_text import parsed
 
 FOREIGN_OPSET = "opset"
 """The key in a node's `rt_info` for a `version` that is not "opsetN", as custom operators have."""
@@ -36,10 +34,7 @@ _INPUT_COUNTS = {"Parameter": (0,), "Constant": (0,), "Result": (1,), "ReadValue
 
 
 def read_net(xml: bytes, weights: WeightsReader) -> Model:
-    try:
-        net = etree.fromstring(xml, etree.XMLParser(resolve_entities=False, remove_comments=True))
-    except etree.XMLSyntaxError as error:
-        raise ModelError(f"line {error.lineno}: it is not well-formed XML: {error.msg}") from error
+    net = parsed(xml)
     if net.getroottree().docinfo.doctype and net.tag == "net":  # type: ignore[union-attr]
         raise ModelError("it declares a document type, which IR never does; entities are not expanded")
     if net.tag != "net":

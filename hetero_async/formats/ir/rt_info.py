@@ -7,6 +7,7 @@ from typing import Any
 from lxml import etree
 
 from .elements import Element, attributes_of, grandchildren
+from .xml_text import hidden
 
 
 def read_entries(owner: Element) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def write_entries(owner: Element, entries: Mapping[str, Any]) -> None:
         if name == "layout" and isinstance(value, str):
             written.append(etree.Element("attribute", name=name, version="0", layout=value))
         elif isinstance(value, str | int | float):
-            written.append(etree.Element("user_data", name=name, value=str(value), version=""))
+            written.append(etree.Element("user_data", name=hidden(name), value=hidden(value), version=""))
         elif isinstance(value, dict) and "version" in value:
             written.append(etree.Element("attribute", {"name": name, **value}))
     if written:
@@ -59,6 +60,6 @@ def _read_tree(elements: list[Element]) -> dict[str, Any]:
 def write_model_entries(parent: Element, entries: Mapping[str, Any]) -> None:
     for name, value in entries.items():
         if isinstance(value, Mapping):
-            write_model_entries(etree.SubElement(parent, "info", name=str(name)), value)
+            write_model_entries(etree.SubElement(parent, "info", name=hidden(name)), value)
         elif isinstance(value, str | int | float):
-            etree.SubElement(parent, "info", name=str(name), value=str(value))
+            etree.SubElement(parent, "info", name=hidden(name), value=hidden(value))

@@ -10,6 +10,7 @@ from ...errors import ModelError
 from ...graph.node import Constant
 from ...graph.types import STRING, Array, Shape
 from ...lazy import cached_property
+from ..slips import HEAD_BYTES, mistaken_weights
 from .spelling import WIDENED, parse_dtype, spell_dtype
 
 STORED_AS = "element_type"
@@ -40,7 +41,10 @@ class WeightsReader:
 
     @cached_property
     def _data(self) -> Array:
-        return self._load()
+        data = self._load()
+        if slip := mistaken_weights(data[:HEAD_BYTES].tobytes()):
+            raise ModelError(f"its weights file is {slip}")
+        return data
 
     def read(self, element_type: str, shape: Shape, offset: int, size: int) -> Array:
         sizes = [dim for dim in shape or () if isinstance(dim, int)]

@@ -19,6 +19,7 @@ from .reader import FOREIGN_OPSET
 from .rt_info import write_entries, write_model_entries
 from .spelling import precision_of, spell_dtype, spell_names, spell_shape
 from .weights import STORED_AS, WeightsWriter, packed
+from .xml_text import with_controls
 
 _OPSETS: dict[type[Node], int] = {
     **dict.fromkeys((Parameter, Constant, Result, TensorIterator), 1),
@@ -53,7 +54,7 @@ class IrWriter:
             write_model_entries(etree.SubElement(net, "rt_info"), model.rt_info)
         except ValueError as error:
             raise ModelError(f"the model cannot be written as XML: {error}") from error
-        return etree.tostring(net, encoding="utf-8", xml_declaration=True, pretty_print=True)
+        return with_controls(etree.tostring(net, encoding="utf-8", xml_declaration=True, pretty_print=True))
 
     def _write_graph(self, model: Model, graph: Element, *, is_body: bool) -> dict[Node, int]:
         # The order of Parameters and of Results in the file is that of the model's inputs and outputs.
