@@ -3,6 +3,7 @@
 from . import (  # noqa: F401  (importing them registers their kernels)
     elementwise,
     indexing,
+    legacy,
     movement,
     normalisation,
     products,

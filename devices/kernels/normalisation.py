@@ -18,11 +18,11 @@ def _standardised(xp: Namespace, x: Tensor, axes: Sequence[int], epsilon: float)
     """`x` at mean 0 and variance 1, its mean, and the reciprocal of its standard deviation."""
     mean = xp.mean(x, tuple(axes), keepdims=True)
     centred = x - mean
-    factor = _reciprocal_rms(xp, centred, axes, epsilon)
+    factor = reciprocal_rms(xp, centred, axes, epsilon)
     return centred * factor, mean, factor
 
 
-def _reciprocal_rms(xp: Namespace, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+def reciprocal_rms(xp: Namespace, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return xp.reciprocal(xp.sqrt(xp.mean(x * x, tuple(axes), keepdims=True) + epsilon))
 
 
@@ -83,7 +83,7 @@ def layer_norm(
 def rms_norm(
     xp: Namespace, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    normalised = x * _reciprocal_rms(xp, x, range(axis_of(axis, x.ndim), x.ndim), epsilon)
+    normalised = x * reciprocal_rms(xp, x, range(axis_of(axis, x.ndim), x.ndim), epsilon)
     return xp.astype(normalised, xp.dtype(scale)) * scale
 
 
@@ -109,7 +109,7 @@ def group_norm(
     return channel_affine(xp, y, scale.reshape((num_groups, -1)), bias.reshape((num_groups, -1))).reshape(x.shape)
 
 
-@kernel("MeanVarianceNormalization", widens=True)
+@kernel("MeanVarianceNormalization", since=9, widens=True)
 def mean_variance_norm(
     xp: Namespace, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 from hetero_async.device import Device, Settings
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
-from hetero_async.graph.protos import schema_of
 from hetero_async.graph.python_op import PythonOp
 
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
+from ..kernels.legacy import is_known
 from .program import NumpyProgram
 from .reference import refusal
 from .registry import kernel
@@ -32,7 +32,7 @@ class NumpyDevice(Device):
     def decline(self, node: Node) -> str | None:
         if isinstance(node, PythonOp):
             return "an async def needs a stage of its own on PYTHON" if node.function.is_async else None
-        if not schema_of(node):
+        if not is_known(node):
             return "unknown operator"
         op = op_of(node)
         return None if kernel.find(op) or is_control_flow(op) else refusal(op)

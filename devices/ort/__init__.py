@@ -7,18 +7,21 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, ClassVar, Self
 
-from hetero_async.device import Device, Program, Settings
+from hetero_async.device import Buffer, Device, Program, Settings
 from hetero_async.errors import ConfigError, DeviceError
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
 from hetero_async.graph.sizes.expressions import Dim
 from hetero_async.graph.sizes.site import Site
+from hetero_async.lazy import cached_property
 
 from ..machine import digest, processor
 from .binding import CPU, SWITCHES, ort, saturates
+from .buffers import MEMORIES, DeviceBuffer, Memory
+from .dimension_names import NameCheckedProgram
 from .hardware import accelerator
 from .limits import limits
-from .program import OrtProgram, start_opening
+from .program import start_opening
 from .quantisation import quantize
 from .sessions import Provider, Recipe
 from .support import refusal
@@ -40,7 +43,8 @@ class OrtDevice(Device):
 
     def __init__(self, provider: str = CPU, options: tuple[tuple[str, str], ...] = ()) -> None:
         self.provider, self._with_options = provider, Provider(provider, options)
-        self.checks_operands = self.updates_in_place = provider == CPU
+        self.checks_operands = provider == CPU  # a GPU's kernels cannot raise, and give zeros for a bad index
+        self.updates_in_place = provider == CPU or provider in MEMORIES
         if (short := provider.removesuffix(_SUFFIX)) not in _CPU_PROVIDERS:
             self.kind = "NPU" if short in _NPU_PROVIDERS else "GPU"
             self.streams = 1 if short == "Dml" else 2
@@ -69,6 +73,9 @@ class OrtDevice(Device):
         if self.provider == CPU:
             return self
         options = dict(self._with_options.options) | {str(key): str(value) for key, value in given.items()}
+        for key in options:
+            if "cuda_graph" in key and options[key].lower() not in ("0", "false"):
+                raise ConfigError(f"{key} replays a run on the same memory, and each call here brings its own")
         return _started(self, tuple(sorted(options.items())))
 
     def fingerprint(self) -> str:
@@ -94,13 +101,20 @@ class OrtDevice(Device):
         return limits(site)
 
     def compile(self, model: Model, settings: Settings) -> Program:
-        return OrtProgram(self._with_options, model, settings)
+        return NameCheckedProgram(self._with_options, model, settings)
+
+    def new_buffer(self, shape: tuple[int, int, int, int]) -> Buffer | None:
+        return DeviceBuffer(self._memory, shape) if self.provider in MEMORIES else None
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._with_options)
 
     def start_restoring(self, compiled_form: Callable[[], bytes]) -> AbstractContextManager[None]:
         return start_opening(compiled_form()) if self.provider == CPU else nullcontext()
 
     def restore(self, compiled_form: bytes, model: Model, settings: Settings) -> Program:
-        return OrtProgram(self._with_options, model, settings, compiled_form)
+        return NameCheckedProgram(self._with_options, model, settings, compiled_form)
 
 
 @cache

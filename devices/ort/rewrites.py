@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.build import constant, make, make_node
+from hetero_async.graph.build import constant, make
+from hetero_async.graph.inference import infer_node
 from hetero_async.graph.lowering import Substitute, substituted
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Constant, Node, Value, constant_of
@@ -29,6 +30,10 @@ _WIDER: dict[DType, DType] = {
 def rewritten(model: Model, provider: str) -> Model:
     """The model itself if no node needs it."""
     return substituted(model, partial(_rewrite_for, provider=provider))
+
+
+def is_rewritten(model: Model, provider: str) -> bool:
+    return any(_rewrite_for(node, provider) for node in model.all_nodes())
 
 
 def _rewrite_for(node: Node, provider: str) -> Substitute | None:
@@ -59,7 +64,10 @@ def _rewrite_for(node: Node, provider: str) -> Substitute | None:
 
 
 def _like(node: Node, *inputs: Value | None) -> Sequence[Value]:
-    return make_node(node.op_type, *inputs, outputs=len(node.outputs), opset=node.opset, **node.attributes).outputs
+    """The runtime takes some shapes that ONNX forbids, so they are not checked here."""
+    twin = Node(node.op_type, inputs, node.attributes, outputs=len(node.outputs), opset=node.opset)
+    infer_node(twin, strict=False)
+    return twin.outputs
 
 
 def _uses_nothing_new(node: Node) -> bool:

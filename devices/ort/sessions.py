@@ -109,9 +109,9 @@ def _matrices(graph: onnx.GraphProto) -> dict[str, Matrix]:
     }
 
 
-def graph_of(model: Model, provider: str) -> Graph:
+def graph_of(model: Model, provider: str, *, as_written: bool = False) -> Graph:
     weights: dict[str, Array] = {}
-    proto = to_onnx(rewritten(model, provider), weights=weights, max_opset=MAX_OPSET)
+    proto = to_onnx(model if as_written else rewritten(model, provider), weights=weights, max_opset=MAX_OPSET)
     for output in proto.graph.output:  # the runtime infers its own types, and may disagree
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")

@@ -15,6 +15,7 @@ from hetero_async.graph.protos import Once, schema_of
 from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, is_unknown, without_shape
 
 from .faults import fault
+from .rewrites import is_rewritten
 from .sessions import Provider, Recipe, graph_of
 
 _PREAMBLE = re.compile(r".*( was false\. |\d : [A-Z_]+ : )|\S+\.(cc|h):\d+ [^(]*\([^)]*\) ")
@@ -83,14 +84,17 @@ def _reason(node: Node, error: str) -> str:
     return " ".join(_PREAMBLE.sub("", error).split())
 
 
-def _load_error(provider: Provider, model: Model) -> str | None:
+def _load_error(provider: Provider, model: Model, *, as_written: bool = False) -> str | None:
+    """A rewrite of ours that fails is no reason to decline. Compiling then moves the node on, and notes why."""
     for value in (*model.outputs, *(result.source for result in model.results)):
         value.type = UNKNOWN
     try:
         recipe = Recipe(provider.name, 1, {"session.disable_prepacking": 1}, dict(provider.options))
-        recipe.open(graph_of(model, provider.name), optimise=False)
+        recipe.open(graph_of(model, provider.name, as_written=as_written), optimise=False)
     except DeviceError:
         raise  # which is no verdict on the node
     except Exception as error:  # the runtime's errors have no other base in common
-        return str(error)
+        if as_written or not is_rewritten(model, provider.name):
+            return str(error)
+        return _load_error(provider, model, as_written=True) and str(error)
     return None

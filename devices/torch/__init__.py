@@ -12,11 +12,11 @@ from hetero_async.device import Device, Settings
 from hetero_async.errors import DeviceError
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Node
-from hetero_async.graph.protos import schema_of
 from hetero_async.graph.types import MapType, OptionalType, SequenceType, ValueType
 
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
+from ..kernels.legacy import is_known
 from ..kernels.namespace import is_integer
 from .caches import TorchBuffer
 from .cuda import CudaLane, Resident
@@ -79,7 +79,7 @@ class TorchDevice(Device):
         return ("tf32", "f16") if self.kind == "GPU" else ()
 
     def decline(self, node: Node) -> str | None:
-        if not schema_of(node):
+        if not is_known(node):
             return "unknown operator"
         values = [value for value in (*node.inputs, *node.outputs) if value]
         if foreign := next(filter(None, (_foreign(value.type) for value in values)), None):

@@ -12,6 +12,7 @@ from .device_list import PYTHON, DeviceList
 from .support import Support
 
 _LISTED_NODES = 50
+_ADD_ORT = "add ORT to the list: the operator is ONNX Runtime's own (pip install 'hetero-async[onnxruntime]')"
 
 
 @define
@@ -60,7 +61,10 @@ def unplaceable(asked: dict[Node, Sequence[str]], devices: DeviceList, support: 
         return f"{node.name!r} ({', '.join(facts)})  {reasons}"
 
     ways = ["change or remove the pin"] if any(node.affinity for node in asked) else []
-    if not all(node.affinity for node in asked):
+    if (unpinned := [node for node in asked if not node.affinity]) and all(map(_is_orts_own, unpinned)):
+        has_ort = any(name.partition(".")[0] == "ORT" for name in devices.names if name not in devices.failures)
+        ways += ["upgrade onnxruntime, whose operator it is" if has_ort else _ADD_ORT]
+    elif unpinned:
         ways += [] if "NUMPY" in devices.names else ["add NUMPY to the list"]
         if not (ways and all(map(functions_inside, asked))):
             ways += ["supply the operator with core.register_op(...)"]
@@ -69,6 +73,10 @@ def unplaceable(asked: dict[Node, Sequence[str]], devices: DeviceList, support: 
     advice = ", or ".join(ways)
     headline = f"no device in {devices} can run {_count(list(asked))}"
     return _error(headline, map(line, asked), f"{advice[0].upper()}{advice[1:]}.")
+
+
+def _is_orts_own(node: Node) -> bool:
+    return node.domain.startswith("com.microsoft")
 
 
 def _count(nodes: Sequence[Node]) -> str:
