@@ -9,8 +9,8 @@ import hetero_async as ha
 from hetero_async import ops
 from tests.decoders import tiny
 
-ENTRY_POINTS = """compile_model compile_model_async import_model import_model_async plan_model query_model
-    read_model read_model_async"""
+ENTRY_POINTS = """compile_model compile_model_async convert_model import_model import_model_async plan_model
+    query_model read_model read_model_async"""
 ERRORS = """ClosedError ConfigError DeviceError HeteroError InputError ModelError Overloaded PlacementError
     RequestError StageError"""
 RUNNING = """CompiledModel Core HeteroAsyncInferRequest Options Outputs Plan Stage Statistics VariableState
