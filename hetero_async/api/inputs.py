@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from ..errors import InputError, suggest
-from ..graph.arrays import BUFFERS, Unconverted, WithUnconverted, as_bytes, converted, owned, starts_with_bytes
+from ..graph.arrays import BUFFERS, Unconverted, WithUnconverted, as_bytes, converted, owned
 from ..graph.types import (
     BYTES,
     STRING,
@@ -20,6 +20,7 @@ from ..graph.types import (
     TensorType,
     ValueType,
     as_dtype,
+    dtype_of,
 )
 from .outputs import PortIndex
 
@@ -155,9 +156,9 @@ def conformed(given: Any, wanted: ValueType, *, may_defer: bool = False) -> Any:
         return dict(given)
     if isinstance(wanted, SequenceType | MapType) or given is None:
         raise TypeError(type(given).__name__)
-    if wanted.dtype == BYTES or (wanted.dtype is None and starts_with_bytes(given)):
+    if wanted.dtype == BYTES:
         return _as_bytes(given, wanted)
-    if wanted.dtype == STRING and isinstance(given, str | bytes | list | tuple):
+    if (wanted.dtype is None or wanted.dtype == STRING) and isinstance(given, str | bytes | list | tuple):
         given = _as_objects(given)
     on_accelerator = hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] != 1
     array = np.from_dlpack(given, device="cpu") if on_accelerator else np.asarray(given)
@@ -165,7 +166,7 @@ def conformed(given: Any, wanted: ValueType, *, may_defer: bool = False) -> Any:
     assert dtype is not None
     if not wanted.admits(array.shape):
         raise ValueError(_described(array))
-    if dtype == STRING:
+    if dtype.hasobject:  # bytes are text unless they are declared, since any device may get them
         return _as_strings(array)
     if may_defer and array.size > _CONVERTED_AT_ONCE and array.dtype != dtype and _surely_fits(array, dtype):
         return Unconverted(array, dtype)
@@ -188,7 +189,7 @@ def _surely_fits(array: Array, dtype: DType) -> bool:
 
 def _described(array: Array) -> str:
     is_text = array.dtype.kind in "SUT" or (array.size and isinstance(array.flat[0], str))
-    element = "string" if is_text else "bytes" if starts_with_bytes(array) else array.dtype.name
+    element = "string" if is_text else "bytes" if dtype_of(array) == BYTES else array.dtype.name
     return f"{element}[{','.join(map(str, array.shape))}]"
 
 

@@ -59,12 +59,6 @@ def _size(value: Any) -> int:
     return size_of(value) if isinstance(value, list) else getattr(value, "nbytes", 0)
 
 
-def starts_with_bytes(data: Any) -> bool:
-    if isinstance(data, np.ndarray):
-        return data.dtype.kind == "S" or dtype_of(data) == BYTES
-    return bool(data) and starts_with_bytes(data[0]) if isinstance(data, list | tuple) else isinstance(data, BUFFERS)
-
-
 def as_bytes(data: Any) -> Array:
     """A new array of `bytes`, from buffers in any nest of lists and arrays. Its errors describe what was given."""
     if isinstance(data, np.ndarray) and not data.size:

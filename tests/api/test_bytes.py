@@ -93,9 +93,11 @@ def test_what_is_not_bytes_is_refused(given, message):
         infer(compiled, {"x": given})
 
 
-def test_strings_keep_trailing_zeros_and_point_to_bytes():
-    with ha.compile_model(ha.Model(ops.identity(ops.parameter("n", "string"))), "NUMPY") as compiled:
+@pytest.mark.parametrize("dtype", ["string", None])
+def test_strings_keep_trailing_zeros_and_point_to_bytes(dtype):
+    with ha.compile_model(ha.Model(ops.identity(ops.parameter(dtype and "n", dtype))), "NUMPY") as compiled:
         assert infer(compiled, ["a\0", "b"])[0].tolist() == ["a\0", "b"]
+        assert infer(compiled, [b"a\0", b"b"])[0].tolist() == ["a\0", "b"]
         with pytest.raises(ha.InputError, match='need the element type "bytes"'):
             infer(compiled, AWKWARD)
 
@@ -172,7 +174,7 @@ def test_rowwise_calls_share_a_run_and_are_counted_by_their_contents():
     with ha.compile_model(model, max_batch_size=4, max_batch_delay=5) as compiled:
         assert [each[0].tolist() for each in asyncio.run(main())] == [[each[::-1]] for each in AWKWARD]
         assert max(rows) > 1
-        assert compiled.statistics().stages[0].bytes_in >= sum(map(len, AWKWARD))
+        assert compiled.statistics().stages[0].bytes_in == np.mean(list(map(len, AWKWARD)))
 
 
 def test_a_buffer_may_be_reused_once_the_call_has_started():
