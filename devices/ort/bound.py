@@ -5,19 +5,20 @@ from typing import Any
 
 from hetero_async.graph.types import Array
 
+from .buffers import View
 from .sessions import Graph
 
 
 class BoundSession:
-    """For one thread at a time. The last `count` inputs are bound again only when they are other arrays."""
+    """For one thread at a time. The last `count` inputs are bound again only when they are other objects."""
 
     def __init__(self, session: Any, graph: Graph, count: int) -> None:
         self._session, self._binding = session, session.io_binding()
         self._inputs, self._outputs = graph.inputs[:-count], graph.outputs[:-count]
         self._pairs = list(zip(graph.inputs[-count:], graph.outputs[-count:], strict=True))
-        self._bound: dict[str, Array] = {}
+        self._bound: dict[str, Array | View] = {}
 
-    def run(self, _: Sequence[str], feed: Mapping[str, Array], options: Any) -> list[Array]:
+    def run(self, _: Sequence[str], feed: Mapping[str, Any], options: Any) -> list[Array]:
         """Like a session's own, but it returns only the other outputs."""
         binding = self._binding
         for name in self._inputs:
@@ -26,7 +27,7 @@ class BoundSession:
             binding.bind_output(name)
         for before, after in self._pairs:
             if self._bound.get(before) is not (array := feed[before]):
-                place = "cpu", 0, array.dtype.type, array.shape, array.ctypes.data
+                place = View.of(array).place
                 binding.bind_input(before, *place)
                 binding.bind_output(after, *place)
                 self._bound[before] = array

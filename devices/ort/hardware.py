@@ -13,13 +13,9 @@ _DNN = "cudnn64_9.dll" if sys.platform == "win32" else "libcudnn.so.9"
 _BLAS = "cublas64_{}.dll" if sys.platform == "win32" else "libcublas.so.{}"
 
 
-def is_on_nvidia(provider: str) -> bool:
-    return provider.removesuffix("ExecutionProvider") in _ON_NVIDIA
-
-
 def accelerator(provider: str, number: int) -> list[str]:
     """Its model, and the versions of the libraries that hold its kernels, as far as they can be found."""
-    if not is_on_nvidia(provider):
+    if provider.removesuffix("ExecutionProvider") not in _ON_NVIDIA:
         found = (each.device for each in ort.get_ep_devices() if each.ep_name == provider)
         return [f"{device.vendor} {device.device_id}" for device in found]
     facts = []

@@ -19,6 +19,7 @@ from hetero_async.memory import HEAVY_BYTES
 from hetero_async.threads import thread_budget
 
 from ..head_start import HeadStarts
+from .attention import with_plain_attention
 from .binding import CPU
 from .family import Family
 from .forms import exported, restored, threads_of
@@ -77,7 +78,9 @@ class OrtProgram(Program):
 
     @cached_property
     def _source(self) -> Graph:
-        return graph_of(self._model, self._recipe.provider)
+        provider = self._recipe.provider
+        needs_plain = self._in_place and provider != CPU
+        return graph_of(with_plain_attention(self._model) if needs_plain else self._model, provider)
 
     def _is_heavy(self) -> bool:
         return size_of(self._source.files.values()) >= HEAVY_BYTES

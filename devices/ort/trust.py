@@ -7,7 +7,9 @@ from hetero_async.graph.node import Node, Value
 
 from .binding import CPU
 
-_ON_EVERY_PROVIDER = frozenset(["Concat", "Identity", "Shape"])
+_WITH_A_PAST = [f"com.microsoft::{name}Attention" for name in ("", "GroupQuery", "MultiHead")]
+"""Only the past may be empty, by `limits`. It is in every first decoding step, and NUMPY cannot run these."""
+_ON_EVERY_PROVIDER = frozenset(["Concat", "Identity", "Shape", *_WITH_A_PAST])
 
 _ALWAYS = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike
