@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,13 @@ class Layout:
                 [*self._place(each), start in self._last_resorts, sorted(each.verified), each.gate.to_json()]
                 for start, each in self.segments.items()
             ]
-            self._context.records.put(self._name, segments=segments, notes=self._notes.copy())
+            others = self._other_hosts(self.segments.values())
+            self._context.records.put(self._name, segments=segments, others=others, notes=self._notes.copy())
+
+    def _other_hosts(self, segments: Iterable[Segment]) -> dict[str, str]:
+        """Those that a repair gave nodes to. The records' own fingerprint covers only the stage's device."""
+        hosts = {each.host.name: each.host for each in segments if each.host is not self._hosts.own}
+        return {name: host.fingerprint() for name, host in hosts.items()}
 
     def _place(self, segment: Segment) -> list[Any]:
         return [None if segment.is_whole else [segment.span.start, segment.span.stop], segment.host.name]
@@ -99,6 +105,8 @@ class Layout:
                 segments[-1].gate.restore(checklists)
             if not segments[-1].is_whole and segments[-1].span.stop != len(self.cutter.nodes):
                 raise ValueError("the segments leave nodes out")
+            if record.get("others", {}) != self._other_hosts(segments):
+                raise ValueError("a device that took over nodes has changed")
             self._notes = list(record["notes"])
         except (AttributeError, LookupError, TypeError, ValueError):
             self._last_resorts.clear()

@@ -63,6 +63,17 @@ def test_another_version_of_the_runtime_is_checked_afresh(stored, before, after)
         assert len(compiled.plan.notes) == bool(after)
 
 
+def test_another_version_of_the_device_that_took_over_is_checked_afresh():
+    core = core_with(MOCK=Mock({"Sin"}), NEXT=(later := Mock()))
+    with core.compile_model(CHAIN, "MOCK,NEXT") as compiled:
+        assert_right(compiled, rows(1))
+        blob = compiled.export_model()
+    assert later.calls
+    later.version, later.when = "2", {"Sin"}
+    with core.import_model(blob) as imported:
+        assert_right(imported, rows(1))
+
+
 def test_a_model_exported_unchecked_is_checked_when_the_importer_asks():
     core = core_with(MOCK=Mock({"Sin"}))
     with core.compile_model(CHAIN, "MOCK", verify=False) as compiled:
