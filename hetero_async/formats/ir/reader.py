@@ -35,7 +35,7 @@ _INPUT_COUNTS = {"Parameter": (0,), "Constant": (0,), "Result": (1,), "ReadValue
 
 def read_net(xml: bytes, weights: WeightsReader) -> Model:
     net = parsed(xml)
-    if net.getroottree().docinfo.doctype and net.tag == "net":  # type: ignore[union-attr]
+    if net.getroottree().docinfo.doctype and net.tag == "net":  # type: ignore[attr-defined]
         raise ModelError("it declares a document type, which IR never does; entities are not expanded")
     if net.tag != "net":
         raise fault(net, f"it is not OpenVINO IR: its root is <{net.tag}>, not <net>")

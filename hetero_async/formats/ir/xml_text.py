@@ -49,7 +49,7 @@ def _hidden_reference(reference: re.Match[str]) -> str:
 
 def _decoded(xml: bytes) -> str:
     """A byte order mark or the width of the first character counts for more than the declaration."""
-    encoding = json.detect_encoding(xml)
+    encoding: str = json.detect_encoding(xml)
     declared = re.match(_DECLARED_ENCODING, xml, re.DOTALL) if encoding == "utf-8" else None
     if declared and not declared[1].lower().startswith((b"utf", b"ucs", b"unicode", b"us-ascii")):
         encoding = declared[1].decode()
