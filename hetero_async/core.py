@@ -69,7 +69,7 @@ class Core:
         return formats.read_model(model, weights)
 
     def convert_model(self, source: Any, example_input: Any = None) -> Model:
-        """A `torch.nn.Module`, which needs the example, or an `ExportedProgram`, `ONNXProgram` or `openvino.Model`."""
+        """A `torch.nn.Module` with its example, or an `ExportedProgram`, `ONNXProgram` or `openvino.Model`."""
         return convert(source, example_input, Core().compile_model)
 
     def query_model(

@@ -5,7 +5,8 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from threading import RLock
@@ -36,12 +37,24 @@ def using_torch() -> Iterator[Any]:
 def exported(torch: Any, source: Any, name: str, *arguments: Any, **options: Any) -> Any:
     """An `ONNXProgram`."""
     try:
-        return torch.onnx.export(source, *arguments, dynamo=True, verbose=False, **options)
+        with _recurrence_of_any_length():
+            return torch.onnx.export(source, *arguments, dynamo=True, verbose=False, **options)
     except Exception as error:
         cause: BaseException = error
         while cause.__cause__:  # the outer errors only say which step failed
             cause = cause.__cause__
         raise ModelError(f"PyTorch cannot export {name}: {summary(cause)}") from error
+
+
+@contextmanager
+def _recurrence_of_any_length() -> Iterator[None]:
+    """The exporter has these on only while it traces, and so fixes a recurrent layer's length in its next step."""
+    with ExitStack() as stack:
+        with suppress(ImportError, AttributeError):  # without them the length is found to be fixed
+            patches = import_module("torch.export._patches")
+            stack.enter_context(patches.register_lstm_while_loop_decomposition())
+            stack.enter_context(patches.register_gru_while_loop_decomposition())
+        yield
 
 
 def summary(error: BaseException) -> str:

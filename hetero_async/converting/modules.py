@@ -31,7 +31,8 @@ def convert_module(torch: Any, source: Any, example_input: Any, compile_model: C
         )
     module = FlatModule(torch, working_copy(torch, source), example_input)
     reference = Reference(module, torch.default_generator.manual_seed)
-    axes = {(position, axis) for position, array in enumerate(module.example) for axis in range(array.ndim)}
+    choices = _choices(module)
+    axes = set(choices.pop(0))
     while True:
         shapes = _grown(module, axes)
         axes = {(position, axis) for position, axis in axes if shapes[position][axis] > 1}
@@ -45,7 +46,7 @@ def convert_module(torch: Any, source: Any, example_input: Any, compile_model: C
         except ModelError:
             if not axes:
                 raise
-            axes = _fewer(module, axes)
+            axes = set(choices.pop(0))
             continue
         if not survey.unsound:
             model.reshape(dict(enumerate(_declared_shapes(guards, survey))))
@@ -70,11 +71,12 @@ def _grown(module: FlatModule, axes: set[Axis]) -> _Shapes:
     return shapes
 
 
-def _fewer(module: FlatModule, axes: set[Axis]) -> set[Axis]:
-    """The batch axis is given up last, after the other sizes that had to be raised, and then all others."""
-    first = {(position, axis) for position, axis in axes if axis == 0}
-    large = {(position, axis) for position, axis in axes if module.example[position].shape[axis] > 1}
-    return next(each for each in (first | large, first, set()) if each < axes)
+def _choices(module: FlatModule) -> list[frozenset[Axis]]:
+    """The axes to open, from all to none. Batching is worth more than other lengths."""
+    every = frozenset((at, axis) for at, array in enumerate(module.example) for axis in range(array.ndim))
+    first = frozenset((at, axis) for at, axis in every if axis == 0)
+    large = frozenset((at, axis) for at, axis in every if module.example[at].shape[axis] > 1)
+    return list(dict.fromkeys([every, first | large, first, large, frozenset()]))
 
 
 def _export(torch: Any, module: FlatModule, shapes: _Shapes, axes: set[Axis]) -> tuple[Model, Guards]:

@@ -58,7 +58,7 @@ class FlatModule:
         arguments = {
             name: self._replaced(value, remaining.__next__) for name, value in self._arguments.arguments.items()
         }
-        call = inspect.BoundArguments(self._arguments.signature, arguments)  # type: ignore[arg-type]
+        call = inspect.BoundArguments(self._arguments.signature, arguments)
         # Keywords stay keywords, since a decorator of `forward` may look for them by name.
         keywords = {name: arguments.pop(name) for name in self._keywords if name in arguments}
         with self._torch.no_grad():
@@ -84,7 +84,7 @@ class FlatModule:
             return value
         items = {key: self._replaced(item, take) for key, item in _items(value).items()}
         if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-            return type(value)(**items)  # type: ignore[misc]
+            return type(value)(**items)
         return items if isinstance(value, Mapping) else type(value)(items.values())
 
 

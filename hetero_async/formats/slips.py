@@ -24,7 +24,7 @@ _BY_HEAD = {
     ),
     rb"(<\?xml[^>]*>)?<hetero": "it is an exported compiled model; open it with import_model",
     rb"PK\x03\x04.*\.pkl|\x80\x02\x8a\x0a\x6c\xfc\x9c": (
-        "it is a PyTorch checkpoint; export the model with torch.onnx.export first"
+        "it is a PyTorch checkpoint; load it into its module and give that to convert_model"
     ),
     rb"\x80[\x02-\x05]": f"it is a Python pickle, which is never loaded; {_CONVERT}",
     rb'.{4}\0{4}\{\s*"': f"it is a safetensors file, which holds weights but no graph; {_CONVERT}",

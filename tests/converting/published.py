@@ -14,6 +14,7 @@ from tests.text_models import text_inputs
 
 _UNTYPED = ("input_ids", "attention_mask")
 _TYPED = (*_UNTYPED, "token_type_ids")
+_ANY, _EQUAL = "yes, any length", "yes, equal shapes only"
 
 
 @frozen
@@ -64,7 +65,7 @@ def _text(class_name, repository, names):
     def inputs(rows, length):
         return text_inputs(names, [length - row for row in range(rows)])
 
-    return Published(partial(pretrained, class_name, repository), inputs, (9, 23, 4), "yes, any length")
+    return Published(partial(pretrained, class_name, repository), inputs, (9, 23, 4), _ANY)
 
 
 def _noise(name, shape):
@@ -72,7 +73,6 @@ def _noise(name, shape):
 
 
 _images = _noise("pixel_values", lambda side: (3, side, side))
-_EQUAL = "yes, equal shapes only"
 
 PUBLISHED = {
     "minilm": _text("BertModel", "sentence-transformers/all-MiniLM-L6-v2", _TYPED),
@@ -85,14 +85,14 @@ PUBLISHED = {
     ),
     "roberta": _text("RobertaModel", "FacebookAI/roberta-base", _UNTYPED),
     "t5-encoder": _text("T5EncoderModel", "google-t5/t5-small", _UNTYPED),
-    "resnet-18": Published(resnet_18, _images, (224, 160), "yes"),
+    "resnet-18": Published(resnet_18, _images, (224, 160), _EQUAL),
     "resnet-50": Published(
-        partial(pretrained, "ResNetForImageClassification", "microsoft/resnet-50"), _images, (224, 160), "yes"
+        partial(pretrained, "ResNetForImageClassification", "microsoft/resnet-50"), _images, (224, 160), _EQUAL
     ),
     "vit": Published(
         partial(pretrained, "ViTForImageClassification", "google/vit-base-patch16-224"), _images, (224, 224), "yes"
     ),
-    "dinov2": Published(partial(pretrained, "Dinov2Model", "facebook/dinov2-small"), _images, (224, 154), "yes"),
+    "dinov2": Published(partial(pretrained, "Dinov2Model", "facebook/dinov2-small"), _images, (224, 154), _ANY),
     "whisper-encoder": Published(
         partial(pretrained, "WhisperModel", "openai/whisper-tiny", "encoder"),
         _noise("input_features", lambda frames: (80, frames)),
@@ -103,7 +103,7 @@ PUBLISHED = {
         partial(pretrained, "Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h"),
         _noise("input_values", lambda samples: (samples,)),
         (8000, 12345),
-        _EQUAL,
+        _ANY,
     ),
 }
 

@@ -10,6 +10,7 @@ import pytest
 
 import hetero_async as ha
 from hetero_async.planning.describing import batching_of
+from tests.planning.packing.harness import assert_one_run
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -132,7 +133,11 @@ def test_the_model_takes_only_sizes_at_which_it_is_right(name):
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_a_recurrent_layer_takes_any_batch_and_length(layer, batch_first):
-    module = module_of(lambda self, x: self.layer(x)[0], layer=layer(4, 6, batch_first=batch_first))
+    module = module_of(
+        lambda self, x: self.head(self.layer(x)[0]),
+        layer=layer(4, 6, batch_first=batch_first),
+        head=nn.Linear(6, 2),
+    )
     model = ha.convert_model(module, noise(1, 7, 4) if batch_first else noise(7, 1, 4))
     assert_matches(model, module, noise(3, 11, 4))
 
@@ -239,6 +244,44 @@ def test_weights_beyond_a_protobufs_limit_are_converted():
     model = ha.convert_model(module, np.int64([[1, 2]]))
     assert model.get_graph_size() > 2**31
     assert model.evaluate(np.int64([[2**19 + 7]]))[0].min() == 7
+
+
+def with_cond(self, x):
+    return torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x * 2, (x,))
+
+
+WRAPPED = {
+    "compiled": lambda: torch.compile(nn.Linear(4, 2), backend="eager"),
+    "parametrised": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 2)),
+    "traced by fx": lambda: torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 2), nn.Dropout())),
+    "data parallel": lambda: nn.DataParallel(nn.Linear(4, 2)),
+    "cond": lambda: module_of(with_cond),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", WRAPPED)
+def test_pytorchs_wrappers_are_converted(name):
+    module = WRAPPED[name]()
+    model = ha.convert_model(module, noise(1, 4))
+    assert_matches(model, module, noise(3, 4))
+    assert_matches(model, module, -noise(3, 4))
+
+
+@slow
+def test_bounded_sizes_still_share_a_run():
+    def forward(self, x):
+        return self.layer(x) + (0 if x.shape[0] <= 3 and x.shape[1] <= 8 else 1)
+
+    model = ha.convert_model(module_of(forward, layer=nn.Linear(4, 4)), noise(1, 6, 4))
+    assert model.input().shape == (ha.Bounds(0, 3), ha.Bounds(0, 8), 4)
+    assert_one_run(model, [noise(2, length, 4) for length in (5, 8, 3, 8)])
+
+
+@slow
+def test_torchscript_is_refused():
+    with pytest.raises(ha.ModelError, match="does not take TorchScript"):
+        ha.convert_model(torch.jit.trace(nn.Linear(4, 2), torch.ones(1, 4)), noise(1, 4))
 
 
 @slow
