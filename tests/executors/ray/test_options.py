@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+import ray
 
 import hetero_async as ha
 from hetero_async import ops
@@ -66,3 +67,15 @@ def test_an_autoscaling_cluster_is_waited_for_until_the_timeout(cluster):
     x = ops.parameter([2])
     with pytest.raises(ConfigError, match="did not start a worker for PYTHON"):
         ha.compile_model(ha.Model(ops.python(abs, [x], x)), "NUMPY", executor={"PYTHON": executor})
+
+
+def test_a_planning_task_is_cancelled_only_if_it_has_not_ended(cluster, monkeypatch):
+    """Ray can abort the driver if a task ends while it is being cancelled."""
+    cancelled, cancel = [], ray.cancel
+    monkeypatch.setattr(ray, "cancel", lambda task: cancelled.append(cancel(task)))
+    ha.compile_model(relu(), "NUMPY", executor="ray").close()
+    assert not cancelled
+    executor = RayExecutor(resources={"moon": 1}, autoscaling=True, timeout=0.1)
+    with pytest.raises(ConfigError, match="did not start"):
+        ha.compile_model(relu(), "NUMPY", executor=executor)
+    assert cancelled
