@@ -32,6 +32,21 @@ class Guards:
                     conditions[symbol <= limits.upper] = None
             self._conditions = [each for each in conditions if each.free_symbols <= self.traced.keys()]
 
+        for position in range(len(self._conditions)):
+            self._derive(self._conditions[position])
+
+    def _derive(self, condition: Any) -> None:
+        """A size that equals a function of others, as a mask over past and new tokens does, changes with them."""
+        if getattr(condition, "rel_op", None) != "==":
+            return
+        for symbol, value in (condition.args, condition.args[::-1]):
+            if symbol in self.traced and value.free_symbols and symbol not in value.free_symbols:
+                swap = {symbol: value}
+                self.dims = [[d if isinstance(d, int) else d.xreplace(swap) for d in dims] for dims in self.dims]
+                self._conditions = [each.xreplace(swap) for each in self._conditions]
+                self.traced = {each: size for each, size in self.traced.items() if each != symbol}
+                return
+
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
         """The inputs' shapes when these sizes differ from the traced ones."""
         every = {**self.traced, **sizes}

@@ -19,6 +19,8 @@ from .signature import FlatModule
 Compile: TypeAlias = Callable[..., CompiledModel]
 _Shapes: TypeAlias = list[tuple[int, ...]]
 
+_CHANNELS_FIRST, _CHANNELS_LAST = ("channels", "height", "width"), ("height", "width", "channels")
+
 
 def convert_module(torch: Any, source: Any, example_input: Any, compile_model: Compile) -> Model:
     """Each export that fails, or answers wrongly, is followed by one with fewer open axes."""
@@ -109,7 +111,10 @@ def _declared_shapes(guards: Guards, survey: Survey) -> list[list[Dim]]:
     }
     names, firsts = Names(), dict[tuple[int, Any], Any]()
     for dims in guards.dims:
-        usual = {0: "batch", 2: "height", 3: "width"} if len(dims) == 4 else {0: "batch"}
+        usual = {0: "batch"}
+        if len(dims) == 4:
+            is_fixed = [isinstance(declared.get(dim, dim), int) for dim in dims]
+            usual |= enumerate(_CHANNELS_LAST if is_fixed[3] and not is_fixed[1] else _CHANNELS_FIRST, start=1)
         for axis, dim in enumerate(dims):
             if isinstance(dim, int) or dim in declared:
                 continue

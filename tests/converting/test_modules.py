@@ -203,6 +203,19 @@ def test_a_sequence_is_positional_arguments_whose_lengths_stay_apart(kind):
 
 
 @slow
+def test_a_size_that_is_the_sum_of_two_others_leaves_all_three_open():
+    module = module_of(lambda self, new, past, mask: torch.cat([past, new], 1) * mask)
+    model = ha.convert_model(module, (noise(1, 3), noise(1, 4), noise(1, 7)))
+    assert_matches(model, module, noise(2, 1), noise(2, 9), noise(2, 10))
+
+
+@slow
+def test_the_sizes_of_an_image_with_its_channels_last_are_named_so():
+    module = module_of(lambda self, x: self.conv(x.permute(0, 3, 1, 2)), conv=nn.Conv2d(3, 2, 3))
+    assert ha.convert_model(module, noise(1, 8, 8, 3)).input().shape == ("batch", "height", "width", 3)
+
+
+@slow
 def test_a_dict_may_be_the_one_argument():
     model = ha.convert_model(module_of(lambda self, features: features["a"] + 1), {"a": noise(1, 4)})
     assert list(shapes_of(model)) == ["features.a"]

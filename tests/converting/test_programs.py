@@ -27,7 +27,8 @@ def openvino_model():
 
 
 @pytest.mark.parametrize(
-    "make", [exported_program, pytest.param(onnx_program, marks=pytest.mark.slow), openvino_model]
+    "make",
+    [openvino_model, *(pytest.param(each, marks=pytest.mark.slow) for each in (exported_program, onnx_program))],
 )
 def test_it_converts_at_full_precision_and_compiles_directly_too(make, tmp_path):
     source = make()
