@@ -8,9 +8,10 @@ import torch
 
 import hetero_async as ha
 from tests.decoders import tiny as tiny_decoder
+from tests.models import minilm
 from tests.planning.caching.layers import IN_PLACE, Layer
-from tests.planning.packing.harness import AT_ONCE, packed_runs
-from tests.scheduling.parts import PATIENCE
+from tests.planning.packing.harness import AT_ONCE, assert_same, packed_runs
+from tests.scheduling.parts import PATIENCE, gather
 from tests.scheduling.test_steps import Rig
 from tests.text_models import text_inputs, tiny
 
@@ -91,3 +92,21 @@ def test_a_packed_run_reads_nothing_back_until_it_ends(core, monkeypatch):
     with core.compile_model(path, "TESTED", **AT_ONCE) as compiled:
         assert packed_runs(compiled, calls) == [(0, len(calls))]
     assert not read_back
+
+
+@pytest.mark.slow
+@pytest.mark.asyncio
+async def test_thousands_of_mixed_lengths_get_the_cpus_answers(any_gpu):
+    """Many more shapes come than a stream keeps, between calls that run as graphs."""
+    is_real = any_gpu.device.type == "cuda"
+    core, path = ha.Core(), minilm() if is_real else tiny("bert")
+    core.register_device("GPU_UNDER_TEST", any_gpu)
+    ports, lengths = ha.read_model(path).inputs, np.random.default_rng(0).integers(1, 60, 5000 if is_real else 400)
+    calls = [text_inputs(ports, int(length), seed) for seed, length in enumerate(lengths)]
+    options = {"device_properties": {"GPU_UNDER_TEST": {"recorded_shapes": 16}}}
+    with core.compile_model(path, "GPU_UNDER_TEST", **options) as gpu, ha.compile_model(path, "ORT") as cpu:
+        await gpu.warm_up(calls[0])
+        for start in range(0, len(calls), 50):
+            some = [calls[0], *calls[start : start + 50]]
+            assert_same(await gather(gpu.infer, some), await gather(cpu.infer, some), 1e-3)
+        assert not gpu.plan.notes
