@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import ModelError
 from ..graph.model import Model
 from .exporters import exported, read_saved, using_torch
+from .guards import keep_ranges
 from .modules import Compile, convert_module
 
 __all__ = ["convert", "is_convertible"]
@@ -41,7 +42,10 @@ def convert(source: Any, example_input: Any, compile_model: Compile) -> Model:
         return read_saved(partial(sys.modules[library].save_model, source, compress_to_fp16=False), ".xml")
     with using_torch() as torch:
         program = source if library == "torch.onnx" else exported(torch, source, name)
-        return read_saved(partial(program.save, external_data=True), ".onnx")
+        model = read_saved(partial(program.save, external_data=True), ".onnx")
+        if original := program.exported_program if library == "torch.onnx" else source:
+            keep_ranges(original, model)
+        return model
 
 
 def _library_of(source: object) -> str | None:

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from ..graph.model import Model
+from ..graph.types import Bounds
+
 Symbol: TypeAlias = Any
 """SymPy's, for a size that the export left open."""
 Sizes: TypeAlias = Mapping[Symbol, int]
@@ -14,8 +17,7 @@ _LARGEST = 1 << 31
 class Guards:
     def __init__(self, program: Any, shapes: Sequence[Sequence[int]]) -> None:
         """`program` is an `ExportedProgram`, traced at `shapes`."""
-        inputs = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
-        traced = [inputs[name].shape for name in program.graph_signature.user_inputs]
+        traced = _input_shapes(program)
         self.dims = [[dim if isinstance(dim, int) else _simplest(dim) for dim in shape] for shape in traced]
         """For each axis of each input, a number or an expression."""
         pairs = (pair for both in zip(self.dims, shapes, strict=True) for pair in zip(*both, strict=True))
@@ -107,6 +109,29 @@ class Guards:
                     good, size = (middle, size) if holds(middle) else (good, middle)
                 yield size
                 break
+
+
+def keep_ranges(program: Any, model: Model) -> None:
+    """Bounds the model's inputs as those of the `ExportedProgram` that it was made from."""
+    shapes = _input_shapes(program)
+    if len(shapes) != len(model.inputs):
+        return
+    for value, shape in zip(model.inputs, shapes, strict=True):
+        dims = list(value.shape or ())
+        for axis, dim in enumerate(shape):
+            if not isinstance(dim, int) and (limits := program.range_constraints.get(dim.node.expr)):
+                # PyTorch states a least size of 2 where it takes 0 and 1 as well.
+                low = int(limits.lower) if limits.lower > 2 else 0
+                high = int(limits.upper) if limits.upper < _LARGEST else None
+                dims[axis] = Bounds(low, high) if low or high else dims[axis]
+        if dims != list(value.shape or ()):
+            model.reshape({value: dims})
+
+
+def _input_shapes(program: Any) -> list[Any]:
+    traced = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    inputs = map(traced.get, program.graph_signature.user_inputs)
+    return [each.shape for each in inputs if each is not None and hasattr(each, "shape")]
 
 
 def _simplest(dim: Any) -> Any:

@@ -1,6 +1,7 @@
 """Comparing an export with its module at other sizes, to find the sizes for which it is right."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -35,10 +36,24 @@ def resized(example: Sequence[Array], shapes: Sequence[Sequence[int]]) -> list[A
     return arrays
 
 
-def answer_at(module: FlatModule, shapes: Sequence[Sequence[int]]) -> list[Array] | None:
+def _unusual(array: Array) -> Array:
+    """Larger floats of both signs, and a mask that hides something. An example may be too tame to show a branch."""
+    if array.ndim and array.shape[-1] > 1 and np.all(array == 1):
+        return np.concatenate([array[..., 1:], np.zeros_like(array[..., :1])], -1)
+    if is_float(array):
+        return np.asarray(array * np.random.default_rng(0).uniform(-16, 16, array.shape)).astype(array.dtype)
+    return array
+
+
+def _inputs_at(module: FlatModule, shapes: Sequence[Sequence[int]], unusual: bool) -> list[Array]:
+    arrays = resized(module.example, shapes)
+    return list(map(_unusual, arrays)) if unusual else arrays
+
+
+def answer_at(module: FlatModule, shapes: Sequence[Sequence[int]], *, unusual: bool = False) -> list[Array] | None:
     """None if the module refuses these shapes."""
     try:
-        return module.run(resized(module.example, shapes))
+        return module.run(_inputs_at(module, shapes, unusual))
     except Exception:
         return None
 
@@ -65,11 +80,13 @@ class Reference:
         except HeteroError as error:
             return str(error)
 
-    def judge(self, run: Run, shapes: Sequence[Sequence[int]]) -> Literal["same", "wrong", "raises", "no answer"]:
-        if (expected := answer_at(self.module, shapes)) is None:
+    def judge(
+        self, run: Run, shapes: Sequence[Sequence[int]], *, unusual: bool = False
+    ) -> Literal["same", "wrong", "raises", "no answer"]:
+        if (expected := answer_at(self.module, shapes, unusual=unusual)) is None:
             return "no answer"
         try:
-            return "wrong" if self._difference(run(resized(self.module.example, shapes)), expected) else "same"
+            return "wrong" if self._difference(run(_inputs_at(self.module, shapes, unusual)), expected) else "same"
         except HeteroError:
             return "raises"
 
@@ -89,6 +106,8 @@ class Survey:
     def __init__(self, reference: Reference, guards: Guards, run: Run) -> None:
         self._reference, self._guards, self._run = reference, guards, run
         self._verdicts: dict[tuple[tuple[int, ...], ...], str] = {}
+        # Where unusual values differ at the traced sizes too, they say nothing of branches.
+        self._tries_unusual = reference.judge(run, guards.shapes({}), unusual=True) == "same"
         self.bounds: dict[Symbol, Bounds] = {}
         self.unsound: set[Symbol] = set()
         """Those that must be fixed, in a new export."""
@@ -157,12 +176,17 @@ class Survey:
                 continue
             shapes = tuple(self._guards.shapes(dict.fromkeys(symbols, size)))
             if shapes not in self._verdicts:
-                self._verdicts[shapes] = self._reference.judge(self._run, shapes)
+                self._verdicts[shapes] = self._verdict(shapes)
             if self._verdicts[shapes] == "same":
                 self.varying.update(symbols)
             if self._verdicts[shapes] != "no answer":
                 return self._verdicts[shapes]
         return "no answer"
+
+    def _verdict(self, shapes: Sequence[Sequence[int]]) -> str:
+        judge = partial(self._reference.judge, self._run, shapes)
+        verdict = judge()
+        return "wrong" if verdict == "same" and self._tries_unusual and judge(unusual=True) == "wrong" else verdict
 
     def _is_open(self, symbols: list[Symbol], size: int) -> bool:
         return all(each not in self.unsound and size in self.bounds.get(each, Bounds()) for each in symbols)

@@ -20,7 +20,7 @@ from ..graph.model import Model
 from ..graph.onnx_writer import INLINE_BYTES
 from ..graph.protos import array_from_raw, dtype_from_code, type_to_proto
 from ..graph.to_onnx import to_onnx
-from ..graph.types import Array
+from ..graph.types import Array, Bounds, TensorType, parse_shape
 from ..graph.wire import parse_model
 from ..memory import copied_to_room, read_to_room
 from .files import companion, replacing
@@ -28,6 +28,8 @@ from .files import companion, replacing
 _SINGLE_FILE_BYTES = 1 << 30
 """Heavier models are saved with external data, well before protobuf's limit of 2 GiB."""
 _PAGE_BYTES = 4096
+_BOUNDS = "hetero_async.bounds"
+"""In an input's metadata, as in "?,1..8". ONNX has no bounded sizes, and a model may be wrong beyond them."""
 
 _INVALID = (
     *(ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
@@ -44,11 +46,20 @@ def read_onnx(source: Path | IO[bytes] | onnx.ModelProto, path: Path | None = No
         proto, raw_data = (source, {}) if isinstance(source, onnx.ModelProto) else parse_model(source)
         if not proto.graph.output:
             raise ModelError("it has no outputs" if proto.HasField("graph") else "it holds no ONNX graph")
-        return from_onnx(proto, _Tensors(path).read, raw_data)
+        return _with_bounds(from_onnx(proto, _Tensors(path).read, raw_data))
     except DecodeError as error:
         raise ModelError("it is not an ONNX model, or it is cut short") from error
     except _INVALID as error:
         raise ModelError(f"it is not a valid ONNX model: {error}") from error
+
+
+def _with_bounds(model: Model) -> Model:
+    for value in model.inputs:
+        bounds = parse_shape(value.rt_info.pop(_BOUNDS, None))
+        if bounds and value.shape and len(bounds) == len(value.shape):
+            dims = [bound if dim is None else dim for dim, bound in zip(value.shape, bounds, strict=True)]
+            value.type = TensorType(value.dtype, dims)
+    return model
 
 
 def outline_of(path: Path) -> tuple[list[str], set[str]]:
@@ -116,6 +127,10 @@ def write_onnx(model: Model, path: Path) -> None:
     for port in defaults_of(model):
         if port.name in written:
             proto.graph.input.add(name=port.name, type=type_to_proto(port.type))
+    for info, value in zip(proto.graph.input, model.inputs, strict=True):
+        bounds = [str(dim) if isinstance(dim, Bounds) else "?" for dim in value.shape or ()]
+        if set(bounds) - {"?"}:
+            info.metadata_props.add(key=_BOUNDS, value=",".join(bounds))
     is_heavy = model.get_graph_size() > _SINGLE_FILE_BYTES
     with replacing(path) as model_file:
         if is_heavy:

@@ -94,13 +94,16 @@ def test_a_module_in_training_answers_as_in_eval_mode_at_other_sizes(trained):
     np.testing.assert_allclose(found, module.eval()(torch.from_numpy(image)).detach(), atol=1e-5)
 
 
-def test_a_branch_on_a_size_bounds_that_size():
+def test_a_branch_on_a_size_bounds_that_size_in_a_saved_file_too(tmp_path):
     module = module_of(lambda self, x: x * 2 if 5 <= x.shape[1] <= 100 else x + 1)
     model = ha.convert_model(module, noise(1, 9))
     assert shapes_of(model) == {"x": ("batch", ha.Bounds(5, 100))}
     assert_matches(model, module, noise(3, 100))
-    with pytest.raises(ha.InputError, match="101"):
-        model.evaluate(noise(3, 101))
+    ha.save_model(model, tmp_path / "model.onnx")
+    for each in (model, ha.read_model(tmp_path / "model.onnx")):
+        assert shapes_of(each) == shapes_of(model)
+        with pytest.raises(ha.InputError, match="101"):
+            each.evaluate(noise(3, 101))
 
 
 BRANCHES = {

@@ -38,6 +38,22 @@ def test_it_converts_at_full_precision_and_compiles_directly_too(make, tmp_path)
         assert compiled.plan.legs[0].batching
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("as_onnx", [False, True])
+def test_the_sizes_that_an_export_is_valid_for_are_kept(as_onnx):
+    torch = pytest.importorskip("torch")
+
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            return x + 1 if 5 <= x.shape[1] <= 100 else x
+
+    open_sizes = dict.fromkeys([0, 1], torch.export.Dim.AUTO)
+    program = torch.export.export(Branching(), (torch.ones(2, 9),), dynamic_shapes=(open_sizes,))
+    model = ha.convert_model(torch.onnx.export(program, verbose=False) if as_onnx else program)
+    assert model.input().shape[1] == ha.Bounds(5, 100)
+    assert model.evaluate(X[:1, :100])[0].shape == (1, 100)
+
+
 def test_read_model_takes_one():
     assert ha.read_model(openvino_model()).input().shape == (None, 300)
 

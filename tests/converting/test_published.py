@@ -31,8 +31,7 @@ def assert_close(found, expected):
 
 
 def batching(compiled):
-    (leg,) = compiled.plan.legs
-    return batching_of(compiled.plan, leg).partition(", because of")[0]
+    return [batching_of(compiled.plan, leg).partition(", because of")[0] for leg in compiled.plan.legs]
 
 
 async def at_once(compiled, calls):
@@ -52,7 +51,7 @@ def test_a_converted_model_runs_matches_pytorch_and_batches(name):
             assert list(found) == list(expected)
             for key, tensor in expected.items():
                 assert_close(found[key], tensor.numpy())
-        assert batching(compiled) == subject.batching
+        assert batching(compiled) == [subject.batching]
         assert_runs_with_no_other_argument(path, compiled.outputs)
 
 
@@ -72,7 +71,7 @@ def test_minilm_from_the_hub_runs_matches_onnx_runtime_and_packs():
     with ha.compile_model(address) as compiled:
         inputs = text_inputs(compiled.inputs, [23, 4])
         assert_close(compiled.infer_sync(inputs)[0], ort_outputs(path, inputs)[0])
-        assert batching(compiled) == "yes, any length"
+        assert batching(compiled) == ["yes, any length"]
         assert_runs_with_no_other_argument(address, compiled.outputs)
 
 
@@ -86,5 +85,6 @@ def test_piper_from_the_hub_runs_and_matches_onnx_runtime():
             )
             inputs = {"input": phonemes, "input_lengths": np.int64([length]), "scales": no_randomness}
             assert_close(compiled.infer_sync(inputs)[0], ort_outputs(path, inputs)[0])
-        assert batching(compiled).startswith("no: ")
+        encoder, sampler, decoder = batching(compiled)
+        assert encoder == decoder == "yes, equal shapes only" and sampler.endswith("draws random numbers")
         assert_runs_with_no_other_argument(address, compiled.outputs)
