@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from hetero_async.graph.protos import dtype_from_code
 from hetero_async.graph.to_onnx import to_onnx
 from hetero_async.graph.types import Array, DType
 
+from ..turns import GPU_SETUP
 from .binding import CPU, FATAL_ONLY, MAX_OPSET, ort, saturates
 from .faults import unsafe_optimisers
 from .private import native
@@ -189,14 +191,15 @@ class Recipe:
         for name, value in option_values.items():
             setattr(options, name, value)
         provider_options = {**_FULL_PRECISION.get(self.provider, {}), **self.provider_options}
-        session = ort.InferenceSession(
-            graph.serialised,
-            options,
-            providers=[(self.provider, provider_options)],
-            disabled_optimizers=graph.unsafe_optimisers,
-            enable_fallback=False,
-            read_config_from_model=False,
-        )
+        with nullcontext() if self.provider == CPU else GPU_SETUP.held("sessions"):
+            session = ort.InferenceSession(
+                graph.serialised,
+                options,
+                providers=[(self.provider, provider_options)],
+                disabled_optimizers=graph.unsafe_optimisers,
+                enable_fallback=False,
+                read_config_from_model=False,
+            )
         never_free_in_children(native(session))
         if self.provider not in session.get_providers():
             raise DeviceError(f"{self.provider} did not start: ONNX Runtime's log, on stderr, says what it lacks")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from hetero_async.graph.types import Array, DType
 
 from ..kernels.namespace import Tensor
 from ..kernels.steps import KernelError
+from ..turns import GPU_SETUP
 from .lane import Fetch, Lane, Replay, own_array
 from .process import CPU_FLOATS, CUDA_FLOATS
 from .streams import ACTIVITY, SERVING, drop_unused_graphs, take_stream
@@ -80,6 +81,8 @@ class CudaLane(Lane):
         with ACTIVITY.held(SERVING):
             self._shared = take_stream(device)
         self._stream, self._pool = self._shared.stream, None
+        self._arriving: list[tuple[Tensor, list[Array]]] = []
+        """Pinned memory that outputs are being copied to, each with the place for its array."""
         self._borrowed: list[Tensor] = []
         self._being_read: deque[tuple[Any, list[Tensor]]] = deque()
         """Other streams' tensors, each kept until an event of ours, or their memory could be reused too soon."""
@@ -89,6 +92,7 @@ class CudaLane(Lane):
     @contextmanager
     def working(self, *, captures: bool = False) -> Iterator[None]:
         with (
+            GPU_SETUP.held(self) if captures else nullcontext(),
             ACTIVITY.held(self if captures else SERVING),
             CPU_FLOATS.held("ieee"),
             CUDA_FLOATS.held(self._mode),
@@ -117,8 +121,9 @@ class CudaLane(Lane):
         return staged.to(self.device, non_blocking=True, copy=True)
 
     def download(self, tensor: Tensor) -> Fetch:
-        staged = _pinned(tensor.shape, tensor.dtype).copy_(tensor, non_blocking=True)
-        return lambda: own_array(staged)
+        place: list[Array] = []
+        self._arriving.append((_pinned(tensor.shape, tensor.dtype).copy_(tensor, non_blocking=True), place))
+        return place.pop
 
     def keep(self, tensor: Tensor) -> Fetch:
         """A copy, since the next replay overwrites a graph's outputs."""
@@ -132,8 +137,14 @@ class CudaLane(Lane):
         self._being_read.clear()
 
     def finish(self) -> None:
+        """Freeing pinned memory records an event on the stream, where another lane must not be capturing."""
         with ACTIVITY.held(SERVING):
-            self.wait()
+            try:
+                self.wait()
+                for index in range(len(self._arriving)):  # a variable would keep the last beyond the turn
+                    self._arriving[index][1].append(own_array(self._arriving[index][0]))
+            finally:
+                self._arriving.clear()
 
     def release_memory(self) -> None:
         with ACTIVITY.held(SERVING):

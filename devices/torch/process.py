@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from hetero_async.forking import delays_fork, yield_to_fork
 
-from .turns import Turns
+from ..turns import Turns
 
 
 def _older_setting() -> str | None:
@@ -49,14 +49,18 @@ class FloatMode(Turns):
 
 
 class _CpuFloats(FloatMode):
+    _older: str | None = None
+
     def begin(self, mode: object) -> None:
-        self.older = _older_setting()
         super().begin(mode)
+        self._older = _older_setting()  # now no switch of the CPU's disagrees with it
 
     def end(self) -> None:
         # `allow_tf32` can only put "high" back. This also sets the CPU's switch, so it must wait until now.
-        if self.older == "medium" and _older_setting() == "high":
+        if self._older == "medium" and _older_setting() == "high":
+            own = torch.backends.mkldnn.matmul.fp32_precision
             torch.set_float32_matmul_precision("medium")
+            torch.backends.mkldnn.matmul.fp32_precision = own
         super().end()
 
 
@@ -64,7 +68,10 @@ class _CudaFloats(FloatMode):
     """It is held inside CPU_FLOATS, whose switches would otherwise disagree with the older one."""
 
     def begin(self, mode: object) -> None:
-        self._uses_older = CPU_FLOATS.older is not None
+        try:
+            self._uses_older = torch.backends.cuda.matmul.allow_tf32 is not None
+        except RuntimeError:  # the user has set only the newer
+            self._uses_older = False
         super().begin(mode)
 
     def _set(self, switch: Any, mode: object) -> None:

@@ -61,7 +61,7 @@ class TorchRunner:
         self._stream.cancel = cancel
         try:
             return self._call(inputs, cancel, rehearses)
-        except Exception as error:
+        except BaseException as error:  # Ctrl-C too, or the next call would inherit this one's checks
             causes = [each for each in (error, error.__cause__) if each]
             for each in causes:
                 traceback.clear_frames(each.__traceback__)  # or whoever keeps the error keeps the call's tensors
@@ -83,7 +83,8 @@ class TorchRunner:
                 fetches = [
                     self._send(x, position in kept and type(x) is not list) for position, x in enumerate(outputs)
                 ]
-        if not all(position in kept and type(x) is not list for position, x in enumerate(outputs)):
+        all_stay = all(position in kept and type(x) is not list for position, x in enumerate(outputs))
+        if self._in_place or not all_stay:  # the next step may be on another stream
             lane.finish()
         results = [each_tensor(lambda fetch: fetch(), each) for each in fetches]
         for holds, (op, complaint) in zip(results.pop() if complaints else (), complaints, strict=True):

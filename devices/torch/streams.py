@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .turns import Turns, holds_any
+from ..turns import Turns, holds_any
 
 _HIGH_PRIORITY = -1
 """PyTorch hands out each priority's 32 streams in turn. Other code mostly takes those of the default priority."""

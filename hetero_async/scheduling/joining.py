@@ -18,7 +18,7 @@ _REMEMBERED_SHAPES = 4096
 _COMPARED_BYTES = 1 << 16  # a larger input without a batch axis is shared only if it is the same array
 _SHORTEST_BUCKET = 8
 
-FILLED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_FILLED_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 """In calls. At most a third of a run is spent on the repeats."""
 
 _key_of = attrgetter("key")
@@ -187,22 +187,28 @@ class Stacker:
 class Filler:
     """Repeats the first call until the batch has one of a few sizes, for a device that captures each size."""
 
-    def __init__(self, stacker: Stacker) -> None:
+    def __init__(self, stacker: Stacker, most_rows: int | None) -> None:
         self._stacker, self.classify, self.own_inputs = stacker, stacker.classify, stacker.own_inputs
+        self._most_rows = most_rows or MOST_ROWS
 
     def join(self, calls: _Calls) -> list[Any]:
-        return self._stacker.join(_filled(calls))
+        return self._stacker.join(self._filled(calls))
 
     def part(self, outputs: Sequence[Any], calls: _Calls, rows: int) -> list[list[Any]]:
-        filled = _filled(calls)
+        filled = self._filled(calls)
         return self._stacker.part(outputs, filled, sum([call.rows for call in filled]))[: len(calls)]
 
+    def _filled(self, calls: Sequence[Any]) -> Sequence[Any]:
+        if any(call.rows != calls[0].rows for call in calls):
+            return calls
+        sizes = filled_sizes(calls[0].rows, self._most_rows)
+        count = next((size for size in sizes if size >= len(calls)), len(calls))
+        return [*calls, *[calls[0]] * (count - len(calls))]
 
-def _filled(calls: Sequence[Any]) -> Sequence[Any]:
-    if any(call.rows != calls[0].rows for call in calls):
-        return calls
-    count = next((size for size in FILLED_SIZES if size >= len(calls)), len(calls))
-    return [*calls, *[calls[0]] * (count - len(calls))]
+
+def filled_sizes(rows: int, most_rows: int) -> list[int]:
+    """For calls of `rows` each. No batch is filled beyond `most_rows`."""
+    return sorted({min(size, most_rows // rows) for size in _FILLED_SIZES} - {0, 1})
 
 
 class Packer:

@@ -21,7 +21,7 @@ from ..graph.arrays import converted
 from ..planning.packing import hints_by_stage, length_axes, refusal_of
 from ..planning.plan import Leg
 from .call import Batch, Call
-from .joining import FILLED_SIZES, Filler, Joinable, Joiner, Packer, Stacker
+from .joining import Filler, Joinable, Joiner, Packer, Stacker, filled_sizes
 from .packing_costs import PackingCosts
 from .queue import Queue
 
@@ -57,7 +57,7 @@ class Sharing:
         fixed_rows = options.max_batch_size or (_DELAYED_ROWS if options.max_batch_delay else None)
         stacker = Stacker(leg.batching, leg.reads, leg.writes, fixed_rows, admits, self._length_axes)
         check = partial(SharingCheck, [stage.context for stage in stages], [plan.model for plan in self._plans])
-        self.stacked = Way(Filler(stacker) if self._prime else stacker, check(), is_packed=False)
+        self.stacked = Way(Filler(stacker, fixed_rows) if self._prime else stacker, check(), is_packed=False)
         self.packed = Way(Packer(stacker, len(leg.reads)), check(packs=True), is_packed=True)
         self._ordering = threading.Lock()
         self._packing: Job | None = None
@@ -139,7 +139,7 @@ class Sharing:
             self._order_lifting(wait=True)
         if self._prime and self._queue.can_batch:
             with suppress(Exception):  # as when a size is too large for the device's memory
-                for count in (size for size in FILLED_SIZES if size * rows <= costs.most_rows):
+                for count in filled_sizes(rows, costs.most_rows):
                     self._prime(self.stacked.joiner.join([Joinable(values, key, rows)] * count), count)
         if not self.stacked.check.is_wanted:
             return

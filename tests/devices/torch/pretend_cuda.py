@@ -7,6 +7,7 @@ This shows faults in our logic, and nothing about a real driver.
 """
 
 import threading
+import weakref
 from contextlib import contextmanager, nullcontext
 from itertools import cycle
 
@@ -14,6 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from hetero_devices import turns
 from hetero_devices.torch import TorchDevice, cuda, streams
 
 _WAITING = ("_local_scalar_dense", "is_nonzero", "item", "lift_fresh", "masked_select", "nonzero")
@@ -105,12 +107,21 @@ class PretendGpu(TorchDevice):
         self.current, self.capturing, self.on_capture = {}, None, bool
         pool = cycle([Stream(self, number) for number in range(pooled_streams)])
         monkeypatch.setattr(streams, "_streams", {})
-        monkeypatch.setattr(cuda, "_pinned", lambda shape, dtype: torch.empty(tuple(shape), dtype=dtype))
+        monkeypatch.setattr(cuda, "_pinned", self.pinned)
         monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: next(pool))
         monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: Graph(self))
         monkeypatch.setattr(torch.cuda, "device", nullcontext)
         monkeypatch.setattr(torch.cuda, "stream", self.using)
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: self.violations.append("record_stream"))
+
+    def pinned(self, shape, dtype):
+        """Freeing it records an event on its stream, which a capture there would swallow."""
+        weakref.finalize(tensor := torch.empty(tuple(shape), dtype=dtype), self._check_turn).atexit = False
+        return tensor
+
+    def _check_turn(self):
+        if not turns.holds_any():
+            self.violations.append("pinned memory was freed when a capture could have been under way")
 
     @contextmanager
     def using(self, stream):

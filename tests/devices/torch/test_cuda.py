@@ -81,6 +81,26 @@ def test_a_call_waits_for_another_models_capture(pretend_gpu):
         assert_close(started[0].result(), [-X])
 
 
+def test_a_session_of_ort_cuda_is_not_made_during_a_capture(pretend_gpu, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    from hetero_devices.ort.sessions import Recipe
+    from tests.devices.ort.pretend_cuda import CUDA, PretendCuda
+
+    provider = PretendCuda(monkeypatch)
+    Recipe(CUDA).start()
+    with ThreadPoolExecutor(1) as pool:
+        started = []
+
+        def start_meanwhile():
+            started.append(pool.submit(Recipe(CUDA).start))
+            wait(started, 0.1)
+            assert len(provider.sessions) == 1
+
+        pretend_gpu.on_capture = start_meanwhile
+        rehearsed(pretend_gpu, X)
+        started[0].result()
+
+
 def test_a_resident_tensor_is_kept_until_its_reader_has_finished(pretend_gpu):
     first, second = (compiled(pretend_gpu, NEGATE, resident=[0]).runner() for _ in range(2))
     (handle,) = first([X], Cancel())
@@ -108,6 +128,38 @@ async def test_warming_up_captures_the_sizes_that_batches_are_filled_to(pretend_
             for outputs, x in zip(await gather(compiled_model.infer, rows[:count]), rows, strict=False):
                 assert_close(outputs[0], x @ X.T)
         assert len(pretend_gpu.entries("replay")) == 3 and not pretend_gpu.entries("capture")
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(("rows", "most", "count"), [(1, 5, 5), (1, 11, 9), (3, 16, 5)])
+async def test_no_batch_is_filled_beyond_max_batch_size(pretend_gpu, monkeypatch, rows, most, count):
+    core = ha.Core()
+    core.register_device("PRETEND", pretend_gpu)
+    with core.compile_model(NEGATE, "PRETEND", max_batch_size=most, executor="immediate") as model:
+        inputs = [np.full((rows, 3), number, np.float32) for number in range(count)]
+        await model.warm_up(inputs[0])
+        await gather(model.infer, inputs)
+        pretend_gpu.log.clear()
+        seen, upload = [], pretend_gpu.lane_type.upload
+        monkeypatch.setattr(pretend_gpu.lane_type, "upload", lambda lane, x: seen.append(len(x)) or upload(lane, x))
+        assert_close([outputs[0] for outputs in await gather(model.infer, inputs)], [-x for x in inputs])
+        assert seen == [most // rows * rows] and len(pretend_gpu.entries("replay")) == 1
+
+
+def test_a_call_that_ctrl_c_ended_leaves_no_complaint_for_the_next(device, monkeypatch):
+    interruptions, exp = [KeyboardInterrupt], torch.exp
+
+    def interrupted(x):
+        if interruptions:
+            raise interruptions.pop()
+        return exp(x)
+
+    monkeypatch.setattr(torch, "exp", interrupted)
+    model = parse("g (float[2,3] x, int64[1] at) => (y) { row = Gather(x, at)  y = Exp(row) }")
+    runner = compiled(device, model).runner()
+    with pytest.raises(KeyboardInterrupt):
+        runner([X, np.array([7])], Cancel())
+    assert_close(runner([X, np.array([1])], Cancel()), [np.exp(X[1:])])
 
 
 def test_static_shapes_are_captured_as_the_model_is_compiled(pretend_gpu):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from hetero_devices.torch.process import FloatMode, limited_threads
+from hetero_devices.torch.process import CPU_FLOATS, CUDA_FLOATS, FloatMode, limited_threads
 from tests.devices.numpy_engine.running import calls
 from tests.devices.torch.running import compiled
 from tests.models import parse
@@ -53,6 +53,51 @@ def test_other_code_can_read_the_older_switches_during_a_call(device, monkeypatc
         torch.set_float32_matmul_precision("highest")
         for switch, value in zip(SWITCHES, original, strict=True):
             switch.fp32_precision = value
+
+
+@pytest.mark.parametrize("mode", ["ieee", "tf32"])
+@pytest.mark.parametrize("older", ["highest", "high", "medium"])
+@pytest.mark.parametrize(("index", "newer"), [(0, "ieee"), (0, "tf32"), (2, "ieee"), (2, "bf16")])
+def test_a_user_who_mixes_both_sets_of_switches_gets_them_back(mode, older, index, newer):
+    def read(ask):
+        try:
+            return ask()
+        except RuntimeError:
+            return None
+
+    def state():
+        return read(lambda: SWITCHES[0].allow_tf32), read(torch.get_float32_matmul_precision), settings()
+
+    original = settings()[0]
+    torch.set_float32_matmul_precision(older)
+    SWITCHES[index].fp32_precision = newer
+    try:
+        before = state()
+        with CPU_FLOATS.held("ieee"), CUDA_FLOATS.held(mode):
+            assert SWITCHES[0].fp32_precision == mode
+            assert before[0] is None or SWITCHES[0].allow_tf32 == (mode == "tf32")
+        assert state() == before
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for switch, value in zip(SWITCHES, original, strict=True):
+            switch.fp32_precision = value
+
+
+@pytest.mark.parametrize("step", ["_enter", "begin", "_leave", "end"])
+def test_ctrl_c_while_taking_or_leaving_a_turn_gives_the_turn_up(step):
+    switch = SimpleNamespace(fp32_precision="none")
+    mode = FloatMode([switch])
+
+    def interrupted(*arguments):
+        delattr(mode, step)
+        if step in ("_enter", "begin"):
+            getattr(mode, step)(*arguments)
+        raise KeyboardInterrupt
+
+    setattr(mode, step, interrupted)
+    with pytest.raises(KeyboardInterrupt), mode.held("tf32"):
+        pass
+    assert switch.fp32_precision == "none"
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
