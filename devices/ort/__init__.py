@@ -19,7 +19,7 @@ from ..machine import digest, processor
 from .binding import CPU, SWITCHES, ort, saturates
 from .buffers import MEMORIES, DeviceBuffer, Memory
 from .dimension_names import NameCheckedProgram
-from .hardware import accelerator
+from .hardware import accelerator, loaded_libraries
 from .limits import limits
 from .program import start_opening
 from .quantisation import quantize
@@ -43,6 +43,8 @@ class OrtDevice(Device):
 
     def __init__(self, provider: str = CPU, options: tuple[tuple[str, str], ...] = ()) -> None:
         self.provider, self._with_options = provider, Provider(provider, options)
+        self._lacked: tuple[list[str], str] | None = None
+        """The libraries with which the provider last failed to load, and the error."""
         self.checks_operands = provider == CPU  # a GPU's kernels cannot raise, and give zeros for a bad index
         self.updates_in_place = provider == CPU or provider in MEMORIES
         if (short := provider.removesuffix(_SUFFIX)) not in _CPU_PROVIDERS:
@@ -76,7 +78,16 @@ class OrtDevice(Device):
         for key in options:
             if "cuda_graph" in key and options[key].lower() not in ("0", "false"):
                 raise ConfigError(f"{key} replays a run on the same memory, and each call here brings its own")
-        return _started(self, tuple(sorted(options.items())))
+        # The runtime logs each failure to load, so another try waits until the process has other libraries.
+        libraries = loaded_libraries() if self.provider in MEMORIES else None
+        if self._lacked and self._lacked[0] == libraries:
+            raise DeviceError(self._lacked[1])
+        try:
+            return _started(self, tuple(sorted(options.items())))
+        except DeviceError as error:
+            if libraries is not None and error.__cause__ is None:  # with a cause, it did load
+                self._lacked = libraries, str(error)
+            raise
 
     def fingerprint(self) -> str:
         """The processor counts for every provider, since the runtime folds constants and runs some nodes on it."""

@@ -1,6 +1,7 @@
 """Which accelerator a provider runs on. The runtime does not say, so NVIDIA's libraries are asked."""
 
 import ctypes
+import os
 import sys
 from contextlib import suppress
 from ctypes import byref, c_int
@@ -11,6 +12,18 @@ _ON_NVIDIA = ("CUDA", "Tensorrt", "NvTensorRTRTX")
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _DNN = "cudnn64_9.dll" if sys.platform == "win32" else "libcudnn.so.9"
 _BLAS = "cublas64_{}.dll" if sys.platform == "win32" else "libcublas.so.{}"
+
+
+def loaded_libraries() -> list[str] | None:
+    """Those of NVIDIA's that the process has, as after `import torch`. None where that cannot be asked."""
+    if sys.platform != "linux":
+        return None
+    found, major = [], getattr(ort, "cuda_version", "").partition(".")[0]
+    for name in (_DNN, _BLAS.format(major), f"libcudart.so.{major}"):
+        with suppress(OSError):
+            ctypes.CDLL(name, os.RTLD_NOLOAD)
+            found.append(name)
+    return found
 
 
 def accelerator(provider: str, number: int) -> list[str]:

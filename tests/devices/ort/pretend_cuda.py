@@ -24,7 +24,7 @@ class PretendCuda:
         """Those that work. With None, CUDA's libraries are missing."""
         self.mistakes = {}
         """Operators, and those that it runs in their place."""
-        self.sessions, self.allocations, self.copies = [], [], 0
+        self.sessions, self.allocations, self.copies, self.logged_failures = [], [], 0, 0
         pretend, make, allocate = (
             self,
             onnxruntime.OrtDevice.make,
@@ -56,9 +56,11 @@ class PretendCuda:
         monkeypatch.setattr(onnxruntime.OrtDevice, "make", lambda *_: make("cpu", 0))
         monkeypatch.setattr(onnxruntime.OrtValue, "ortvalue_from_shape_and_type", allocate_dirty)
         monkeypatch.setattr("shutil.which", lambda name: name)  # nvidia-smi
+        monkeypatch.setattr("hetero_devices.ort.loaded_libraries", lambda: [] if self.gpus is None else ["cudnn"])
 
     def start(self, model, options):
         if self.gpus is None:
+            self.logged_failures += 1
             return False  # the runtime only logs that, and uses the CPU
         number = int(options.get("device_id", 0))
         if number not in self.gpus:

@@ -48,6 +48,12 @@ def test_a_plan_that_skipped_a_provider_is_cached_only_until_that_starts(pretend
     assert devices_of(ha.compile_model(LAYER, cache_dir=tmp_path)) == ["ORT.CUDA"]
 
 
+def test_missing_libraries_are_logged_once_however_many_models_are_compiled(pretend_cuda):
+    pretend_cuda.gpus = None
+    assert [devices_of(ha.compile_model(LAYER)) for _ in range(3)] == [["ORT"]] * 3
+    assert pretend_cuda.logged_failures == 1
+
+
 def test_a_provider_that_stops_working_declines_nothing(pretend_cuda):
     ha.plan_model(parse("g (float[1] x) => (y) { y = Neg (x) }"), "ORT.CUDA")
     pretend_cuda.gpus = set()
