@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from operator import attrgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from attrs import evolve
 
@@ -323,6 +323,13 @@ class Model:
 
     def __deepcopy__(self, memo: Any) -> Model:
         return self.clone()
+
+    def __copy__(self) -> Model:
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"model {self.name!r} cannot be pickled: write it with save_model, and pass the path")
 
     def rewritten(self, rewrite: Rewriter) -> Model:
         """A copy in which `rewrite` has had its say on each node other than a Parameter or Result."""

@@ -1,6 +1,7 @@
 """Inspecting and editing a model."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -289,3 +290,10 @@ def test_a_clone_has_its_own_nested_rt_info(model):
     model.results[0].rt_info["notes"] = {"seen": 1}
     model.clone().results[0].rt_info["notes"]["seen"] = 2
     assert model.results[0].rt_info["notes"] == {"seen": 1}
+
+
+def test_pickling_a_model_says_what_to_do_instead():
+    model = read_onnx(parse("g (float[2] x) => (y) { y = Neg(x) }"))
+    with pytest.raises(TypeError, match=r"cannot be pickled.*save_model"):
+        pickle.dumps(model)
+    assert copy.copy(model).results == model.results
