@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..graph.control_flow import If
 from ..graph.model import Model
 from ..graph.node import KNOWN_SIZE_LIMIT, Value
 from ..graph.sizes.analysis import Analysis
@@ -13,6 +14,7 @@ from ..graph.sizes.dependence import deciding_values, masks_among
 from ..graph.sizes.expressions import Dim, atoms_in, equal, evaluate, is_known, symbols_in, terms_of
 from ..graph.sizes.facts import Fact, Need, declared
 from ..graph.sizes.inputs import READINGS, Source, entering
+from ..graph.sizes.site import Site
 from ..graph.types import Array
 from .guesses import LENGTHS, USUAL_SIZES, Axis, Guess
 
@@ -29,21 +31,23 @@ _ROUND_FIRST = sorted(range(2, 4097), key=lambda size: (size % 2, size % 10 and 
 def solved(guesses: Sequence[Guess], chain: Sequence[Link], generator: np.random.Generator) -> dict[str, Array]:
     """What cannot be met is left for the call to report."""
     solver = _Solver(guesses, chain)
-    if not solver.solve() and (empty := [axis for guess in guesses for axis in guess.axes if _is_empty(axis)]):
-        for axis in empty:
-            axis.size = 1
-        solver.solve()
+    axes = [axis for guess in guesses for axis in guess.axes if axis.role != "fixed"]
+    usual = [axis.size for axis in axes]
+    # The usual sizes, then those with no empty cache, then the smallest. Failing all, the error is of usual ones.
+    for sizes in (usual, [size or 1 for size in usual], [max(axis.bounds.low, 1) for axis in axes], usual):
+        for axis, size in zip(axes, sizes, strict=True):
+            axis.size = size
+        if solver.solve():
+            break
     return {guess.name: guess.array(generator, solver.length) for guess in guesses if guess.given is None}
-
-
-def _is_empty(axis: Axis) -> bool:
-    return axis.role == "past" and not axis.size
 
 
 class _Solver:
     def __init__(self, guesses: Sequence[Guess], chain: Sequence[Link]) -> None:
         self._guesses, self._chain = guesses, chain
         self._deciding: set[str] = set()
+        nodes = (node for model, _ in chain for node in model.all_nodes() if not isinstance(node, If))
+        self._repeated = {each for node in nodes for body in node.bodies for each in body.get_ordered_ops()}
         additive: set[str] = set()
         for model, reads in reversed(chain):
             wanted = [
@@ -73,11 +77,15 @@ class _Solver:
     def solve(self) -> bool:
         """Whether no node refuses the result. Other sizes may take another way through the model, so it repeats."""
         for _ in range(_ROUNDS):
-            analysis = Analysis(self._read)
+            sites: list[Site] = []
+            analysis = Analysis(self._read, sites.append)
             needs = [need for need in self._needs(analysis) if is_known(need.holds)]
+            # A loop's needs are unknown if what it carries changes size. Those of its first iteration are known.
+            inner = (need for site in sites if site.node in self._repeated for need in site.needs)
+            wanted = [*needs, *(need for need in inner if need.complaint and is_known(need.holds))]
             self._spread_ids(needs)
             conditions: list[Dim] = []
-            for holds, need in {need.holds: need for need in sorted(needs, key=lambda n: not n.complaint)}.items():
+            for holds, need in {need.holds: need for need in sorted(wanted, key=lambda n: not n.complaint)}.items():
                 # A size of 1 broadcasts, so it would be accepted where an equal one is meant.
                 wishes = (
                     [equal(*need.shown)] if need.complaint.startswith("cannot broadcast") and need.shown else []
@@ -152,6 +160,7 @@ class _Solver:
                 yield from _trying(
                     [guess], "greatest", sorted((n for n in nearby if 0 <= n < guess.greatest), reverse=True)
                 )
+                guess.greatest = 0  # no table is large enough as it is, so sizes are tried with the least id
         likely = [*sizes, *(a + b for a, b in combinations(sizes, 2)), *numbers]
         for is_last_resort in (False, True):
             for group in self._groups(axes):

@@ -54,6 +54,18 @@ def invented(text, **initializers):
             {},
             [(1, 2, 0, 4), (1, 2, 224, 4), (1, 1, 224, 1)],
         ),
+        (
+            """g (float[n,k] x, int64 trips) => (y) { y = Loop(trips, t, x) <body =
+               b (int64 i, bool c, float[?,?] v) => (bool d, float[?,?] u) { d = Identity(c) u = Add(v, w) }> }""",
+            {"t": np.array(True), "w": ones(4)},
+            [(1, 4), ()],
+        ),
+        ("g (float[n,4] x, int64[2,k] at) => (y) { y = GatherND(x, at) }", {}, [(1, 4), (2, 1)]),
+        (
+            "g (float[n] x, int64[2] at) => (y) { next = Add(at, one) y = Gather(x, next) }",
+            {"one": np.int64(1)},
+            [(2,), (2,)],
+        ),
         ("g (float[n,past,4] cache) => (y) { y = Gather<axis=1>(cache, i) }", {"i": 0}, [(1, 1, 4)]),
     ],
 )
