@@ -36,9 +36,13 @@ def companion(model_path: Path, name: str) -> Path:
     folders = own_folders(model_path)
     note_lookup(*(folder / name for folder in folders[:2]))
     candidates = [(folder / name).resolve() for folder in folders[:2]]
-    # Only a link may lead to the hub's blobs. A name that climbs there could read another repository's.
-    folders = folders[:2] if ".." in Path(name).parts or os.path.isabs(name) else folders
-    allowed = [path for path in candidates if any(path.is_relative_to(folder) for folder in folders)]
+    # Only a link that is in the folder may lead to the hub's blobs. A name that climbs out could read any of them.
+    places = [(folder / name).parent.resolve() for folder in folders[:2]]
+    allowed = [
+        path
+        for path, place in zip(candidates, places, strict=True)
+        if any(map(place.is_relative_to, folders[:2])) and any(map(path.is_relative_to, folders))
+    ]
     for path in allowed:
         if path.is_file():
             with path.open("rb") as file:

@@ -98,7 +98,8 @@ class _Repository:
         root = self._fetch([name])
         weights, is_text = _needs(root / name)
         folder = PurePosixPath(name).parent
-        wanted = {posixpath.normpath(folder / each) for each in weights}
+        named = (posixpath.normpath(folder / each) for each in weights)
+        wanted = {each for each in named if PurePosixPath(each).is_relative_to(folder)}  # the reader refuses others
         if is_text:
             folder = next((each for each in PurePosixPath(name).parents if any(self._text_files(each))), folder)
             wanted.update(self._text_files(folder))

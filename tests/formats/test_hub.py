@@ -169,6 +169,32 @@ def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
         ha.read_model("hf://me/net")
 
 
+@pytest.mark.parametrize("location", ["../b/w.data", "../../../../w.data", "{tmp}/w.data"])
+def test_weights_outside_the_models_folder_are_neither_fetched_nor_read(hub, tmp_path, location):
+    publish(hub, "b/model.onnx", location="w.data")
+    path = publish(hub, "a/model.onnx", location="w.data")
+    for folder in (tmp_path, Path(constants.HF_HUB_CACHE)):
+        folder.mkdir(exist_ok=True)
+        (folder / "w.data").write_bytes(path.with_name("w.data").read_bytes())
+    proto = onnx.load(path, load_external_data=False)
+    proto.graph.initializer[0].external_data[0].value = location.format(tmp=tmp_path)
+    path.write_bytes(proto.SerializeToString())
+    for fetched in (set(), {"b/model.onnx", "b/w.data"}):
+        with pytest.raises(ha.ModelError, match="outside the model's folder"):
+            ha.read_model("hf://me/net/a")
+        assert hub.fetched == {"a/model.onnx", *fetched}
+        assert factor_of("hf://me/net/b") == 2
+
+
+def test_progress_is_shown_only_while_fetching_and_a_hub_that_is_down_leaves_the_cache(hub, capfd):
+    publish(hub, "model.onnx", location="w.data")
+    assert factor_of("hf://me/net") == 2 and "100%" in capfd.readouterr().err
+    assert factor_of("hf://me/net") == 2 and not capfd.readouterr().err
+    hub.shutdown()
+    hub.server_close()
+    assert factor_of("hf://me/net") == 2
+
+
 def test_weights_may_lie_in_the_blobs_that_repositories_share(hub):
     publish(hub, "model.onnx", location="weights.data")
     shared = Path(constants.HF_HUB_CACHE, "blobs")
