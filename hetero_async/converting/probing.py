@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -118,6 +119,7 @@ class Survey:
         for symbols in self._groups():
             self._try_edges(symbols)
             self._try_ordinary_size(symbols)
+        self._try_tied_axes()
         for symbol in guards.traced.keys() - self.varying:
             self.bounds[symbol] = Bounds(guards.traced[symbol], guards.traced[symbol])
         for symbol, bounds in self.bounds.items():
@@ -169,6 +171,17 @@ class Survey:
             self.unsound.update(symbols)
         elif verdict == "same" and len(symbols) == 1:
             self.independent.update(symbols)
+
+    def _try_tied_axes(self) -> None:
+        """Tracing ties sizes that it compared and found equal, but a call may give them apart."""
+        traced = self._guards.shapes({})
+        for symbol in self._guards.traced:
+            axes = self._guards.axes_of([symbol])
+            for (position, axis), step in product(axes if len(axes) > 1 else (), (1, -1)):
+                shapes = list(map(list, traced))
+                shapes[position][axis] += step
+                if symbol not in self.unsound and self._verdict(shapes) == "wrong":
+                    self.unsound.add(symbol)
 
     def _first_verdict(self, symbols: list[Symbol], sizes: Iterable[int]) -> str:
         for size in sizes:

@@ -111,6 +111,12 @@ BRANCHES = {
     "one size": (lambda self, x: x * 2 if x.shape[1] != 77 else x + 1, (1, 9), ("batch", ha.Bounds(0, 76))),
     "far off": (lambda self, x: x * 2 if x.shape[1] < 10**6 else x, (1, 9), ("batch", ha.Bounds(0, 10**6 - 1))),
     "two sizes": (lambda self, x: x * 2 if x.shape[1] > x.shape[2] else x + 1, (1, 9, 5), ("batch", 9, 5)),
+    "only large values": (
+        lambda self, x: x if x.shape[1] < 20 else x.clamp(max=6),
+        (1, 9),
+        ("batch", ha.Bounds(0, 19)),
+    ),
+    "equal sizes": (lambda self, x: x * 2 if x.shape[1] == x.shape[2] else x + 1, (1, 9, 9), ("batch", 9, 9)),
     "harmless": (lambda self, x: x * 2 if x.shape[1] < 20 else x + x, (1, 9), ("batch", "length")),
     "a Python number": (lambda self, x: x / int(x.shape[1]), (1, 9), ("batch", 9)),
     "the example's one row": (lambda self, x: x + 1 if x.shape[0] == 1 else x, (1, 9), (1, "length")),
