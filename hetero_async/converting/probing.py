@@ -161,7 +161,10 @@ class Survey:
         """Also further on, since two ways to compute may part only gradually."""
         upwards = edge > self._guards.traced[symbols[0]]
         further = min(2 * edge, self._most_affordable(symbols)) if upwards else edge // 2
-        return any(self._first_verdict(symbols, _round_sizes(n, upwards)) == "wrong" for n in (edge, further))
+        return any(
+            self._first_verdict(symbols, _round_sizes(n, upwards), once=n != edge) == "wrong"
+            for n in (edge, further)
+        )
 
     def _try_ordinary_size(self, symbols: list[Symbol]) -> None:
         """The exporter's own translation may hold only for the traced size."""
@@ -183,23 +186,25 @@ class Survey:
                 if symbol not in self.unsound and self._verdict(shapes) == "wrong":
                     self.unsound.add(symbol)
 
-    def _first_verdict(self, symbols: list[Symbol], sizes: Iterable[int]) -> str:
+    def _first_verdict(self, symbols: list[Symbol], sizes: Iterable[int], *, once: bool = False) -> str:
         for size in sizes:
             if not size or not self._is_open(symbols, size):
                 continue
             shapes = tuple(self._guards.shapes(dict.fromkeys(symbols, size)))
             if shapes not in self._verdicts:
-                self._verdicts[shapes] = self._verdict(shapes)
+                self._verdicts[shapes] = self._verdict(shapes, once=once)
             if self._verdicts[shapes] == "same":
                 self.varying.update(symbols)
             if self._verdicts[shapes] != "no answer":
                 return self._verdicts[shapes]
         return "no answer"
 
-    def _verdict(self, shapes: Sequence[Sequence[int]]) -> str:
+    def _verdict(self, shapes: Sequence[Sequence[int]], *, once: bool = False) -> str:
+        """`once` leaves out the unusual values, for sizes that are slow to run."""
         judge = partial(self._reference.judge, self._run, shapes)
-        verdict = judge()
-        return "wrong" if verdict == "same" and self._tries_unusual and judge(unusual=True) == "wrong" else verdict
+        if (verdict := judge()) != "same" or once or not self._tries_unusual:
+            return verdict
+        return "wrong" if judge(unusual=True) == "wrong" else verdict
 
     def _is_open(self, symbols: list[Symbol], size: int) -> bool:
         return all(each not in self.unsound and size in self.bounds.get(each, Bounds()) for each in symbols)
