@@ -9,9 +9,9 @@ import openvino as ov
 import openvino.opset13 as ov_ops
 
 from benchmarks.load import print_table
-from hetero_async.graph import ops
-from hetero_async.graph.editing import replace_node
+from hetero_async.graph.build import ops
 from hetero_async.graph.model import Model
+from hetero_async.graph.transform.editing import replace_node
 
 SIZES = (10_000, 100_000)
 

@@ -15,7 +15,7 @@ from benchmarks.load import print_table
 from benchmarks.peers import ort_session
 from hetero_async.device import Cancel
 from hetero_async.formats import read_model
-from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.formats.onnx.conversion import to_onnx
 from tests.devices.numpy_engine import mobile
 from tests.devices.numpy_engine.running import compiled, plans
 from tests.models import light_network, minilm

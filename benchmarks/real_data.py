@@ -10,7 +10,7 @@ import onnx
 from PIL import Image
 from safetensors.numpy import load_file
 
-from tests.graph import exported
+from tests import exported
 from tests.models import download, kept, parse, tokenize
 
 _PHOTOGRAPHS = {

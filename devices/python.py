@@ -4,15 +4,25 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from hetero_async.api.inputs import conformed
-from hetero_async.device import Cancel, Device, Runner, Settings
-from hetero_async.forking import allows_fork
-from hetero_async.graph.arrays import BUFFERS, owned, read_only
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node
-from hetero_async.graph.python_op import PythonOp
-from hetero_async.graph.types import SequenceType, ValueType, is_unknown
-from hetero_async.threads import thread_budget
+from hetero_async.plugin import (
+    BUFFERS,
+    Cancel,
+    Constant,
+    Device,
+    Model,
+    Node,
+    PythonOp,
+    Runner,
+    SequenceType,
+    Settings,
+    ValueType,
+    allows_fork,
+    conformed,
+    is_unknown,
+    owned,
+    read_only,
+    thread_budget,
+)
 
 
 class PythonDevice(Device):

@@ -6,15 +6,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.build import constant, make
-from hetero_async.graph.lowering import Substitute
-from hetero_async.graph.node import Node, Value, constant_of
-from hetero_async.graph.protos import dtype_code
-from hetero_async.graph.sizes.arithmetic import real, rounded
-from hetero_async.graph.sizes.expressions import Dim, any_of, at_most, less, maximum, unknown
-from hetero_async.graph.sizes.facts import Unknown
-from hetero_async.graph.sizes.rules.images import resized_axes, scales_of
-from hetero_async.graph.sizes.site import Site
+from hetero_async.plugin import Node, Substitute, Value, constant, constant_of, dtype_code, make
+from hetero_async.plugin.sizes import (
+    Dim,
+    Site,
+    Unknown,
+    any_of,
+    at_most,
+    less,
+    maximum,
+    real,
+    resized_axes,
+    rounded,
+    scales_of,
+    unknown,
+)
 
 _Inputs: TypeAlias = Sequence[Value | None]
 _Op: TypeAlias = Callable[..., Value]

@@ -5,10 +5,18 @@ from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
-from hetero_async.device import Cancel, Device, KernelReport, Program, Runner, Settings
-from hetero_async.errors import ConfigError
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, is_computing
+from hetero_async.plugin import (
+    Cancel,
+    ConfigError,
+    Device,
+    KernelReport,
+    Model,
+    Node,
+    Program,
+    Runner,
+    Settings,
+    is_computing,
+)
 
 from .numpy_engine import NumpyDevice
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hetero_async.threads import after_fork
+from hetero_async.plugin import after_fork
 
 _inside = threading.local()
 

@@ -2,8 +2,7 @@
 
 from attrs import evolve
 
-from hetero_async.executor import Demand, Executor, Workers
-from hetero_async.threads import thread_budget
+from hetero_async.plugin import Demand, Executor, Workers, thread_budget
 
 from .pool import shared_pool
 from .streams import StreamsExecutor

@@ -1,7 +1,6 @@
 """One call at a time on each device, across the whole process."""
 
-from hetero_async.executor import Demand, Executor, Workers
-from hetero_async.threads import thread_budget
+from hetero_async.plugin import Demand, Executor, Workers, thread_budget
 
 from .pool import shared_pool
 

@@ -1,7 +1,6 @@
 """No workers at all."""
 
-from hetero_async.executor import Demand, Executor, Pool, Task, Workers
-from hetero_async.threads import thread_budget
+from hetero_async.plugin import Demand, Executor, Pool, Task, Workers, thread_budget
 
 
 class _ThisThread(Pool):

@@ -13,8 +13,7 @@ from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import NamedTuple
 
-from hetero_async.executor import Pool, Task
-from hetero_async.threads import abort_at_exit, after_fork, start_thread
+from hetero_async.plugin import Pool, Task, abort_at_exit, after_fork, start_thread
 
 _JOIN_SECONDS = 1.0
 _SPARE_SECONDS = 10.0  # for which a thread that was started on demand stays idle

@@ -2,9 +2,7 @@
 
 from attrs import frozen
 
-from hetero_async.config import Options
-from hetero_async.executor import Demand, Executor, Workers
-from hetero_async.threads import thread_budget, usable_cores
+from hetero_async.plugin import Demand, Executor, Options, Workers, thread_budget, usable_cores
 
 from .pool import ThreadPool
 

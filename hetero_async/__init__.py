@@ -37,7 +37,7 @@ from .experiments import benchmark, sweep
 from .formats import save_model
 from .formats.hub import download_model
 from .generation import Decoder, DecoderStatistics, compile_decoder, compile_decoder_async
-from .graph import ops
+from .graph.build import ops
 from .graph.control_flow import (
     BodyOutputDescription,
     ConcatOutputDescription,
@@ -50,12 +50,12 @@ from .graph.control_flow import (
     SubGraphOp,
     TensorIterator,
 )
-from .graph.editing import replace_node
 from .graph.layout import Layout
 from .graph.model import Model
 from .graph.node import Constant, Node, Parameter, Result, Value
-from .graph.preprocess import ColorFormat, PrePostProcessor, ResizeAlgorithm
-from .graph.reshaping import get_batch, set_batch
+from .graph.preprocess.processor import ColorFormat, PrePostProcessor, ResizeAlgorithm
+from .graph.transform.editing import replace_node
+from .graph.transform.reshaping import get_batch, set_batch
 from .graph.types import Bounds, MapType, OptionalType, Port, SequenceType, TensorType
 from .graph.variables import Assign, ReadValue, Variable
 from .planning.plan import Plan

@@ -20,7 +20,7 @@ from .graph.model import Model
 from .graph.node import Node
 from .graph.python_op import Function
 from .graph.types import Array
-from .planning.blame import culprits
+from .planning.blame import nodes_at_fault
 from .planning.device_list import PRECISION
 from .planning.plan import Plan
 from .planning.planner import Planner
@@ -55,8 +55,8 @@ class Compiler:
     def plan(self) -> Plan:
         if not self._measures:
             return self.planner.plan(self.planner.place())
-        from .measuring.contest import measure
         from .measuring.examples import read_examples
+        from .measuring.search import measure
 
         plan = measure(self.planner, self._devices, partial(read_examples, self._options.example_inputs))
         return evolve(plan, source=self.planner.source)  # not one that was quantised
@@ -93,7 +93,7 @@ class Compiler:
         if isinstance(error.__cause__, ConfigError | DeviceError) or len(self._devices.names) == 1:
             return False
         named = {node.name: node for node in planner.nodes}
-        at_fault = culprits([named[name] for name in stage.nodes], partial(self._failure, stage.device))
+        at_fault = nodes_at_fault([named[name] for name in stage.nodes], partial(self._failure, stage.device))
         movable = {node: why for node, why in at_fault.items() if not node.affinity}
         for node, why in movable.items():
             planner.support.forbid(node, stage.device, f"it failed to compile: {why}")

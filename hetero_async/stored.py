@@ -164,7 +164,7 @@ def _from_cache(
 ) -> CompiledModel | None:
     with tolerating("the cache's entry is unusable, so the model is compiled again"), cache.opened(key) as entry:
         if entry and (versions := entry.header.conditions["devices"]) == _versions(hosted, versions):
-            with _head_start(entry, hosted, options):
+            with _early_load(entry, hosted, options):
                 compiled = _restored(cache.with_findings(key, entry.decoded(functions)), hosted, options)
             compiled.loaded_from_cache = True
             compiled.parts.findings.on_change = partial(cache.store_findings, key)
@@ -172,7 +172,7 @@ def _from_cache(
     return None
 
 
-def _head_start(entry: OpenBlob, hosted: HostedDevices, options: Options) -> AbstractContextManager[object]:
+def _early_load(entry: OpenBlob, hosted: HostedDevices, options: Options) -> AbstractContextManager[object]:
     """The first stage's runtime may load its compiled form while the graphs are decoded."""
     for stage in entry.header.subnetworks[:1]:
         if stage.compiled is not None and (device := _taker(stage.device, 0, stage.fingerprint, hosted, options)):

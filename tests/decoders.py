@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.graph.exported import export
+from tests.exported import export
 from tests.models import download, kept
 from tests.text_models import CONVERSIONS
 

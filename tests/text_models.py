@@ -9,7 +9,7 @@ import pytest
 from attrs import frozen
 
 import hetero_async as ha
-from tests.graph.exported import export
+from tests.exported import export
 from tests.models import download, kept, minilm
 
 VOCABULARY, POSITIONS, HIDDEN, HEADS = 100, 64, 64, 4

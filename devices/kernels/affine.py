@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from .graph import FUSED, Edge, Op, fused
 from .patterns import either_way, private

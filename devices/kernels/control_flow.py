@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen, mutable
 
-from hetero_async.device import Cancel, Runner
+from hetero_async.plugin import Cancel, Runner
 
 from .graph import Edge, Op
 from .namespace import FLOAT32, INT64, Namespace, Tensor, axis_of, ints, number

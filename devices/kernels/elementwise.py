@@ -7,9 +7,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from hetero_async.graph.dtypes import is_foreign
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.types import STRING, DType
+from hetero_async.plugin import STRING, DType, dtype_from_code, is_foreign
 
 from .graph import FUSED, Op
 from .namespace import FLOAT64, Namespace, Tensor, is_integer

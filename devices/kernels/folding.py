@@ -7,9 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.protos import dtype_code
-from hetero_async.graph.traits import is_random
-from hetero_async.graph.types import Array, TensorType, smallest_shape
+from hetero_async.plugin import Array, TensorType, dtype_code, is_random, smallest_shape
 
 from .graph import USER, Edge, Graph, Op
 

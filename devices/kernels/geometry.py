@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 
 class Window(NamedTuple):

@@ -8,25 +8,27 @@ from typing import Any, TypeAlias
 
 from attrs import define, field
 
-from hetero_async.graph.control_flow import (
-    ConcatOutputDescription,
-    InvariantInputDescription,
-    MultiSubGraphOp,
-    SliceInputDescription,
-    TensorIterator,
-)
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import OPSET, Constant, Node, Value, is_computing
-from hetero_async.graph.protos import onnx_type
-from hetero_async.graph.python_op import PythonOp
-from hetero_async.graph.types import (
+from hetero_async.plugin import (
     BYTES,
+    OPSET,
     STRING,
     UNKNOWN,
     Array,
+    ConcatOutputDescription,
+    Constant,
     DType,
+    InvariantInputDescription,
+    Model,
+    MultiSubGraphOp,
+    Node,
+    PythonOp,
+    SliceInputDescription,
+    TensorIterator,
+    Value,
     ValueType,
     holds_bytes,
+    is_computing,
+    onnx_type,
     static_type,
     swapped,
 )

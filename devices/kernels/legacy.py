@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.node import Node
-from hetero_async.graph.protos import schema_of
+from hetero_async.plugin import Node, schema_of
 
 from .elementwise import softplus
 from .graph import op_of

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.types import STRING, Array
+from hetero_async.plugin import STRING, Array, dtype_from_code
 
 from .namespace import FLOAT32, INT64, Namespace, Tensor, along, axis_of, ints, is_integer, number
 from .registry import kernel

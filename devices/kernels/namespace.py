@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, DType
 
 Tensor: TypeAlias = Any
 """An array of the library. Kernels use its arithmetic and comparison operators, `shape`, `ndim`, `reshape`,

@@ -10,10 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.device import KernelReport
-from hetero_async.graph.dtypes import is_foreign
-from hetero_async.graph.names import Names
-from hetero_async.graph.types import BYTES, STRING, Array, dtype_of
+from hetero_async.plugin import BYTES, STRING, Array, KernelReport, Names, dtype_of, is_foreign
 
 from .graph import Edge, Graph, Op
 

@@ -4,7 +4,7 @@ import math
 from functools import reduce
 from typing import Any
 
-from hetero_async.graph.types import DType
+from hetero_async.plugin import DType
 
 from .graph import FUSED
 from .indexing import positions

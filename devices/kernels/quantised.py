@@ -6,8 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.types import DType
+from hetero_async.plugin import DType, dtype_from_code
 
 from .elementwise import converted
 from .namespace import FLOAT32, FLOAT64, INT32, Namespace, Tensor, axis_of, is_integer

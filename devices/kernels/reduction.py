@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import DType
+from hetero_async.plugin import DType
 
 from .indexing import positions
 from .movement import flatten, pad_or_crop

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, DType
 
 from .namespace import FLOAT32, FLOAT64, Namespace, Tensor, axis_of, ints, is_integer, numbers
 from .registry import kernel

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from .indexing import positions
 from .namespace import INT64, Namespace, Tensor, ints, number

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from hetero_async.device import Cancel
-from hetero_async.errors import HeteroError, OperandError
-from hetero_async.forking import delays_fork, pending_forks, yield_to_fork
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, Cancel, HeteroError, OperandError, delays_fork, pending_forks, yield_to_fork
 
 from .graph import USER, Edge, Graph, Op
 

@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from hetero_async.device import Device, Settings
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node
-from hetero_async.graph.python_op import PythonOp
+from hetero_async.plugin import Device, Model, Node, PythonOp, Settings
 
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from attrs import define, field, frozen
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from .tracing import Buffer, Call, View, found
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from ..kernels.namespace import FLOAT32, FLOAT64, INT64, Tensor
 

@@ -3,7 +3,7 @@
 import numpy as np
 from attrs import frozen
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from ..kernels.namespace import FLOAT32, FLOAT64, INT64
 

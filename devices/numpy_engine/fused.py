@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.dtypes import is_foreign
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, is_foreign
 
 from ..kernels import indexing, products, quantised
 from ..kernels.graph import FUSED, Op

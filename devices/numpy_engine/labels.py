@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import STRING, Array, DType
+from hetero_async.plugin import STRING, Array, DType
 
 from ..kernels.graph import Op
 from ..kernels.namespace import FLOAT32, INT64, Namespace, Tensor

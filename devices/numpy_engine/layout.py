@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import DType
+from hetero_async.plugin import DType
 
 from ..kernels.namespace import Tensor
 

@@ -4,8 +4,7 @@ import sys
 import threading
 from typing import NamedTuple
 
-from hetero_async.forking import delays_fork, pending_forks, yield_to_fork
-from hetero_async.threads import after_fork
+from hetero_async.plugin import after_fork, delays_fork, pending_forks, yield_to_fork
 
 from .blas import libraries
 

@@ -5,7 +5,7 @@ from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from ..kernels.namespace import FLOAT32, FLOAT64, INT64, Tensor
 from .erf import sigmoid

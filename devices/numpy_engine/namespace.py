@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hetero_async.graph.types import DType
+from hetero_async.plugin import DType
 
 from ..kernels.namespace import FLOAT32, Namespace, Tensor, along
 from .erf import erf, gelu, sigmoid

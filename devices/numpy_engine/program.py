@@ -10,12 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
-from hetero_async.errors import ConfigError, PlacementError
-from hetero_async.forking import delays_fork, yield_to_fork
-from hetero_async.graph.model import Model
-from hetero_async.graph.python_op import PythonOp
-from hetero_async.graph.types import Array
+from hetero_async.plugin import (
+    Array,
+    Cancel,
+    ConfigError,
+    KernelReport,
+    Model,
+    PlacementError,
+    Program,
+    PythonOp,
+    Runner,
+    Settings,
+    delays_fork,
+    yield_to_fork,
+)
 
 from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
 from ..kernels.graph import USER, Edge, Graph, Op

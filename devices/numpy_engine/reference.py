@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Parameter
-from hetero_async.graph.to_onnx import to_onnx
-from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, as_dtype, type_of
+from hetero_async.plugin import UNKNOWN, Model, Parameter, TensorType, ValueType, as_dtype, to_onnx, type_of
 
 from ..kernels.graph import Edge, Op, as_held
 from .tracing import Traced, Untraceable, found, mapped

@@ -11,9 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from attrs import define, field
 
-from hetero_async.device import Cancel
-from hetero_async.forking import delays_fork, pending_forks, yield_to_fork
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, Cancel, delays_fork, pending_forks, yield_to_fork
 
 from ..kernels.folding import is_repeatable
 from ..kernels.graph import Op

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hetero_async.graph.types import STRING, Array
+from hetero_async.plugin import STRING, Array
 
 from ..kernels.namespace import INT64
 from .erf import sigmoid

@@ -16,7 +16,7 @@ from attrs import define, field
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, DType
 
 _VIEWS = frozenset([np.broadcast_to, np.flip, np.moveaxis, sliding_window_view])
 _TAKE_OUT = frozenset([np.clip, np.concatenate, np.cumprod, np.cumsum, np.stack])

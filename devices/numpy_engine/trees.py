@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.errors import ModelError
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, DType, ModelError
 
 from ..kernels.namespace import FLOAT32, FLOAT64, INT64, Tensor
 from .features import as_rows

@@ -7,16 +7,20 @@ from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
-from hetero_async.device import Device, Program, Settings
-from hetero_async.errors import DeviceError
-from hetero_async.graph.control_flow import Loop, MultiSubGraphOp
-from hetero_async.graph.ir.node import IrNode
-from hetero_async.graph.lowering import isolated
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, constant_of
-from hetero_async.graph.sizes.expressions import Dim, unknown
-from hetero_async.graph.sizes.local import parts_of
-from hetero_async.graph.sizes.site import Site
+from hetero_async.plugin import (
+    Device,
+    DeviceError,
+    IrNode,
+    Loop,
+    Model,
+    MultiSubGraphOp,
+    Node,
+    Program,
+    Settings,
+    constant_of,
+    isolated,
+)
+from hetero_async.plugin.sizes import Dim, Site, parts_of, unknown
 
 from ..machine import digest, processor
 from ..resizing import resize_limits

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.forking import before_fork
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, before_fork
 
 from ..machine import Switches
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hetero_async.device import Settings
-from hetero_async.errors import DeviceError
+from hetero_async.plugin import DeviceError, Settings
 
 from .binding import core
 

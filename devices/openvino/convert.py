@@ -5,16 +5,8 @@ from typing import Any
 
 from attrs import frozen
 
-from hetero_async.errors import ModelError
-from hetero_async.formats.ir.equivalents import in_ir_layers
-from hetero_async.formats.ir.spelling import spell_dtype
-from hetero_async.formats.ir.weights import packed
-from hetero_async.formats.ir.writer import HeldOut, IrWriter
-from hetero_async.graph.lowering import is_lowered
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node, Parameter, Value
-from hetero_async.graph.to_onnx import to_onnx
-from hetero_async.graph.types import TensorType
+from hetero_async.plugin import Constant, Model, ModelError, Node, Parameter, TensorType, Value, is_lowered, to_onnx
+from hetero_async.plugin.ir import HeldOut, IrWriter, in_ir_layers, packed, spell_dtype
 
 from .binding import bytes_tensor, core, ov, writable
 

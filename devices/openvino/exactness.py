@@ -10,18 +10,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetero_async.graph.control_flow import Loop
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, Value
-from hetero_async.graph.sizes.analysis import Analysis
-from hetero_async.graph.sizes.expressions import LARGEST_SIZE, Dim, all_of, at_most, highest, lowest, unknown
-from hetero_async.graph.sizes.facts import Fact, Span, Unknown, span_of_type, vector
-from hetero_async.graph.sizes.inputs import entering, outline_of
-from hetero_async.graph.sizes.local import data_positions, is_made_of_sizes, parts_of
-from hetero_async.graph.sizes.site import Site
-from hetero_async.graph.sizes.spans import span_of
-from hetero_async.graph.traits import traits_of
-from hetero_async.graph.types import DType
+from hetero_async.plugin import DType, Loop, Model, Node, Value, traits_of
+from hetero_async.plugin.sizes import (
+    LARGEST_SIZE,
+    Analysis,
+    Dim,
+    Fact,
+    Site,
+    Span,
+    Unknown,
+    all_of,
+    at_most,
+    data_positions,
+    entering,
+    highest,
+    is_made_of_sizes,
+    lowest,
+    outline_of,
+    parts_of,
+    span_of,
+    span_of_type,
+    unknown,
+    vector,
+)
 
 INT32 = Span(-(2**31), 2**31 - 1)
 _FLOAT32 = Span(-(2**24), 2**24)

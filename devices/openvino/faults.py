@@ -6,22 +6,27 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from hetero_async.graph.control_flow import (
+from hetero_async.plugin import (
+    STRING,
     ConcatOutputDescription,
+    Constant,
     GraphOp,
     If,
     InvariantInputDescription,
     Loop,
     MultiSubGraphOp,
+    Node,
     SliceInputDescription,
     TensorIterator,
+    TensorType,
+    Value,
+    constant_of,
+    expansion,
+    infer_types,
+    is_foreign,
+    isolated,
 )
-from hetero_async.graph.dtypes import is_foreign
-from hetero_async.graph.inference import infer_types
-from hetero_async.graph.lowering import expansion, isolated
-from hetero_async.graph.node import Constant, Node, Value, constant_of
-from hetero_async.graph.sizes.local import data_positions
-from hetero_async.graph.types import STRING, TensorType
+from hetero_async.plugin.sizes import data_positions
 
 from ..resizing import resize_fault
 

@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from hetero_async.device import KernelReport
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import is_computing
+from hetero_async.plugin import KernelReport, Model, is_computing
 
 from .runner import Executable
 

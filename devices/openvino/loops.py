@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from .binding import ov
 from .convert import Converted

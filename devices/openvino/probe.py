@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from hetero_async.errors import HeteroError
-from hetero_async.graph.lowering import isolated
-from hetero_async.graph.node import KNOWN_SIZE_LIMIT, Node, Value, constant_of
-from hetero_async.graph.protos import attributes_key
+from hetero_async.plugin import KNOWN_SIZE_LIMIT, HeteroError, Node, Value, attributes_key, constant_of, isolated
 
 from .binding import core, last_line
 from .convert import convert

@@ -6,15 +6,22 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
 
-from hetero_async.device import KernelReport, Program, Runner, Settings
-from hetero_async.forking import delays_fork, yield_to_fork
-from hetero_async.graph.control_flow import Loop
-from hetero_async.graph.inference import infer_types
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant
-from hetero_async.graph.types import Array, TensorType
+from hetero_async.plugin import (
+    Array,
+    Constant,
+    KernelReport,
+    Loop,
+    Model,
+    Program,
+    Runner,
+    Settings,
+    TensorType,
+    delays_fork,
+    infer_types,
+    yield_to_fork,
+)
 
-from ..head_start import HeadStarts
+from ..early_loading import EarlyLoads
 from .binding import bytes_tensor, core, end_idle_threads
 from .configs import config_for
 from .convert import convert
@@ -34,7 +41,7 @@ _BYTES_IN_COPIES = 1 << 30
 _KERNELS_PER_NODE, _FEWEST_KERNELS, _MOST_KERNELS = 8, 128, 1024
 """OpenVINO compiles kernels for each new shape. By default it keeps 5,000 of each kind, of up to 100 KB each."""
 
-_head_starts = HeadStarts[Executable]()
+_early_loads = EarlyLoads[Executable]()
 
 
 class OpenVinoProgram(Program):
@@ -70,7 +77,7 @@ class OpenVinoProgram(Program):
             self._make = partial(_compile, model, has_loops, target, config)
         else:
             self._make = partial(_import, target, parted(compiled_form)[0], config)
-            first = _head_starts.take(compiled_form, config)
+            first = _early_loads.take(compiled_form, config)
         self._copies = [Copy(self._make, first)]
         if compiled_form is None and is_light and self._most_copies > 1 and (form := self.export()):
             self._make = partial(_import, target, parted(form)[0], config)  # a fifth of a compilation's time
@@ -129,7 +136,7 @@ def start_importing(target: str, compiled_form: bytes) -> AbstractContextManager
     own_form, config = parted(compiled_form)
     if config is None:
         return nullcontext()
-    return _head_starts.loading(compiled_form, config, partial(_import, target, own_form, config))
+    return _early_loads.loading(compiled_form, config, partial(_import, target, own_form, config))
 
 
 def _import(target: str, own_form: Any, config: dict[str, str]) -> Executable:

@@ -5,13 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from hetero_async.formats.ir.spelling import spell_dtype
-from hetero_async.graph.build import constant, make, make_node
-from hetero_async.graph.control_flow import MultiSubGraphOp
-from hetero_async.graph.ir.node import IR_DOMAIN, IrNode
-from hetero_async.graph.lowering import Substitute, expansion, is_lowered, substituted
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, Value
+from hetero_async.plugin import (
+    IR_DOMAIN,
+    IrNode,
+    Model,
+    MultiSubGraphOp,
+    Node,
+    Substitute,
+    Value,
+    constant,
+    expansion,
+    is_lowered,
+    make,
+    make_node,
+    substituted,
+)
+from hetero_async.plugin.ir import spell_dtype
 
 from ..resizing import resize_substitute
 from .faults import is_mishandled_loop

@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 from attrs import define
 
-from hetero_async.device import Cancel
-from hetero_async.forking import delays_fork_briefly, never_free_in_children, pending_forks, yield_to_fork
-from hetero_async.graph.dtypes import is_plain
-from hetero_async.graph.model import Model
-from hetero_async.graph.types import Array
+from hetero_async.plugin import (
+    Array,
+    Cancel,
+    Model,
+    delays_fork_briefly,
+    is_plain,
+    never_free_in_children,
+    pending_forks,
+    yield_to_fork,
+)
 
 from .binding import native_infer, ov, writable
 from .exactness import INT32

@@ -6,9 +6,7 @@ import numpy as np
 import onnx.numpy_helper
 import onnx.parser
 
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node, Value, constant_of
-from hetero_async.graph.traits import traits_of
+from hetero_async.plugin import Constant, Model, Node, Value, constant_of, traits_of
 
 from .binding import core
 

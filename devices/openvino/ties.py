@@ -9,10 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from hetero_async.graph.build import cast, constant, make
-from hetero_async.graph.lowering import Substitute
-from hetero_async.graph.node import Node, Value, constant_of
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, Node, Substitute, Value, cast, constant, constant_of, make
 
 from ..kernels.resize import nearest_sources, source_coordinates
 from ..resizing import nearest_by_scales

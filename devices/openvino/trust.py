@@ -1,6 +1,6 @@
 """Which nodes OpenVINO may be given empty tensors, NaN and infinity. Tests try each entry."""
 
-from hetero_async.graph.node import Node
+from hetero_async.plugin import Node
 
 
 def _operators(onnx: str, ir: str) -> frozenset[str]:

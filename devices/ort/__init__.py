@@ -7,13 +7,18 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, ClassVar, Self
 
-from hetero_async.device import Buffer, Device, Program, Settings
-from hetero_async.errors import ConfigError, DeviceError
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node
-from hetero_async.graph.sizes.expressions import Dim
-from hetero_async.graph.sizes.site import Site
-from hetero_async.lazy import cached_property
+from hetero_async.plugin import (
+    Buffer,
+    ConfigError,
+    Device,
+    DeviceError,
+    Model,
+    Node,
+    Program,
+    Settings,
+    cached_property,
+)
+from hetero_async.plugin.sizes import Dim, Site
 
 from ..machine import digest, processor
 from .binding import CPU, SWITCHES, ort, saturates

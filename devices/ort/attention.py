@@ -10,12 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from hetero_async.errors import ModelError
-from hetero_async.graph.build import constant, make
-from hetero_async.graph.lowering import substituted
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, Value
-from hetero_async.graph.opsets import main_opset
+from hetero_async.plugin import Model, ModelError, Node, Value, constant, main_opset, make, substituted
 
 _GROUPED = "com.microsoft::GroupQueryAttention"
 _COSINES, _SINES, _SINK, _NEW_LENGTHS = 7, 8, 11, 16

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array
 
 from .buffers import View
 from .sessions import Graph

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import onnx.parser
 
-from hetero_async.device import Buffer
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, Buffer
 
 from .binding import ort
 from .sessions import Graph, Provider, Recipe

@@ -10,10 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from hetero_async.device import Cancel, Runner, Settings
-from hetero_async.graph.inference import forget_declared_shapes
-from hetero_async.graph.model import Model
-from hetero_async.graph.types import TensorType
+from hetero_async.plugin import Cancel, Model, Runner, Settings, TensorType, forget_declared_shapes
 
 from .program import OrtProgram
 from .sessions import Provider

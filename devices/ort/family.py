@@ -7,8 +7,7 @@ import weakref
 
 import numpy as np
 
-from hetero_async.graph.types import Array
-from hetero_async.memory import copied_to_room
+from hetero_async.plugin import Array, copied_to_room
 
 from .sharing import PackedWeights
 

@@ -5,9 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, Value, constant_of
-from hetero_async.graph.traits import traits_of
+from hetero_async.plugin import Model, Node, Value, constant_of, traits_of
 
 from ..resizing import resize_fault
 from .wide_integers import factor_count, is_whole_power, may_be_large

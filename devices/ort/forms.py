@@ -10,11 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from hetero_async.errors import ModelError
-from hetero_async.graph.arrays import size_of
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.types import Array
-from hetero_async.memory import copied_to_room
+from hetero_async.plugin import Array, ModelError, copied_to_room, dtype_from_code, size_of
 
 from .family import Family
 from .optimised import external_tensors

@@ -6,10 +6,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 from onnx import NodeProto
 
-from hetero_async.device import KernelReport
-from hetero_async.graph.model import Model
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.types import STRING, DType
+from hetero_async.plugin import STRING, DType, KernelReport, Model, dtype_from_code
 
 from .binding import CPU
 from .profiling import Timing

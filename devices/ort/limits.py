@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from hetero_async.graph.sizes.expressions import Dim, all_of, any_of, at_most, equal, less, unknown
-from hetero_async.graph.sizes.local import parts_of
-from hetero_async.graph.sizes.site import Site
+from hetero_async.plugin.sizes import Dim, Site, all_of, any_of, at_most, equal, less, parts_of, unknown
 
 from ..resizing import nearest_by_scales, resize_limits
 

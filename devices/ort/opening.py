@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from hetero_async.graph.arrays import size_of
+from hetero_async.plugin import size_of
 
 from .binding import FATAL_ONLY, ort
 from .bound import BoundSession

@@ -14,12 +14,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from hetero_async.forking import delays_fork, yield_to_fork
-from hetero_async.graph.dtypes import is_plain
-from hetero_async.graph.names import Names
-from hetero_async.graph.onnx_writer import INLINE_BYTES
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.types import Array
+from hetero_async.plugin import INLINE_BYTES, Array, Names, delays_fork, dtype_from_code, is_plain, yield_to_fork
 
 from .binding import CPU, ort
 from .family import Family

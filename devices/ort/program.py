@@ -10,15 +10,22 @@ from typing import Any
 
 from numpy import ndarray
 
-from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
-from hetero_async.graph.arrays import owned, size_of
-from hetero_async.graph.model import Model
-from hetero_async.graph.types import Array
-from hetero_async.lazy import cached_property
-from hetero_async.memory import HEAVY_BYTES
-from hetero_async.threads import thread_budget
+from hetero_async.plugin import (
+    HEAVY_BYTES,
+    Array,
+    Cancel,
+    KernelReport,
+    Model,
+    Program,
+    Runner,
+    Settings,
+    cached_property,
+    owned,
+    size_of,
+    thread_budget,
+)
 
-from ..head_start import HeadStarts
+from ..early_loading import EarlyLoads
 from .attention import with_plain_attention
 from .binding import CPU
 from .family import Family
@@ -29,7 +36,7 @@ from .optimised import optimised
 from .profiling import ProfiledSession, Timing
 from .sessions import Graph, Provider, Recipe, graph_of
 
-_head_starts = HeadStarts[tuple[Family, Graph, Session]]()
+_early_loads = EarlyLoads[tuple[Family, Graph, Session]]()
 
 
 def start_opening(form: bytes) -> AbstractContextManager[None]:
@@ -41,7 +48,7 @@ def start_opening(form: bytes) -> AbstractContextManager[None]:
         graph = restored(form, None, family)
         return family, graph, open_session(graph, recipe, family)
 
-    return _head_starts.loading(form, recipe, load)
+    return _early_loads.loading(form, recipe, load)
 
 
 class OrtProgram(Program):
@@ -57,7 +64,7 @@ class OrtProgram(Program):
         self._runners = 0
         self._lock = threading.Lock()
 
-        early = None if form is None or settings.profiling else _head_starts.take(form, self._recipe)
+        early = None if form is None or settings.profiling else _early_loads.take(form, self._recipe)
         if early:
             self._family, self._graph, session = early
             self._sessions.append(session)

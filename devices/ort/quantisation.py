@@ -7,13 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.api.inputs import InputReader
-from hetero_async.device import Cancel, Settings
-from hetero_async.errors import HeteroError, InputError, ModelError, suggest
-from hetero_async.formats import ModelSource, read_model
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node
-from hetero_async.planning.plan import ports_of
+from hetero_async.plugin import (
+    Cancel,
+    HeteroError,
+    InputError,
+    InputReader,
+    Model,
+    ModelError,
+    ModelSource,
+    Node,
+    Settings,
+    ports_of,
+    read_model,
+    suggest,
+)
 
 
 def quantize(
@@ -27,7 +34,7 @@ def quantize(
 
     Each of `calibration_inputs` is what `infer` takes. `exclude` names nodes to leave in floating point.
     """
-    from hetero_async.quantising import Codes  # few processes need it
+    from hetero_async.plugin.quantising import Codes  # few processes need it
 
     model = model if isinstance(model, Model) else read_model(model)
     model.refresh_types()

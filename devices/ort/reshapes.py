@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from hetero_async.graph.build import make
-from hetero_async.graph.node import Node, Value, constant_of
+from hetero_async.plugin import Node, Value, constant_of, make
 
 
 def may_become_ambiguous(reshape: Node) -> bool:

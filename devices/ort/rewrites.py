@@ -6,13 +6,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hetero_async.graph.build import constant, make
-from hetero_async.graph.inference import infer_node
-from hetero_async.graph.lowering import Substitute, substituted
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node, Value, constant_of
-from hetero_async.graph.protos import dtype_code
-from hetero_async.graph.types import DType
+from hetero_async.plugin import (
+    Constant,
+    DType,
+    Model,
+    Node,
+    Substitute,
+    Value,
+    constant,
+    constant_of,
+    dtype_code,
+    infer_node,
+    make,
+    substituted,
+)
 
 from ..resizing import resize_substitute
 from .binding import CPU, MAX_OPSET, saturates

@@ -11,12 +11,17 @@ import onnx
 import onnx.parser
 from attrs import evolve, frozen
 
-from hetero_async.errors import DeviceError
-from hetero_async.forking import delays_fork, never_free_in_children, yield_to_fork
-from hetero_async.graph.model import Model
-from hetero_async.graph.protos import dtype_from_code
-from hetero_async.graph.to_onnx import to_onnx
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import (
+    Array,
+    DeviceError,
+    DType,
+    Model,
+    delays_fork,
+    dtype_from_code,
+    never_free_in_children,
+    to_onnx,
+    yield_to_fork,
+)
 
 from ..turns import GPU_SETUP
 from .binding import CPU, FATAL_ONLY, MAX_OPSET, ort, saturates

@@ -12,9 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.forking import delays_fork, never_free_in_children, yield_to_fork
-from hetero_async.graph.protos import dtype_code, dtype_from_code
-from hetero_async.graph.types import Array
+from hetero_async.plugin import (
+    Array,
+    delays_fork,
+    dtype_code,
+    dtype_from_code,
+    never_free_in_children,
+    yield_to_fork,
+)
 
 from .binding import FATAL_ONLY
 from .private import Api, Handle, loaded

@@ -6,13 +6,22 @@ from functools import lru_cache
 
 import numpy as np
 
-from hetero_async.errors import DeviceError
-from hetero_async.graph.dtypes import is_foreign
-from hetero_async.graph.lowering import isolated
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant, Node, Parameter
-from hetero_async.graph.protos import Once, schema_of
-from hetero_async.graph.types import UNKNOWN, TensorType, ValueType, is_unknown, without_shape
+from hetero_async.plugin import (
+    UNKNOWN,
+    Constant,
+    DeviceError,
+    Model,
+    Node,
+    Once,
+    Parameter,
+    TensorType,
+    ValueType,
+    is_foreign,
+    is_unknown,
+    isolated,
+    schema_of,
+    without_shape,
+)
 
 from .faults import fault
 from .rewrites import is_rewritten

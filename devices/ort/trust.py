@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from hetero_async.graph.control_flow import TensorIterator
-from hetero_async.graph.node import Node, Value
+from hetero_async.plugin import Node, TensorIterator, Value
 
 from .binding import CPU
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hetero_async.graph.node import Node, Value, constant_of
-from hetero_async.graph.sizes.local import fact_of, is_made_of_sizes
+from hetero_async.plugin import Node, Value, constant_of
+from hetero_async.plugin.sizes import fact_of, is_made_of_sizes
 
 _LARGEST_CONSTANT = 1 << 24
 _MOST_FACTORS = 8

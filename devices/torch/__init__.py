@@ -8,19 +8,25 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from hetero_async.device import Device, Settings
-from hetero_async.errors import DeviceError
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node
-from hetero_async.graph.types import MapType, OptionalType, SequenceType, ValueType
+from hetero_async.plugin import (
+    Device,
+    DeviceError,
+    MapType,
+    Model,
+    Node,
+    OptionalType,
+    SequenceType,
+    Settings,
+    ValueType,
+)
 
 from ..kernels.control_flow import is_control_flow
 from ..kernels.graph import op_of
 from ..kernels.legacy import is_known
 from ..kernels.namespace import is_integer
 from .caches import TorchBuffer
-from .cuda import CudaLane, Resident
-from .lane import Lane
+from .cuda import CudaLauncher, Resident
+from .launcher import Launcher
 from .program import TorchProgram
 from .registry import kernel
 from .tensors import TORCH_DTYPES
@@ -42,9 +48,14 @@ class TorchDevice(Device):
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = torch.device(device)
-        self.lane_type = Lane
+        self.launcher_type = Launcher
         if self.device.type == "cuda":
-            self.kind, self.streams, self.memory, self.lane_type = "GPU", 2, f"torch.{self.device}", CudaLane
+            self.kind, self.streams, self.memory, self.launcher_type = (
+                "GPU",
+                2,
+                f"torch.{self.device}",
+                CudaLauncher,
+            )
             self.captures = True
 
     @classmethod
@@ -102,7 +113,7 @@ class TorchDevice(Device):
         return node.op_type not in (*_TRANSFORMS, "Erf", "Gelu")  # with AVX-512, GELU makes NaN of infinity
 
     def compile(self, model: Model, settings: Settings) -> TorchProgram:
-        return TorchProgram(model, settings, self.device, self.lane_type)
+        return TorchProgram(model, settings, self.device, self.launcher_type)
 
     def new_buffer(self, shape: tuple[int, int, int, int]) -> TorchBuffer:
         return TorchBuffer(shape, self.device)

@@ -7,12 +7,11 @@ from typing import Any, Self
 import torch
 from torch.nn import functional
 
-from hetero_async.device import Buffer
-from hetero_async.graph.sizes.rules.vendor import MICROSOFT
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, Buffer
+from hetero_async.plugin.sizes import MICROSOFT
 
 from ..kernels.namespace import Tensor, number
-from .lane import own_array
+from .launcher import own_array
 from .registry import kernel
 from .streams import ACTIVITY, SERVING
 from .tensors import as_tensor

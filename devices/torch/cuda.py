@@ -1,4 +1,4 @@
-"""A lane on a GPU: a stream, pinned staging memory, CUDA graphs, and tensors that stay there between stages."""
+"""A launcher on a GPU: a stream, pinned staging memory, CUDA graphs, and tensors that stay there between stages."""
 
 from __future__ import annotations
 
@@ -12,14 +12,12 @@ import numpy as np
 import torch
 from attrs import frozen
 
-from hetero_async.device import Cancel
-from hetero_async.errors import OperandError
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, Cancel, DType, OperandError
 
 from ..kernels.namespace import Tensor
 from ..kernels.steps import KernelError
 from ..turns import GPU_SETUP
-from .lane import Fetch, Lane, Replay, own_array
+from .launcher import Fetch, Launcher, Replay, own_array
 from .process import CPU_FLOATS, CUDA_FLOATS
 from .streams import ACTIVITY, SERVING, drop_unused_graphs, take_stream
 from .tape import Tape
@@ -74,7 +72,7 @@ def _pinned(shape: Sequence[int], dtype: Any) -> Tensor:
     return torch.empty(tuple(shape), dtype=dtype, pin_memory=True)
 
 
-class CudaLane(Lane):
+class CudaLauncher(Launcher):
     def __init__(self, device: Any, threads: int, precision: str) -> None:
         super().__init__(device, threads, precision)
         self._mode = "tf32" if precision == "tf32" else "ieee"
@@ -137,7 +135,7 @@ class CudaLane(Lane):
         self._being_read.clear()
 
     def finish(self) -> None:
-        """Freeing pinned memory records an event on the stream, where another lane must not be capturing."""
+        """Freeing pinned memory records an event on the stream, where another launcher must not be capturing."""
         with ACTIVITY.held(SERVING):
             try:
                 self.wait()
@@ -151,7 +149,7 @@ class CudaLane(Lane):
             torch.cuda.empty_cache()
 
     def captured(self, tape: Tape, inputs: Sequence[Any]) -> Replay | None:
-        """The lane's graphs share scratch memory: they run one at a time, and outputs are copied out at once."""
+        """Its graphs share scratch memory: they run one at a time, and outputs are copied out at once."""
         if not tape.schedule.steps:
             return None
         fixed = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]

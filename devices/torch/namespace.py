@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, DType
 
 from ..kernels.graph import Op
 from ..kernels.namespace import Namespace, Tensor, number

@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from hetero_async.graph.protos import dtype_code
-from hetero_async.graph.types import DType, TensorType
+from hetero_async.plugin import DType, TensorType, dtype_code
 
 from ..kernels.graph import FUSED, Edge, Graph, Op, fused
 from ..kernels.namespace import FLOAT32

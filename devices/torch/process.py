@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
-from hetero_async.forking import delays_fork, yield_to_fork
+from hetero_async.plugin import delays_fork, yield_to_fork
 
 from ..turns import Turns
 

@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
-from hetero_async.errors import ConfigError
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import KNOWN_SIZE_LIMIT
-from hetero_async.graph.types import Array
+from hetero_async.plugin import (
+    KNOWN_SIZE_LIMIT,
+    Array,
+    Cancel,
+    ConfigError,
+    KernelReport,
+    Model,
+    Program,
+    Runner,
+    Settings,
+)
 
 from ..kernels.control_flow import Stream
 from ..kernels.graph import Graph, Op
@@ -21,7 +27,7 @@ from ..kernels.observation import Profile, kernel_reports
 from ..kernels.optimise import optimise
 from ..numpy_engine.program import evaluate
 from .binding import bind, setting_inputs
-from .lane import Lane
+from .launcher import Launcher
 from .namespace import TorchNamespace
 from .passes import fuse_bias, lower_precision, prepare_masks
 from .runner import TorchRunner
@@ -32,8 +38,8 @@ _HALVES = {"f32": None, "tf32": None, "f16": np.dtype(np.float16), "bf16": BFLOA
 
 
 class TorchProgram(Program):
-    def __init__(self, model: Model, settings: Settings, device: Any, lane_type: type[Lane]) -> None:
-        self._settings, self._device, self._lane_type = settings, device, lane_type
+    def __init__(self, model: Model, settings: Settings, device: Any, launcher_type: type[Launcher]) -> None:
+        self._settings, self._device, self._launcher_type = settings, device, launcher_type
         self._precision = str(settings.properties.get("INFERENCE_PRECISION_HINT", "f32")).lower()
         if self._precision not in _HALVES:
             raise ConfigError(
@@ -46,11 +52,11 @@ class TorchProgram(Program):
         self._profile = Profile()
         self._graph = self._optimised(model)
         self._uploaded: dict[int, tuple[Array, Tensor]] = {}
-        lane = self._new_lane()
-        with torch.inference_mode(), lane.working():
+        launcher = self._new_launcher()
+        with torch.inference_mode(), launcher.working():
             self._upload_constants()
-            lane.wait()
-        self._spare = [self._new_runner(lane)]
+            launcher.wait()
+        self._spare = [self._new_runner(launcher)]
 
     def _optimised(self, model: Model) -> Graph:
         whole, half = Graph.of(model), _HALVES[self._precision]
@@ -80,14 +86,14 @@ class TorchProgram(Program):
         """One that may be a size starts each call on the host."""
         return array if array.size <= KNOWN_SIZE_LIMIT else self._uploaded[id(array)][1]
 
-    def _new_lane(self) -> Lane:
-        return self._lane_type(self._device, self._settings.threads, self._precision)
+    def _new_launcher(self) -> Launcher:
+        return self._launcher_type(self._device, self._settings.threads, self._precision)
 
-    def _new_runner(self, lane: Lane) -> TorchRunner:
+    def _new_runner(self, launcher: Launcher) -> TorchRunner:
         def timed(op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
             def finished(*inputs: Any) -> Any:
                 result = function(*inputs)
-                lane.wait()
+                launcher.wait()
                 return result
 
             return self._profile.timed(op, finished)
@@ -97,7 +103,7 @@ class TorchProgram(Program):
         return TorchRunner(
             bind(self._graph, xp, self._constant, stream, timed if profiling else None),
             xp,
-            lane,
+            launcher,
             stream,
             setting_inputs=setting_inputs(self._graph),
             resident_outputs=self._settings.resident_outputs,
@@ -110,7 +116,7 @@ class TorchProgram(Program):
         try:
             return self._spare.pop()
         except IndexError:
-            return self._new_runner(self._new_lane())
+            return self._new_runner(self._new_launcher())
 
     def rehearse(self, runner: Runner, inputs: Sequence[Any]) -> None:
         assert isinstance(runner, TorchRunner)

@@ -14,13 +14,12 @@ import numpy as np
 import torch
 from attrs import define, field
 
-from hetero_async.device import Cancel
-from hetero_async.errors import OperandError
+from hetero_async.plugin import Cancel, OperandError
 
 from ..kernels.control_flow import Stream
 from ..kernels.graph import Op
 from ..kernels.steps import Schedule
-from .lane import Fetch, Lane, Replay
+from .launcher import Fetch, Launcher, Replay
 from .namespace import TorchNamespace
 from .tape import Recorder, Tape
 from .tensors import each_tensor
@@ -43,7 +42,7 @@ class _Recording(NamedTuple):
 class TorchRunner:
     _schedule: Schedule
     _xp: TorchNamespace
-    _lane: Lane
+    _launcher: Launcher
     _stream: Stream
     _setting_inputs: Container[int]
     _resident_outputs: Container[int]
@@ -66,26 +65,26 @@ class TorchRunner:
             for each in causes:
                 traceback.clear_frames(each.__traceback__)  # or whoever keeps the error keeps the call's tensors
             self._xp.checks.clear()
-            self._lane.finish()  # what it has launched may still write to a cache
+            self._launcher.finish()  # what it has launched may still write to a cache
             if any(isinstance(each, torch.OutOfMemoryError) for each in causes):
                 self.recordings.clear()
-                self._lane.release_memory()
+                self._launcher.release_memory()
             raise
 
     def _call(self, inputs: Sequence[Any], cancel: Cancel, rehearses: bool) -> list[Any]:
-        lane, kept = self._lane, self._resident_outputs
-        with torch.inference_mode(), torch.autocast(lane.device.type, enabled=False):
+        launcher, kept = self._launcher, self._resident_outputs
+        with torch.inference_mode(), torch.autocast(launcher.device.type, enabled=False):
             if rehearses:
-                with lane.working(captures=True):
+                with launcher.working(captures=True):
                     self._capture(self._uploaded(inputs), cancel)
-            with lane.working():
+            with launcher.working():
                 outputs, complaints = self._run(self._uploaded(inputs), cancel)
                 fetches = [
                     self._send(x, position in kept and type(x) is not list) for position, x in enumerate(outputs)
                 ]
         all_stay = all(position in kept and type(x) is not list for position, x in enumerate(outputs))
         if self._in_place or not all_stay:  # the next step may be on another stream
-            lane.finish()
+            launcher.finish()
         results = [each_tensor(lambda fetch: fetch(), each) for each in fetches]
         for holds, (op, complaint) in zip(results.pop() if complaints else (), complaints, strict=True):
             if not holds:
@@ -96,7 +95,7 @@ class TorchRunner:
         """Settings stay on the host, so that no kernel waits to read one back. Caches are on the device already."""
         own = len(inputs) - self._in_place
         return [
-            x if at >= own or self._is_setting(at, x) else each_tensor(self._lane.upload, x)
+            x if at >= own or self._is_setting(at, x) else each_tensor(self._launcher.upload, x)
             for at, x in enumerate(inputs)
         ]
 
@@ -108,7 +107,7 @@ class TorchRunner:
         def send(value: Any) -> Fetch:
             if isinstance(value, np.ndarray):
                 return value.copy
-            return self._lane.keep(value) if stays else self._lane.download(value)
+            return self._launcher.keep(value) if stays else self._launcher.download(value)
 
         return each_tensor(send, output)
 
@@ -169,7 +168,7 @@ class TorchRunner:
             return
         _, complaints, tape = self._record(values, cancel)
         self._captures += tape is not None
-        if tape and (replay := self._lane.captured(tape, _with_own_settings(values))):
+        if tape and (replay := self._launcher.captured(tape, _with_own_settings(values))):
             self.graphs[key] = _Recording(replay, complaints)
             self.recordings.pop(key, None)
         else:

@@ -1,4 +1,4 @@
-"""PyTorch's CUDA streams, which lanes may share, and the graphs that were captured on each.
+"""PyTorch's CUDA streams, which launchers may share, and the graphs that were captured on each.
 
 Destroying a graph frees the cuBLAS workspace of its stream, which that stream's other graphs go on using. So a
 stream owns its graphs, and drops them all together once none of them can be replayed.
@@ -25,7 +25,7 @@ class SharedStream:
         self.stream = stream
         self.lock = threading.RLock()
         self.orphans: list[Any] = []
-        """What lanes that are gone were still reading."""
+        """What launchers that are gone were still reading."""
         self._graphs: list[Any] = []
         self._users: weakref.WeakSet[object] = weakref.WeakSet()
 
@@ -55,7 +55,7 @@ def take_stream(device: Any) -> SharedStream:
 
 def drop_unused_graphs() -> None:
     if holds_any():
-        return  # the next new lane, or the next model to close, will do it
+        return  # the next new launcher, or the next model to close, will do it
     with ACTIVITY.held(SERVING):
         for stream in list(_streams.values()):
             stream.drop_unused_graphs()

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from hetero_async.graph.types import Array, DType
+from hetero_async.plugin import Array, DType
 
 from ..kernels.namespace import Tensor
 

@@ -5,9 +5,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from hetero_async.device import Device, DeviceSource
-from hetero_async.errors import ConfigError
-from hetero_async.executor import Demand, Executor, Workers
+from hetero_async.plugin import ConfigError, Demand, Device, DeviceSource, Executor, Workers
 
 from ..pool import ThreadPool
 from ..streams import StreamsExecutor

@@ -9,16 +9,19 @@ import numpy as np
 import ray
 from attrs import evolve, frozen
 
-from hetero_async.compiling.hosts import REFERENCE, Host
-from hetero_async.compiling.packed import compile_packed
-from hetero_async.compiling.programs import Build
-from hetero_async.compiling.relaying import FarEnd
-from hetero_async.compiling.tidying import SOON, Tidier
-from hetero_async.compiling.variant import Variant, compile_variant
-from hetero_async.device import Cancel, Checks, Device, DeviceSource, KernelReport, Settings
-from hetero_async.graph.arrays import size_of
-from hetero_async.graph.model import Model
-from hetero_async.registry import open_installed
+from hetero_async.plugin import Cancel, Checks, Device, DeviceSource, KernelReport, Model, Settings, size_of
+from hetero_async.plugin.proxies import (
+    REFERENCE,
+    SOON,
+    Build,
+    FarEnd,
+    Host,
+    Trimmer,
+    Variant,
+    compile_packed,
+    compile_variant,
+    open_installed,
+)
 
 from .shipping import Shipment, Weight, Weights, packed
 
@@ -56,10 +59,10 @@ class Order:
             None if form is None else Weight(np.frombuffer(form, np.uint8)),
         )
 
-    def build(self, name: str, device: Device, tidy: Callable[[float], object] = bool) -> Loaded:
+    def build(self, name: str, device: Device, trim: Callable[[float], object] = bool) -> Loaded:
         settings = evolve(self.settings, resident_outputs=frozenset())  # what stays, stays in Ray's store
         far_end = FarEnd(self.checks, Host(name, device, settings.properties), _reference)
-        context = evolve(far_end.context, tidy=tidy)
+        context = evolve(far_end.context, trim=trim)
         if self.checks.packing is not None:
             variant = compile_packed(context, self.model.unpacked(), settings, self.checks.packing)
         else:
@@ -84,7 +87,7 @@ class Stage:
         self._programs: dict[int, Loaded] = {}
         self._running: dict[int, Cancel] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._tidier = Tidier(self, self._builds)
+        self._trimmer = Trimmer(self, self._builds)
 
     def __repr__(self) -> str:
         return f"hetero-async stage on {self._source.name}"
@@ -98,14 +101,14 @@ class Stage:
         programs = {other: program for other, program in self._programs.items() if other in in_use}
         if key not in programs:
             self._device = self._device or self._source.open()
-            programs[key] = order.build(self._source.name, self._device, self._tidier.order)
+            programs[key] = order.build(self._source.name, self._device, self._trimmer.order)
             for build in programs[key].variant.builds:
                 build.stock(order.settings.streams)
             if programs[key].variant.is_async and self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._programs = programs
-        self._tidier.order(SOON)
+        self._trimmer.order(SOON)
 
     def _builds(self) -> list[Build]:
         return [build for program in self._programs.values() for build in program.variant.builds]

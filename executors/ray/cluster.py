@@ -9,7 +9,7 @@ import ray
 from attrs import frozen
 from ray.exceptions import RayError, RayTaskError
 
-from hetero_async.errors import ConfigError, DeviceError
+from hetero_async.plugin import ConfigError, DeviceError
 
 _Answer = TypeVar("_Answer")
 

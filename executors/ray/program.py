@@ -12,13 +12,20 @@ import ray
 from attrs import evolve, frozen
 from ray.exceptions import ObjectLostError, RayTaskError
 
-from hetero_async.device import Cancel, KernelReport, Program, Runner, Settings
-from hetero_async.errors import DeviceError, HeteroError
-from hetero_async.graph.arrays import owned
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Constant
-from hetero_async.graph.python_op import PythonOp
-from hetero_async.graph.types import Array
+from hetero_async.plugin import (
+    Array,
+    Cancel,
+    Constant,
+    DeviceError,
+    HeteroError,
+    KernelReport,
+    Model,
+    Program,
+    PythonOp,
+    Runner,
+    Settings,
+    owned,
+)
 
 from .actor import NotLoaded, Order
 from .cluster import own_error

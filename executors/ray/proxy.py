@@ -11,14 +11,20 @@ from typing import Any, Literal
 import ray
 from attrs import frozen
 
-from hetero_async.device import Device, DeviceSource, Program, Runner, Settings
-from hetero_async.graph.arrays import owned
-from hetero_async.graph.lowering import isolated
-from hetero_async.graph.model import Model
-from hetero_async.graph.node import Node, is_computing
-from hetero_async.lazy import cached_property
-from hetero_async.planning.device_list import PYTHON
-from hetero_async.planning.support import Verdict, verdict_of
+from hetero_async.plugin import (
+    Device,
+    DeviceSource,
+    Model,
+    Node,
+    Program,
+    Runner,
+    Settings,
+    cached_property,
+    is_computing,
+    isolated,
+    owned,
+)
+from hetero_async.plugin.proxies import PYTHON, Verdict, verdict_of
 
 from .actor import Order
 from .cluster import Needs, Session

@@ -15,8 +15,7 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayActorError
 
-from hetero_async.device import Cancel, DeviceSource
-from hetero_async.errors import ClosedError, DeviceError
+from hetero_async.plugin import Cancel, ClosedError, DeviceError, DeviceSource
 
 from .actor import GROUPS, Order, Stage
 from .cluster import Needs, Session, own_error, stored

@@ -10,10 +10,8 @@ import numpy as np
 import ray
 from attrs import frozen
 
-from hetero_async.formats.blob.graphs import GraphDecoder, GraphEncoder
-from hetero_async.graph.model import Model
-from hetero_async.graph.python_op import Function
-from hetero_async.graph.types import Array
+from hetero_async.plugin import Array, Function, Model
+from hetero_async.plugin.proxies import GraphDecoder, GraphEncoder
 
 _LIGHT_BYTES = 100 << 10
 """Ray keeps no smaller result in its store either."""

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from ..compiling.gate import Undecided
 from ..compiling.in_place import InPlace
 from ..compiling.narrowing import gist
-from ..graph.stateless import StateSlot
+from ..graph.transform.stateless import StateSlot
 from ..graph.types import TensorType
 from ..planning.batching.facts import Refusal
 from ..planning.caching import cached_model, has_caches

@@ -17,8 +17,8 @@ import anyio
 from numpy import ndarray
 
 from ..compiling.compiled_plan import CompiledPlan
-from ..graph.defaults import as_inputs, defaults_of
 from ..graph.model import Model
+from ..graph.transform.defaults import as_inputs, defaults_of
 from ..scheduling.lifetime import ModelHandle
 from ..scheduling.route import Route
 from ..threads import start_thread

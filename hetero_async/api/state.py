@@ -10,24 +10,24 @@ import numpy as np
 from ..device import StateHandle
 from ..errors import InputError
 from ..graph.arrays import owned
-from ..graph.stateless import StateSlot
+from ..graph.transform.stateless import StateSlot
 from .inputs import conformed
 
 _FRESH, _ASSIGNED = np.array(True), np.array(False)
 _FRESH.flags.writeable = _ASSIGNED.flags.writeable = False
 
 
-class Ledger:
+class VariableChanges:
     """What the user does to a request's variables. Through it they tell their stream, without holding that."""
 
     def __init__(self, on_empty: Callable[[], object]) -> None:
-        self.changes = 0
+        self.count = 0
         self.filled: set[int] = set()
         """The variables that hold a value."""
         self._on_empty = on_empty
 
     def note(self, index: int, is_filled: bool) -> None:
-        self.changes += 1
+        self.count += 1
         (self.filled.add if is_filled else self.filled.discard)(index)
         if not self.filled:
             self._on_empty()
@@ -36,9 +36,9 @@ class Ledger:
 class VariableState:
     """One variable of one request."""
 
-    def __init__(self, slot: StateSlot, ledger: Ledger) -> None:
+    def __init__(self, slot: StateSlot, changes: VariableChanges) -> None:
         self.name = slot.variable_id
-        self._slot, self._ledger = slot, ledger
+        self._slot, self._changes = slot, changes
         self._now: tuple[Any, Any] = None, _FRESH
         self._fed: tuple[Any, Any] | None = None
 
@@ -58,11 +58,11 @@ class VariableState:
             self._now = owned(conformed(value, self._slot.type)), _ASSIGNED
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"variable {self.name!r}: expected {self._slot.type}, given {error}") from None
-        self._ledger.note(self._slot.input_index, is_filled=True)
+        self._changes.note(self._slot.input_index, is_filled=True)
 
     def reset(self) -> None:
         self._now, self._fed = (None, _FRESH), None
-        self._ledger.note(self._slot.input_index, is_filled=False)
+        self._changes.note(self._slot.input_index, is_filled=False)
 
     @property
     def held(self) -> Any:
@@ -83,7 +83,7 @@ class VariableState:
         if self._now is self._fed:  # else the user set or reset it during the call, which is the later word
             flag = self._slot.fresh_output_index
             self._now = outputs[self._slot.output_index], _ASSIGNED if flag is None else outputs[flag]
-            self._ledger.filled.add(self._slot.input_index)
+            self._changes.filled.add(self._slot.input_index)
         self._fed = None
 
     def roll_back(self) -> None:

@@ -12,12 +12,12 @@ from typing import Any
 from ..compiling.slots import Cached
 from ..device import StateHandle
 from ..graph.arrays import size_of
-from ..graph.stateless import StateSlot
+from ..graph.transform.stateless import StateSlot
 from ..graph.types import Array
 from ..scheduling.call import DONE, Call
 from ..scheduling.dispatcher import Dispatcher
 from .caching import Caching
-from .state import Ledger, VariableState, state_ports
+from .state import VariableChanges, VariableState, state_ports
 
 
 class _Caches:
@@ -44,16 +44,16 @@ class Stream:
         self._dispatcher, self._caching, self._reserved = dispatcher, caching, reserve * caching.position_bytes
         self._name = object()
         """Stands for it in the count of memory, which must not keep it alive."""
-        self._ledger = Ledger(release := partial(caching.memory.release, self._name))
+        self._changes = VariableChanges(release := partial(caching.memory.release, self._name))
         if caching.position_bytes:
-            weakref.finalize(self._ledger, release).atexit = False
-        self.variables = [VariableState(slot, self._ledger) for slot in slots]
+            weakref.finalize(self._changes, release).atexit = False
+        self.variables = [VariableState(slot, self._changes) for slot in slots]
         self._blanks = [None] * state_ports(slots)[0]
         self._own = min(slot.input_index for slot in slots)
         self._lock = threading.RLock()
         self._turn: Call | None = None
         self._line: OrderedDict[Call, list[Any]] = OrderedDict()
-        # Each of these is the ledger's count of changes at some moment, and says nothing once that has moved on.
+        # Each of these is the changes's count of changes at some moment, and says nothing once that has moved on.
         self._fed_at = 0
         self._in_slot_at: int | None = None
         self._not_causal_at: int | None = None
@@ -88,7 +88,7 @@ class Stream:
 
     def _with_state(self, call: Call, inputs: list[Any]) -> list[Any]:
         """It also gives the call the route on which its state grows in place, if that can take it."""
-        variant, own, self._fed_at = self._caching.in_place, self._own, self._ledger.changes
+        variant, own, self._fed_at = self._caching.in_place, self._own, self._changes.count
         if overrides := inputs[own:]:  # they go after the state, on a route that the call has already
             del inputs[own:]
         # A profile is of the model's own nodes.
@@ -116,8 +116,8 @@ class Stream:
                 self._line.pop(call, None)
                 return
             self._roll_back(call) if outputs is None else self._commit(call, outputs)
-            if self._caching.position_bytes and (outputs is None or not self._ledger.filled):
-                self._caching.memory.withdraw(self._name, releases=not self._ledger.filled)
+            if self._caching.position_bytes and (outputs is None or not self._changes.filled):
+                self._caching.memory.withdraw(self._name, releases=not self._changes.filled)
             while self._line and next(iter(self._line)).state >= DONE:
                 self._line.popitem(last=False)
             following = self._line.popitem(last=False) if self._line else None
@@ -145,7 +145,7 @@ class Stream:
             for variable in self.variables:
                 variable.commit(outputs)
             size = self._caching.position_bytes and self._array_bytes()
-        if self._caching.position_bytes and self._ledger.filled:
+        if self._caching.position_bytes and self._changes.filled:
             self._caching.memory.hold(self._name, max(size, self._reserved))
 
     def _commit_slot(self, outputs: Sequence[Any], state: Cached) -> None:

@@ -12,7 +12,7 @@ from ..api.inputs import InputReader
 from ..errors import InputError
 from ..graph.model import Model
 from ..graph.node import Value
-from ..graph.reshaping import set_batch
+from ..graph.transform.reshaping import set_batch
 from ..graph.types import BYTES, Array, Port, Shape, TensorType, parse_shape
 from ..inventing import invent_for
 from ..planning.plan import ports_of

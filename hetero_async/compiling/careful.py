@@ -20,7 +20,7 @@ from .layout import Layout
 from .pieces import Values
 from .segment import NotCleared, Segment
 from .self_check import SelfCheck
-from .tidying import SOON
+from .trimming import SOON
 
 _NAMED_INPUTS = 8
 
@@ -115,7 +115,7 @@ class CarefulRunner:
                 nodes, lambda node: reference.compile if takes(node) else on_own
             )
         values = segment.fallback(_given(segment, inputs), cancel)
-        self._context.tidy(SOON)
+        self._context.trim(SOON)
         return [owned(values.get(value, constant_of(value))) for value in segment.piece.writes]
 
     def _bad_call(self, message: str, values: Values, about: Sequence[Value] = ()) -> BadCall:

@@ -21,5 +21,5 @@ class Context:
     is_gated: bool = True
     """False for a packed model, since each of its calls has passed the gate of the model that it was made from."""
     is_closed: Callable[[], bool] = bool
-    tidy: Callable[[float], object] = bool
+    trim: Callable[[float], object] = bool
     """To be called when the reference has read the weights, with the seconds for which they may well stay."""

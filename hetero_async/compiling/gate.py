@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ..device import Device
 from ..graph.model import Model
 from ..graph.node import Node
-from ..graph.sizes.dependence import deciding_values
+from ..graph.sizes.data_dependence import deciding_values
 from ..graph.sizes.inputs import LARGEST_OPEN_SIZE, Outline, outline_of, reader
 from .checklist import Broken, Checklist
 from .needs import survey

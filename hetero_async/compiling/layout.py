@@ -12,7 +12,7 @@ import numpy as np
 
 from ..device import Program, Settings
 from ..errors import ConfigError, DeviceError
-from ..graph.build import make
+from ..graph.build.nodes import make
 from ..graph.model import Model
 from ..graph.node import Node, Parameter
 from ..graph.types import TensorType

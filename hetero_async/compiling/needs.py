@@ -7,7 +7,7 @@ from ..device import Device
 from ..graph.model import Model
 from ..graph.node import Node, Value, constant_of, is_computing
 from ..graph.sizes.analysis import Analysis
-from ..graph.sizes.dependence import deciding_values, masks_among
+from ..graph.sizes.data_dependence import deciding_values, masks_among
 from ..graph.sizes.expressions import Dim, all_of, is_known, less, lowest, symbol, unknown
 from ..graph.sizes.facts import Fact, Need
 from ..graph.sizes.inputs import Outline, entering

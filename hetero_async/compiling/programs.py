@@ -11,8 +11,8 @@ from ..errors import ClosedError
 from ..executor import Pool
 from ..forking import never_free_in_children
 from ..graph.arrays import owned, read_only
-from ..graph.lowering import lowered
 from ..graph.model import Model
+from ..graph.transform.lowering import lowered
 from ..graph.types import ValueType, is_unknown, type_of, without_shape
 
 _Compiled = TypeVar("_Compiled")

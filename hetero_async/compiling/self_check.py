@@ -14,7 +14,7 @@ from ..device import Cancel, Runner, Settings
 from ..errors import DeviceError, OperandError
 from ..graph.model import Model
 from ..graph.node import KNOWN_SIZE_LIMIT, Node, is_computing
-from ..graph.sizes.dependence import deciding_values
+from ..graph.sizes.data_dependence import deciding_values
 from .closeness import is_float
 from .comparison import Comparison, Difference, named
 from .context import Context
@@ -83,7 +83,7 @@ class SelfCheck:
                 layout.note(f"{named(nodes)} went unchecked, since the reference failed: {error}")
         finally:
             self._seconds_left -= perf_counter() - start
-            self._context.tidy(0.0)
+            self._context.trim(0.0)
         if difference:
             self._repair(layout, segment, difference, failure)
         elif failure:

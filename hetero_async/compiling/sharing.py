@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ..graph.model import Model
-from ..graph.sizes.dependence import is_steady
+from ..graph.sizes.data_dependence import is_steady
 from .closeness import Tolerance, is_float, mismatch
 from .context import Context
 from .rounding import may_amplify

@@ -22,7 +22,7 @@ from .gate import Shapes
 from .in_place import InPlace
 from .packed import compile_packed
 from .programs import Build
-from .tidying import SOON, Tidier
+from .trimming import SOON, Trimmer
 from .variant import PACKED, BadCall, Variant, compile_variant
 
 _log = logging.getLogger("hetero_async")
@@ -37,8 +37,8 @@ class CompiledStage:
         self.plan, self.executor, self.workers = plan, executor, workers
         self.settings = evolve(settings, family=os.urandom(8).hex())
         self.device = context.hosts.own.device
-        self._tidier = Tidier(self, self._builds)
-        self.context = evolve(context, is_closed=lambda: self._is_closed, tidy=self._tidier.order)
+        self._trimmer = Trimmer(self, self._builds)
+        self.context = evolve(context, is_closed=lambda: self._is_closed, trim=self._trimmer.order)
         self.lifted_model: Model | None = None
         """Takes any number of rows, where the stage's own model does not."""
         self.size_hints: Sequence[Hint] = ()
@@ -72,7 +72,7 @@ class CompiledStage:
         self._orders.pop("crowd", None)
         for name in for_batches:
             self._build(name)
-        self._tidier.order(SOON)  # the first call goes first
+        self._trimmer.order(SOON)  # the first call goes first
 
     def choose(
         self, is_shared: bool, is_crowded: bool, may_order: bool = True, is_packed: bool = False
@@ -144,7 +144,7 @@ class CompiledStage:
                 _close(variant.builds)
             else:
                 self._variants = {**self._variants, name: variant}
-                self._tidier.order(0.0)
+                self._trimmer.order(0.0)
 
     def _builds(self) -> list[Build]:
         builds = [build for variant in dict.fromkeys(self._variants.values()) for build in variant.builds]
@@ -157,7 +157,7 @@ class CompiledStage:
         return list(dict.fromkeys(each for name, each in self._variants.items() if name in names or not names))
 
     def export(self) -> bytes | None:
-        self._tidier.order(SOON)  # since all the weights are read
+        self._trimmer.order(SOON)  # since all the weights are read
         return self.variants()[0].export()
 
     def kernels(self) -> Sequence[KernelReport] | None:
@@ -166,7 +166,7 @@ class CompiledStage:
         return max(reports, key=lambda kernels: max((kernel.runs for kernel in kernels), default=0), default=None)
 
     def close(self) -> None:
-        self._tidier.close()
+        self._trimmer.close()
         builds = self._builds()
         self._is_closed, self._variants = True, {}
         for job in self._jobs:

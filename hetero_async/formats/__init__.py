@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 import numpy as np
-import onnx
+from onnx import ModelProto
 
 from ..errors import ModelError
 from ..graph.model import Model
 from ..graph.types import Array
-from . import slips
+from . import wrong_file_hints
 from .dot import write_dot
 from .hub import local
-from .onnx_file import read_onnx, write_onnx
+from .onnx.files import read_onnx, write_onnx
 
 __all__ = ["ModelSource", "WeightsSource", "read_model", "save_model"]
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Bytes: TypeAlias = bytes | bytearray | memoryview
-ModelSource: TypeAlias = _Path | _Bytes | IO[bytes] | onnx.ModelProto
+ModelSource: TypeAlias = _Path | _Bytes | IO[bytes] | ModelProto
 WeightsSource: TypeAlias = _Path | _Bytes | IO[bytes] | Array
 
 
@@ -35,20 +35,20 @@ def read_model(source: ModelSource, weights: WeightsSource | None = None) -> Mod
     source, weights = local(source), local(weights)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with _blaming(f"cannot read {path or 'the model'}", path):
-        if isinstance(source, onnx.ModelProto):
+        if isinstance(source, ModelProto):
             _refuse_weights(weights)
             return read_onnx(source)
         with _opened(path or source) as stream:
-            head = stream.read(slips.HEAD_BYTES)
+            head = stream.read(wrong_file_hints.HEAD_BYTES)
             stream.seek(0)
             try:
-                if slips.is_xml(head):
+                if wrong_file_hints.is_xml(head):
                     return _read_ir(stream, path, weights)
                 _refuse_weights(weights)
                 return read_onnx(stream, path)
             except ModelError:
-                if slip := slips.mistaken_file(head, path):
-                    raise ModelError(slip) from None
+                if hint := wrong_file_hints.mistaken_file(head, path):
+                    raise ModelError(hint) from None
                 raise
 
 
@@ -91,8 +91,8 @@ def _blaming(failure: str, path: Path | None) -> Iterator[None]:
 def _opened(source: object) -> IO[bytes]:
     """A stream of our own that can seek."""
     if isinstance(source, Path):
-        if slip := slips.mistaken_path(source):
-            raise ModelError(slip)
+        if hint := wrong_file_hints.mistaken_path(source):
+            raise ModelError(hint)
         return source.open("rb") if source.is_file() else io.BytesIO(source.read_bytes())
     return io.BytesIO(_contents(source))
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from ..errors import ModelError
 from .cache_stamps import note_lookup
-from .slips import HEAD_BYTES, mistaken_weights
+from .wrong_file_hints import HEAD_BYTES, mistaken_weights
 
 PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
 """Of a file that `replacing` is writing, or that a killed process has left."""
@@ -46,8 +46,8 @@ def companion(model_path: Path, name: str) -> Path:
     for path in allowed:
         if path.is_file():
             with path.open("rb") as file:
-                if slip := mistaken_weights(file.read(HEAD_BYTES)):
-                    raise ModelError(f"its weights file {name!r} is {slip}")
+                if hint := mistaken_weights(file.read(HEAD_BYTES)):
+                    raise ModelError(f"its weights file {name!r} is {hint}")
             return path
     if candidates[0] in allowed:
         raise ModelError(f"its weights file {name!r} is missing from {model_path.parent}")

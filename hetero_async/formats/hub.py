@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from ..errors import ModelError, suggest
 from .choosing import MODEL_SUFFIXES, usual_model
-from .onnx_file import outline_of
+from .onnx.files import outline_of
 
 _Source = TypeVar("_Source")
 

@@ -10,7 +10,7 @@ from attrs import frozen
 from ..errors import ModelError
 from ..formats.choosing import usual_model
 from ..formats.files import own_folders
-from ..graph.editing import nested
+from ..graph.transform.editing import nested
 
 # Each file, and the section of it to read. The first that has a setting decides.
 _SECTIONS = (

@@ -1,6 +1,6 @@
 """Computing logits for the last position alone. In a small model the vocabulary is a fifth of all the work."""
 
-from ..graph import ops
+from ..graph.build import ops
 from ..graph.model import Model
 from ..graph.node import Node, Parameter, Value, as_value
 from ..graph.variables import ReadValue

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..formats import ModelSource
 from ..formats.hub import download_model, is_address
 from ..formats.origin import ONNX_DEVICE_ORDER
-from ..graph import ops
+from ..graph.build import ops
 from ..graph.model import Model
 from ..registry import DeviceNames
 from .decoder import Decoder

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..api.compiled import CompiledModel
 from ..errors import InputError, StageError
-from ..graph import ops
+from ..graph.build import ops
 from ..graph.control_flow import If
 from ..graph.model import Model
 from .ports import feed_for

@@ -171,8 +171,8 @@ class ValueAccessors(_Shared):
 
     def replace(self, replacement: Any) -> None:
         """Make this value's readers read another."""
-        from .editing import replace_values
         from .node import as_value
+        from .transform.editing import replace_values
 
         replace_values([self._port()], [as_value(replacement)])
 
@@ -252,7 +252,7 @@ class NodeAccessors(_Shared):
         return self.output(index).get_shape()
 
     def validate_and_infer_types(self) -> None:
-        from .inference import infer_node
+        from .infer.nodes import infer_node
 
         infer_node(self.get_node())
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def _operator(op_type: str, *, swapped: bool = False) -> Callable[..., Value]:
     def method(*operands: Any) -> Value:
-        from .operators import apply_symbol  # it builds on the classes that inherit this method
+        from .build.operators import apply_symbol  # it builds on the classes that inherit this method
 
         return apply_symbol(op_type, operands[::-1] if swapped else operands)
 

@@ -72,7 +72,7 @@ class MultiSubGraphOp(Node):
                 yield from (value.type, value.known)
 
     def lower(self, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
-        from .canonical import canonical  # it builds these very classes
+        from .transform.canonical import canonical  # it builds these very classes
 
         return canonical(self, inputs)
 
@@ -131,7 +131,7 @@ class MultiSubGraphOp(Node):
         return len(self.inputs) - 1
 
     def _add_output(self, descriptions: Iterable[OutputDescription]) -> Value:
-        from .inference import infer_unfinished
+        from .infer.nodes import infer_unfinished
 
         added = list(descriptions)
         if len(added) != len(self.bodies):
@@ -250,7 +250,7 @@ class SubGraphOp(MultiSubGraphOp):
 
     def get_num_iterations(self) -> int:
         """-1 if it is not known before the call."""
-        from .body_inference import iteration_count
+        from .infer.bodies import iteration_count
 
         count = iteration_count(self)
         return count if isinstance(count, int) else -1

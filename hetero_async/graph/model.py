@@ -10,10 +10,10 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 from attrs import evolve
 
 from ..errors import ModelError, suggest
-from . import editing
-from .calls import Call, tell_apart
+from .inlined import InlinedModel, tell_apart
 from .node import Constant, Node, Parameter, Result, Value, as_node, as_value, listed, next_serial
 from .order import check_order, topological_order
+from .transform import editing
 from .variables import Assign, Variable, VariableOp, check_variables, users_by_variable, variable_of
 
 Rewriter: TypeAlias = Callable[[Node, Sequence[Value | None]], Sequence[Value] | None]
@@ -64,16 +64,16 @@ class Model:
         self._order: list[Node] = []
         self._order_key: object = None
         self.add_parameters(parameters)
-        self._adopt_calls()
+        self._adopt_inlined()
         if parameters is None:
             self.parameters = [node for node in self._order if isinstance(node, Parameter)]
             self.parameters.sort(key=attrgetter("serial"))
         if parameters is not None or variables is not None:
             self.check_declarations()
 
-    def _adopt_calls(self) -> None:
-        calls: list[Call] = []
-        while len(found := _calls_of(self.get_ordered_ops())) > len(calls):  # a sink may lead to further calls
+    def _adopt_inlined(self) -> None:
+        calls: list[InlinedModel] = []
+        while len(found := _inlined_in(self.get_ordered_ops())) > len(calls):  # a sink may lead to further calls
             calls = found
             self.add_sinks(sink for call in calls for sink in call.sinks)
         if len(calls) > 1:
@@ -215,7 +215,7 @@ class Model:
 
     def make_stateful(self, pairs: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
         """Turn each pair of an input and an output into a variable, named after the input."""
-        from .stateful import make_stateful
+        from .transform.stateful import make_stateful
 
         make_stateful(self, dict(pairs))
 
@@ -266,7 +266,7 @@ class Model:
 
     def reshape(self, shapes: Any, variables_shapes: Mapping[str, Any] | None = None) -> None:
         """Takes one shape, a list of them, or a mapping by name, index or port. A failure changes nothing."""
-        from .reshaping import reshape
+        from .transform.reshaping import reshape
 
         reshape(self, shapes, variables_shapes or {})
 
@@ -282,7 +282,7 @@ class Model:
                 )
 
     def validate_nodes_and_infer_types(self) -> None:
-        from .inference import infer_types
+        from .infer.nodes import infer_types
 
         self.check_declarations()
         infer_types(self)
@@ -290,7 +290,7 @@ class Model:
 
     def refresh_types(self) -> None:
         """Infer again the types of those nodes that an edit has reached."""
-        from .inference import infer_types
+        from .infer.nodes import infer_types
 
         infer_types(self, strict=False)
 
@@ -371,7 +371,7 @@ class Model:
         return f"<Model {self.name!r} ({inputs}) -> ({outputs})>"
 
 
-def _calls_of(nodes: Iterable[Node]) -> list[Call]:
+def _inlined_in(nodes: Iterable[Node]) -> list[InlinedModel]:
     return list({node.inlined_by: None for node in nodes if node.inlined_by})
 
 

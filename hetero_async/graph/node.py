@@ -13,7 +13,7 @@ from ..errors import ModelError, suggest
 from .accessors import NodeAccessors, ValueAccessors
 from .arithmetic import Arithmetic
 from .arrays import as_bytes
-from .calls import Call
+from .inlined import InlinedModel
 from .types import (
     BYTES,
     STRING,
@@ -95,7 +95,7 @@ class Node(NodeAccessors):
     serial: int
     evidence: list[object] | None
     """What the output types were last inferred from."""
-    inlined_by: Call | None
+    inlined_by: InlinedModel | None
     """The `ops.call` that made the node. A copy has none."""
     _inputs: tuple[Value | None, ...]
 

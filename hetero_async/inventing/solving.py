@@ -10,7 +10,7 @@ from ..graph.control_flow import If
 from ..graph.model import Model
 from ..graph.node import KNOWN_SIZE_LIMIT, Value
 from ..graph.sizes.analysis import Analysis
-from ..graph.sizes.dependence import deciding_values, masks_among
+from ..graph.sizes.data_dependence import deciding_values, masks_among
 from ..graph.sizes.expressions import Dim, atoms_in, equal, evaluate, is_known, symbols_in, terms_of
 from ..graph.sizes.facts import Fact, Need, declared
 from ..graph.sizes.inputs import READINGS, Source, entering

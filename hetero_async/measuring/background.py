@@ -25,9 +25,9 @@ from ..planning.memory import memory_limit
 from ..planning.plan import Plan
 from ..planning.planner import Planner
 from ..threads import abort_at_exit, start_thread
-from .contest import measure
 from .examples import MOST_TIMED, Example, UserCall
 from .replaying import replayable, replayed_inputs
+from .search import measure
 
 _log = logging.getLogger("hetero_async")
 

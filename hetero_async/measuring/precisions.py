@@ -17,8 +17,8 @@ from ..planning.legs import runs_user_code
 from ..planning.plan import Plan, StagePlan
 from ..planning.planner import with_legs
 from ..quantising import Quantiser
-from .bench import Bench, RunError
 from .examples import Example
+from .harness import Harness, RunError
 from .ranking import HOPELESS, Ranking
 from .replaying import replayable
 from .trial import Trial
@@ -35,8 +35,8 @@ _SEARCH_STEPS = 16
 class Precisions:
     """Every example judges. Only every second one calibrates int8, so that it also meets values that are new."""
 
-    def __init__(self, bench: Bench, ranking: Ranking, examples: Sequence[Example], tolerance: float) -> None:
-        self._bench, self._ranking, self._tolerance = bench, ranking, tolerance
+    def __init__(self, harness: Harness, ranking: Ranking, examples: Sequence[Example], tolerance: float) -> None:
+        self._harness, self._ranking, self._tolerance = harness, ranking, tolerance
         self._calibrating, self._examples = examples[::2] if examples[1:] else (), examples
         self._exact = ranking.within(HOPELESS)
         self._answers: dict[Example, dict[object, Any]] = {}
@@ -53,13 +53,15 @@ class Precisions:
         try:
             self._answers = {example: self._outputs(self._exact[0], example) for example in self._examples}
         except RunError as error:
-            if self._bench.spent < 1:
+            if self._harness.spent < 1:
                 raise InputError(f"the model fails on example_inputs: {error}") from error.__cause__
             self._ranking.notes.append("tolerance is not used, as measure_seconds did not leave time for it")
             return
         for trial, precision in offers:
             if precision != INT8:
-                lower = Trial(f"{trial.label} in {precision}", evolve(trial.plan, precision=precision), self._bench)
+                lower = Trial(
+                    f"{trial.label} in {precision}", evolve(trial.plan, precision=precision), self._harness
+                )
                 self._enter(self._judged(lower))
         quantisable = [trial for trial, precision in offers if precision == INT8]
         if quantisable and not self._calibrating:
@@ -74,7 +76,7 @@ class Precisions:
 
     def _offered(self, plan: Plan) -> Iterator[str]:
         """A precision goes to every device that has the property, so each must offer it and be free to take it."""
-        devices, options = self._bench.devices, self._bench.options
+        devices, options = self._harness.devices, self._harness.options
         names = {stage.device for stage in plan.stages if not runs_user_code(stage)}
         settable = [name for name in names if PRECISION in devices.properties(name)]
 
@@ -111,7 +113,7 @@ class Precisions:
     def _judged(self, trial: Trial) -> Trial:
         """Its error is that of the worst output on the worst example. It has none if it fails."""
         try:
-            if self._bench.spent >= 1:
+            if self._harness.spent >= 1:
                 raise InterruptedError
             trial.error = max(
                 (
@@ -138,7 +140,7 @@ class Precisions:
 
     def _search(self, exact: Trial) -> None:
         """For the fewest products in float that bring the error within the tolerance."""
-        if self._bench.spent > _SEARCH_ENDS:
+        if self._harness.spent > _SEARCH_ENDS:
             raise InterruptedError("measure_seconds did not leave time for it")
         quantisers = self._calibrated(exact)
         products = sum(each.products for each in quantisers.values())
@@ -151,7 +153,7 @@ class Precisions:
         if whole.error is None or self._is_within(whole):
             return
         too_few, enough, best = 0, products, None
-        while enough - too_few > max(1, products // _SEARCH_STEPS) and self._bench.spent < _SEARCH_ENDS:
+        while enough - too_few > max(1, products // _SEARCH_STEPS) and self._harness.spent < _SEARCH_ENDS:
             middle = (too_few + enough) // 2
             trial = self._judged(self._quantised(exact, quantisers, middle / products))
             if self._is_within(trial):
@@ -164,25 +166,25 @@ class Precisions:
             self._enter(best)
 
     def _calibrated(self, exact: Trial) -> dict[StagePlan, Quantiser]:
-        bench, runs = self._bench, cache(lambda: [exact.run(example) for example in self._calibrating])
+        harness, runs = self._harness, cache(lambda: [exact.run(example) for example in self._calibrating])
         stages = [
             stage
             for stage in exact.plan.stages
-            if not runs_user_code(stage) and INT8 in bench.devices[stage.device].lower_precisions()
+            if not runs_user_code(stage) and INT8 in harness.devices[stage.device].lower_precisions()
         ]
         for stage in stages:
             if stage.nodes not in self._quantisers:
-                bench.show(f"the ranges of values in stage {stage.index}")
+                harness.show(f"the ranges of values in stage {stage.index}")
                 inputs, compile_piece = (
                     [each[stage].inputs for each in runs()],
                     partial(self._compile, stage.device),
                 )
-                quantiser = Quantiser(stage.model, inputs, compile_piece, lambda: bench.spent > _CALIBRATION_ENDS)
+                quantiser = Quantiser(stage.model, inputs, compile_piece, lambda: harness.spent > _CALIBRATION_ENDS)
                 self._quantisers[stage.nodes] = quantiser
         return {stage: self._quantisers[stage.nodes] for stage in stages}
 
     def _compile(self, name: str, model: Model) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        variant = compile_unchecked(self._bench.hosts(name), model, self._bench.settings(name, all_cores=True))
+        variant = compile_unchecked(self._harness.hosts(name), model, self._harness.settings(name, all_cores=True))
         return lambda inputs: variant.call(inputs, Cancel())
 
     def _quantised(self, exact: Trial, quantisers: dict[StagePlan, Quantiser], share_in_float: float) -> Trial:
@@ -192,7 +194,7 @@ class Precisions:
             model = quantiser.quantised(count)
             names = tuple(node.name for node in model.get_ordered_ops() if is_computing(node))
             stages[stage.index] = evolve(stage, model=model, nodes=names)
-        plan = with_legs(evolve(exact.plan, stages=tuple(stages)), self._bench.options, self._bench.devices)
+        plan = with_legs(evolve(exact.plan, stages=tuple(stages)), self._harness.options, self._harness.devices)
         products = sum(each.products for each in quantisers.values())
         label = f"{exact.label} in {INT8}" + f", with {in_float} of {products} products in float" * bool(in_float)
-        return Trial(label, evolve(plan, precision=INT8), self._bench)
+        return Trial(label, evolve(plan, precision=INT8), self._harness)

@@ -10,8 +10,8 @@ from ..compiling.hosts import REFERENCE
 from ..errors import ConfigError
 from ..planning.describing import counted, duration
 from ..planning.plan import Plan
-from .bench import Bench
 from .examples import Example
+from .harness import Harness
 from .reference import Disagreement
 from .trial import Trial
 
@@ -29,8 +29,8 @@ _SECOND_PLAN_GAIN = 1.03
 
 
 class Ranking:
-    def __init__(self, bench: Bench, examples: Sequence[Example]) -> None:
-        self._bench, self._examples = bench, examples
+    def __init__(self, harness: Harness, examples: Sequence[Example]) -> None:
+        self._harness, self._examples = harness, examples
         self._handicaps: dict[Trial, float] = {}
         self._outside: list[Trial] = []
         """Those whose error is beyond the tolerance. They are timed only to be shown."""
@@ -45,7 +45,7 @@ class Ranking:
     @property
     def _loads(self) -> list[Levels]:
         return (
-            [ALONE, self._crowd] if self._crowd and not self._bench.options.performance_hint else [self.main_load]
+            [ALONE, self._crowd] if self._crowd and not self._harness.options.performance_hint else [self.main_load]
         )
 
     def __contains__(self, trial: Trial) -> bool:
@@ -57,7 +57,7 @@ class Ranking:
                 raise error
         if isinstance(failure, Disagreement):
             self._dropped[label] = f"was dropped, as it disagrees with {REFERENCE}: {failure}"
-        elif failure is None or self._bench.spent >= 1:
+        elif failure is None or self._harness.spent >= 1:
             self._dropped[label] = "was left out, as measure_seconds did not leave time for it"
         else:
             self._dropped[label] = f"was dropped, as it failed: {failure}"
@@ -67,10 +67,10 @@ class Ranking:
         self._handicaps[trial] = handicap
         if not self._sample(trial, ALONE):
             return False
-        if not self._crowd and self._bench.options.performance_hint != "latency":
+        if not self._crowd and self._harness.options.performance_hint != "latency":
             many = min(_MANY, int(_CROWD_SECONDS / trial.seconds(1)))
             self._crowd = (_FEW, many) if many >= 4 * _FEW else (_FEW,)
-        on_cores = all(self._bench.devices[name].streams is None for name in trial.plan.used_devices)
+        on_cores = all(self._harness.devices[name].streams is None for name in trial.plan.used_devices)
         if not on_cores or trial in self.within(HOPELESS, ALONE):
             self._sample(trial, self._crowd)
         trial.rest()
@@ -89,7 +89,7 @@ class Ranking:
             for callers in load:
                 trial.sample(callers, self._examples)
         except Exception as error:
-            if self._bench.spent < 1 or trial.seconds(1) == math.inf:
+            if self._harness.spent < 1 or trial.seconds(1) == math.inf:
                 self.drop(trial.label, error)
                 del self._handicaps[trial]
                 trial.release()
@@ -121,7 +121,7 @@ class Ranking:
             rivals = {load: each for load in self._loads if len(each := self.within(factor, load)) > 1}
             for load, trials in rivals.items():
                 for trial in trials:
-                    if self._bench.spent < 1 and trial in self and self._sample(trial, load):
+                    if self._harness.spent < 1 and trial in self and self._sample(trial, load):
                         trial.rest()
 
     def best_plan(self, fallback: Plan) -> Plan:

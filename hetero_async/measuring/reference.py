@@ -9,8 +9,8 @@ from ..compiling.hosts import REFERENCE
 from ..compiling.self_check import Deadline
 from ..errors import DeviceError
 from ..planning.plan import StagePlan
-from .bench import Bench, RunError
 from .examples import Example
+from .harness import Harness, RunError
 
 _AUDIT_SHARE = 0.02
 """Once a stage's comparison has taken this share of the budget, it goes on to no further example."""
@@ -26,25 +26,25 @@ class Run(NamedTuple):
 
 
 class Reference:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, harness: Harness) -> None:
+        self._harness = harness
         self._right: dict[tuple[tuple[str, ...], Example], Sequence[Any]] = {}
         """Outputs that need no second comparison, by the nodes that made them and by example."""
 
     def check(self, stage: StagePlan, runs: Mapping[Example, Run]) -> None:
         """Raises Disagreement if the stage is wrong on one of the examples, judged from its own inputs."""
-        bench, audit, start = self._bench, None, self._bench.spent
-        hosts = bench.hosts(stage.device)
+        harness, audit, start = self._harness, None, self._harness.spent
+        hosts = harness.hosts(stage.device)
         tolerance = hosts.own.tolerance(stage.model.get_ordered_ops())
         for example, (inputs, outputs) in runs.items():
             right = self._right.get((stage.nodes, example))
             if right is not None and not mismatch(list(outputs), list(right), tolerance):
                 continue
             if stage.device != REFERENCE:
-                if audit and bench.spent - start > _AUDIT_SHARE:
+                if audit and harness.spent - start > _AUDIT_SHARE:
                     return
-                deadline = Deadline(bench.seconds_left / 2, lambda: bench.spent >= 1)
-                settings = bench.settings(stage.device, all_cores=False)
+                deadline = Deadline(harness.seconds_left / 2, lambda: harness.spent >= 1)
+                settings = harness.settings(stage.device, all_cores=False)
                 audit = audit or Audit(stage.model, hosts, settings, [hosts.reference], tolerance, deadline)
                 if not _passes(audit, inputs, outputs):
                     return

@@ -26,8 +26,8 @@ from ..planning.planner import Planner
 from ..planning.segments import Segment, owners
 from ..planning.subgraph import Subgraph
 from ..scheduling.costs import HOP_SECONDS
-from .bench import Bench
 from .examples import Example
+from .harness import Harness
 
 _RUNS, _LEAST_SECONDS = 4, 0.002
 """A runner may record a shape, or capture a CUDA graph, when it meets it for the second time."""
@@ -37,17 +37,17 @@ _PROBE_BYTES = 1 << 20
 class Survey:
     """On one example. A time that there is no budget left for is guessed from the device's other segments."""
 
-    def __init__(self, planner: Planner, segments: Sequence[Segment], bench: Bench, example: Example) -> None:
-        self._planner, self._segments, self._bench, self._example = planner, segments, bench, example
+    def __init__(self, planner: Planner, segments: Sequence[Segment], harness: Harness, example: Example) -> None:
+        self._planner, self._segments, self._harness, self._example = planner, segments, harness, example
         self._owner = owners(segments)
-        self._is_crowded = bench.options.performance_hint != "latency"
+        self._is_crowded = harness.options.performance_hint != "latency"
         self.sites = {name: self._site(name) for name in dict.fromkeys(d for s in segments for d in s.devices)}
 
     def _timed(self, name: str, model: Model, inputs: Sequence[Any]) -> tuple[float, Sequence[Any]]:
         """The least time of a few runs, which have all the cores that the device would use."""
-        bench = self._bench
-        variant = compile_unchecked(bench.hosts(name), model, bench.settings(name, all_cores=True))
-        affordable = bench.seconds_left / len(self._segments) / 10
+        harness = self._harness
+        variant = compile_unchecked(harness.hosts(name), model, harness.settings(name, all_cores=True))
+        affordable = harness.seconds_left / len(self._segments) / 10
 
         def runs(cancel: Cancel) -> tuple[float, Sequence[Any]]:
             times: list[float] = []
@@ -56,13 +56,13 @@ class Survey:
             ):
                 start, outputs = perf_counter(), variant.call(inputs, cancel)
                 times.append(perf_counter() - start)
-            return min(times) / ((self._is_crowded and bench.devices[name].streams) or 1), outputs
+            return min(times) / ((self._is_crowded and harness.devices[name].streams) or 1), outputs
 
-        return bench.run(runs)
+        return harness.run(runs)
 
     def _site(self, name: str) -> Site:
         """A model that only returns its input shows the cost of a call, and of each byte."""
-        devices, call_seconds, byte_seconds = self._bench.devices, 0.0, 0.0
+        devices, call_seconds, byte_seconds = self._harness.devices, 0.0, 0.0
         if name != PYTHON:
             with suppress(Exception):  # not every device takes a model with no nodes
                 echo = Parameter(TensorType(np.float32, [None]))
@@ -80,7 +80,7 @@ class Survey:
         last_read = {v: index for node, index in owner.items() for v in node.inputs if v}
         timings, outlines = [], []
         for index, segment in enumerate(self._segments):
-            self._bench.show(f"part {index + 1} of {len(self._segments)}")
+            self._harness.show(f"part {index + 1} of {len(self._segments)}")
             subgraph = Subgraph(
                 segment.nodes, planner.constants, lambda value, node, at: f"{node.name}_{at}_parameter"
             )
@@ -118,9 +118,9 @@ class Survey:
         seconds: dict[str, float | None] = {}
         outputs = None
         for name in names:
-            if outputs is not None and self._bench.spent > until:
+            if outputs is not None and self._harness.spent > until:
                 seconds[name] = None
-            elif self._bench.spent < 1:
+            elif self._harness.spent < 1:
                 with suppress(Exception):  # then the device is no choice for this segment
                     gross, found = self._timed(name, model, inputs)
                     site, outputs = self.sites[name], found if outputs is None else outputs

@@ -22,9 +22,9 @@ from ..planning.legs import runs_user_code
 from ..planning.memory import memory_limit
 from ..planning.plan import Forecast, Plan, StagePlan
 from ..scheduling.statistics import StageStatistics
-from .bench import Bench, FunctionError, RunError, until_cancelled
 from .bottleneck import sharing_workers, utilisation
 from .examples import Example, UserCall
+from .harness import FunctionError, Harness, RunError, until_cancelled
 from .load import Load, Traffic
 from .reference import Run
 from .replaying import replayable, replayed_inputs
@@ -41,8 +41,8 @@ class Sample(NamedTuple):
 
 
 class Trial:
-    def __init__(self, label: str, plan: Plan, bench: Bench) -> None:
-        self.label, self.plan, self._bench = label, plan, bench
+    def __init__(self, label: str, plan: Plan, harness: Harness) -> None:
+        self.label, self.plan, self._harness = label, plan, harness
         self.error: float | None = None
         """How far it is from the exact answers, if it computes with less precision."""
         self.first_seconds = 0.0
@@ -52,26 +52,26 @@ class Trial:
         self._compiled: CompiledModel | None = None
         self._warm_for: set[int] = set()
         self._timed: Sequence[Example] = ()
-        bench.stack.callback(self.release)
+        harness.stack.callback(self.release)
 
     def _model(self) -> CompiledModel:
         """It is compared with the reference separately, and the winner gets the self-check like any other plan."""
         if self._compiled is None:
-            options = evolve(self._bench.options, verify=False, max_queued=None, profiling=False, dump_dir=None)
-            compiled = compile_plan(self.plan, self._bench.devices, options)
+            options = evolve(self._harness.options, verify=False, max_queued=None, profiling=False, dump_dir=None)
+            compiled = compile_plan(self.plan, self._harness.devices, options)
             self._compiled = model_of(evolve(compiled, plan=replayable(self.plan)), options)
         return self._compiled
 
     def run(self, example: Example) -> dict[StagePlan, Run]:
         """Each stage in turn. Only here is a user's function called."""
-        self._bench.show(self.label)
+        self._harness.show(self.label)
         stages, runs = self._model().parts.dispatcher.stages, {}
         blobs = {port.name: value for port, value in zip(self.plan.inputs, example.values, strict=True)}
         for stage in stages:
             inputs, is_theirs = [blobs[blob] for blob in stage.plan.reads], runs_user_code(stage.plan)
             call = example.user_calls.get(stage.plan.nodes[0]) if is_theirs else None
             try:
-                call = call or self._bench.run(partial(_call, stage, inputs))
+                call = call or self._harness.run(partial(_call, stage, inputs))
             except RunError as error:
                 raise (FunctionError if is_theirs else RunError)(*error.args) from error.__cause__
             blobs.update(zip(stage.plan.writes, call.outputs, strict=True))
@@ -83,10 +83,12 @@ class Trial:
         return runs
 
     def sample(self, callers: int, examples: Sequence[Example]) -> None:
-        self._bench.show(self.label)
+        self._harness.show(self.label)
         self._timed = examples
         inputs = [replayed_inputs(self.plan, example) for example in examples]
-        self._samples[callers].append(self._bench.run_async(partial(self._sample, self._model(), callers, inputs)))
+        self._samples[callers].append(
+            self._harness.run_async(partial(self._sample, self._model(), callers, inputs))
+        )
 
     async def _sample(self, compiled: CompiledModel, level: int, inputs: Sequence[Any]) -> Sample:
         callers = level if level == 1 else max(level, 2 * compiled.optimal_number_of_infer_requests)
@@ -118,7 +120,7 @@ class Trial:
 
     def forecast(self, crowd: int) -> Forecast:
         """Python functions count with the times that they took on the examples."""
-        bench, plan = self._bench, self.plan
+        harness, plan = self._harness, self.plan
         alone, crowded = (min(self._samples[n] or self._samples[1], key=lambda s: s.seconds) for n in (1, crowd))
         theirs = {
             stage.index: [example.user_calls[stage.nodes[0]] for example in self._timed]
@@ -126,7 +128,7 @@ class Trial:
         }
         waits = {index: statistics.median(call.seconds for call in calls) for index, calls in theirs.items()}
         resources = [
-            None if s.index in theirs else resource_of(s.device, bench.devices[s.device]) for s in plan.stages
+            None if s.index in theirs else resource_of(s.device, harness.devices[s.device]) for s in plan.stages
         ]
         busy = {name: utilisation(stages) for name, stages in sharing_workers(crowded.stages, resources).items()}
         loads = {name: self.seconds(crowd) * share / (max(busy.values()) or 1) for name, share in busy.items()}
@@ -147,16 +149,16 @@ class Trial:
     @property
     def is_short_of_memory(self) -> bool:
         """A device with a memory limit may have no room for two candidates at once."""
-        return any(memory_limit(self._bench.devices, name) < math.inf for name in self.plan.used_devices)
+        return any(memory_limit(self._harness.devices, name) < math.inf for name in self.plan.used_devices)
 
     @property
     def can_have_company(self) -> bool:
         """Whether another plan may serve beside it. A delay waits for calls that would take the other plan, and
         a function with workers of its own would run twice as many calls at once as `streams` allows."""
-        bench, theirs = self._bench, filter(runs_user_code, self.plan.stages)
-        is_shared = all(bench.devices.host(stage.device, stage.index)[0].shares_workers for stage in theirs)
+        harness, theirs = self._harness, filter(runs_user_code, self.plan.stages)
+        is_shared = all(harness.devices.host(stage.device, stage.index)[0].shares_workers for stage in theirs)
         return is_shared and not (
-            self.is_short_of_memory or has_caches(self.plan.states) or bench.options.max_batch_delay
+            self.is_short_of_memory or has_caches(self.plan.states) or harness.options.max_batch_delay
         )
 
     def rest(self) -> None:

@@ -8,7 +8,7 @@ from ..graph.node import Node
 _MOST_TRIALS = 64
 
 
-def culprits(nodes: Sequence[Node], failure: Callable[[Sequence[Node]], str | None]) -> dict[Node, str]:
+def nodes_at_fault(nodes: Sequence[Node], failure: Callable[[Sequence[Node]], str | None]) -> dict[Node, str]:
     """Each with the reason. A whole span is at fault if its halves compile, or if the trials run out."""
     found: dict[Node, str] = {}
     failing = deque([(nodes, why)] if (why := failure(nodes)) else [])

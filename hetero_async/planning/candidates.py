@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ..errors import PlacementError
 from ..graph.node import Node
 from ..graph.python_op import calls_function
-from .memory import Ledger, spread
+from .memory import VariableChanges, spread
 from .placement import Placement
 from .planner import Planner
 from .replicas import JOINER
@@ -50,11 +50,11 @@ class Candidates:
     def replicated(self, placement: Placement, home: str, others: Sequence[str]) -> Placement | None:
         """With what is on `home` also on each of the others that is idle, and can run and hold it."""
         nodes = [node for node in self.nodes if placement.devices[node] == home]
-        ledger, used = Ledger(self._planner.devices, self._planner.constants), self.used(placement)
+        changes, used = VariableChanges(self._planner.devices, self._planner.constants), self.used(placement)
         twins = [
             name
             for name in others
-            if name not in used and all(self._can_run(node, name) and ledger.take(node, name) for node in nodes)
+            if name not in used and all(self._can_run(node, name) and changes.take(node, name) for node in nodes)
         ]
         if not (nodes and twins and all(map(self.is_free, nodes))):
             return None

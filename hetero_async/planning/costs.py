@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from ..device import Device
-from ..graph.lowering import expansion
 from ..graph.node import Node, Value, is_computing
+from ..graph.transform.lowering import expansion
 from .constants import Constants
 
 CORES = "the CPU's cores"

@@ -11,15 +11,15 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from ..errors import ModelError
-from ..graph.build import make
+from ..graph.build.nodes import make
 from ..graph.control_flow import GraphOp, InvariantInputDescription, MultiSubGraphOp
-from ..graph.inference import infer_node
-from ..graph.lowering import expansion
+from ..graph.infer.nodes import infer_node
 from ..graph.model import Model
 from ..graph.names import Names
 from ..graph.node import KNOWN_SIZE_LIMIT, OPSET, Constant, Node, Parameter, Result, Value, is_computing
 from ..graph.protos import dtype_code, schema_of
 from ..graph.python_op import PythonOp
+from ..graph.transform.lowering import expansion
 from ..graph.types import ELEMENT_TYPES, DType, TensorType
 from .device_list import DeviceList
 from .placement import Placement

@@ -29,7 +29,7 @@ def memory_limit(devices: DeviceList, name: str) -> float:
     raise ConfigError(f"memory_limit of {name} must be a number of bytes or a size such as '8 GB', not {given!r}")
 
 
-class Ledger:
+class VariableChanges:
     """The weights given to each device so far. One that several nodes read counts once."""
 
     def __init__(self, devices: DeviceList, constants: Constants) -> None:
@@ -54,7 +54,7 @@ def spread(
     placement: Placement, nodes: Sequence[Node], devices: DeviceList, support: Support, constants: Constants
 ) -> None:
     """Fills each device in the order of `nodes`, then goes on with the next in the list. Pins are served first."""
-    ledger, full = Ledger(devices, constants), set[str]()
+    changes, full = VariableChanges(devices, constants), set[str]()
     for node in sorted(nodes, key=lambda node: not node.affinity):
         wanted = placement.devices[node]
         if wanted == PYTHON:
@@ -64,7 +64,7 @@ def spread(
         # Going back to a device for each node that would still fit it would cut the model into slivers.
         for name in sorted(listed, key=full.__contains__):
             if support.refusal(node, name) is None:
-                if ledger.take(node, name):
+                if changes.take(node, name):
                     break
                 if size <= memory_limit(devices, name):
                     full.add(name)

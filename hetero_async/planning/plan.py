@@ -7,7 +7,7 @@ from attrs import evolve, field, frozen
 from ..config import Options
 from ..graph.model import Model
 from ..graph.node import Value
-from ..graph.stateless import StateSlot
+from ..graph.transform.stateless import StateSlot
 from ..graph.types import Array, Port
 from .describing import describe
 from .replicas import members_of

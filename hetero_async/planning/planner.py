@@ -7,11 +7,11 @@ from attrs import evolve
 
 from ..config import Options
 from ..errors import ConfigError, ModelError, suggest
-from ..graph.defaults import defaults_of
 from ..graph.model import Model
 from ..graph.node import Node, Parameter, Value, is_computing
 from ..graph.python_op import Function, PythonOp, calls_function
-from ..graph.stateless import without_state
+from ..graph.transform.defaults import defaults_of
+from ..graph.transform.stateless import without_state
 from ..graph.types import Array
 from .batching import plan_legs, set_apart
 from .caching import has_caches

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from ..device import Device
-from ..graph.lowering import expansion
 from ..graph.model import Model
 from ..graph.moving_bytes import touches_bytes
 from ..graph.node import Node, is_computing
 from ..graph.protos import onnx_type
 from ..graph.python_op import PythonOp
+from ..graph.transform.lowering import expansion
 from .device_list import DeviceList
 
 Verdict: TypeAlias = Callable[[Node], str | None]

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..graph.editing import inline
 from ..graph.model import Model
 from ..graph.node import Value
+from ..graph.transform.editing import inline
 from ..graph.types import Array
 
 Compile: TypeAlias = Callable[[Model], Callable[[Sequence[Any]], Sequence[Any]]]

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.build import make
+from ..graph.build.nodes import main_opset, make
 from ..graph.model import Model
 from ..graph.node import Node, Parameter, Value
-from ..graph.opsets import main_opset
 from ..graph.types import Array, TensorType
 from .calibration import Channels, Compile, Observed
 from .products import Product

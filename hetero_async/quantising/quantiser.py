@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..graph.lowering import lowered
+from ..formats.onnx.opsets import upgraded
 from ..graph.model import Model
 from ..graph.node import Node
-from ..graph.opsets import upgraded
+from ..graph.transform.lowering import lowered
 from ..graph.types import Array
 from .calibration import Channels, Compile, Observed, calibrate
 from .choosing import choose_grids

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 from attrs import evolve
 
-from ..graph.build import constant, make
-from ..graph.lowering import credit
+from ..graph.build.nodes import constant, main_opset, make
 from ..graph.model import Model
 from ..graph.node import Node, Value, next_serial
-from ..graph.opsets import main_opset
+from ..graph.transform.lowering import credit
 from ..graph.types import Array
 from .calibration import Channels
 from .grids import TOP_CODE, Grid

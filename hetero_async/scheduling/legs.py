@@ -20,7 +20,7 @@ from ..errors import DeviceError, RequestError
 from ..executor import Pool
 from ..graph.arrays import converted
 from ..graph.python_op import is_rowwise
-from ..graph.sizes.dependence import is_steady
+from ..graph.sizes.data_dependence import is_steady
 from ..planning.legs import runs_user_code
 from ..planning.plan import Leg, StagePlan
 from .call import DONE, Batch, Call

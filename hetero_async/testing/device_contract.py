@@ -11,7 +11,7 @@ from ..api.compiled import CompiledModel
 from ..core import Core
 from ..device import Device
 from ..errors import InputError
-from ..graph import ops
+from ..graph.build import ops
 from ..graph.model import Model
 from ..graph.node import Node, is_computing
 from ..graph.types import Array

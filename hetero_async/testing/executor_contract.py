@@ -10,7 +10,7 @@ from ..api.compiled import CompiledModel
 from ..core import Core
 from ..errors import ClosedError, InputError
 from ..executor import Executor
-from ..graph import ops
+from ..graph.build import ops
 from ..graph.model import Model
 
 _TABLE = np.arange(10, dtype=np.float32)

@@ -9,13 +9,13 @@ def test_jobs_take_turns_on_one_thread_and_those_with_a_delay_go_last():
     builder.submit("a", may_start.wait)
     jobs = [
         builder.submit("a", lambda name=name: done.append((name, threading.current_thread())), delay)
-        for name, delay in [("tidy", 0.0), ("first", None), ("second", None)]
+        for name, delay in [("trim", 0.0), ("first", None), ("second", None)]
     ]
     assert builder.is_wanted and builder.is_busy_with(["a"]) and not builder.is_busy_with(["b"])
     may_start.set()
     builder.wait(jobs[0])
     names, threads = zip(*done, strict=True)
-    assert names == ("first", "second", "tidy") and len(set(threads)) == 1
+    assert names == ("first", "second", "trim") and len(set(threads)) == 1
     threads[0].join(10)
     assert not builder.is_busy_with(["a"])
 

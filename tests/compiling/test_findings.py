@@ -19,7 +19,7 @@ from tests.compiling.mocks import (
     rows,
     watching_the_reference,
 )
-from tests.formats.blobs import opened, sealed
+from tests.formats.blob.models import opened, sealed
 from tests.models import parse
 
 

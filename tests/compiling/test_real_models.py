@@ -10,7 +10,7 @@ from attrs import frozen
 
 import hetero_async as ha
 from hetero_async.compiling.layout import Layout
-from tests.graph import exported
+from tests import exported
 from tests.models import LIGHT_NETWORKS, download, kept, light_network, minilm, tokenize
 
 pytestmark = pytest.mark.slow

@@ -18,8 +18,8 @@ from lxml import etree
 import tests.conftest  # noqa: F401  (switches OpenVINO's telemetry off)
 from hetero_async import HeteroError, read_model
 from hetero_async.formats.ir import serialise_ir
-from tests.formats.blobs import everything, exported, new_core, opened, sealed
-from tests.formats.ir_models import EXAMPLES, saved, stateful
+from tests.formats.blob.models import everything, exported, new_core, opened, sealed
+from tests.formats.ir.models import EXAMPLES, saved, stateful
 
 WORDS = re.findall(
     r"\S+",

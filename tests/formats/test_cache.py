@@ -13,9 +13,9 @@ import pytest
 import hetero_async as ha
 from hetero_async import ops
 from hetero_async.formats import cache, cache_stamps
-from tests.formats.blobs import check_everything, everything, new_core, opened, sealed
-from tests.formats.ir_models import perceptron, saved
-from tests.formats.test_blob import Exporting, core_with
+from tests.formats.blob.models import check_everything, everything, new_core, opened, sealed
+from tests.formats.blob.test_blob import Exporting, core_with
+from tests.formats.ir.models import perceptron, saved
 from tests.models import parse
 
 X = np.ones((1, 32), np.float32)

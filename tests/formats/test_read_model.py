@@ -15,11 +15,12 @@ import pytest
 
 from hetero_async import Constant, compile_model
 from hetero_async.errors import ModelError
-from hetero_async.formats import onnx_file, read_model, save_model
-from hetero_async.graph import ops
+from hetero_async.formats import read_model, save_model
+from hetero_async.formats.onnx import files as onnx_file
+from hetero_async.graph.build import ops
 from hetero_async.graph.model import Model
+from tests.formats.onnx.test_reader import heavy
 from tests.graph.running import run
-from tests.graph.test_from_onnx import heavy
 from tests.models import ort_outputs, parse
 
 WEIGHT = np.random.default_rng(0).random((40, 40), np.float32)
@@ -99,7 +100,7 @@ def zipped(name):
 
 
 @pytest.mark.parametrize(
-    ("contents", "slip"),
+    ("contents", "hint"),
     [
         (b"", "it is empty"),
         (POINTER, "Git LFS pointer"),
@@ -118,10 +119,10 @@ def zipped(name):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
-def test_a_wrong_file_is_named_for_what_it_is(tmp_path, name, contents, slip):
+def test_a_wrong_file_is_named_for_what_it_is(tmp_path, name, contents, hint):
     (path := tmp_path / name).write_bytes(contents)
-    assert slip in refusal(path) and refusal(path).count(str(path)) == 1
-    assert slip in refusal(contents)
+    assert hint in refusal(path) and refusal(path).count(str(path)) == 1
+    assert hint in refusal(contents)
 
 
 def test_a_wrong_path_is_named_with_the_right_one(tmp_path):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hetero_async.graph.stateless import without_state
-from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.formats.onnx.conversion import to_onnx
+from hetero_async.graph.transform.stateless import without_state
 from tests.models import ort_outputs
 
 

@@ -5,17 +5,17 @@ import pytest
 
 import hetero_async as ha
 from hetero_async.errors import ModelError
-from hetero_async.formats.onnx_file import read_onnx
-from hetero_async.graph import ops
-from hetero_async.graph.build import constant, onnx_if
+from hetero_async.formats.onnx.files import read_onnx
+from hetero_async.graph.build import ops
+from hetero_async.graph.build.nodes import constant, onnx_if
 from hetero_async.graph.control_flow import (
     BodyOutputDescription,
     InvariantInputDescription,
     MergedInputDescription,
     TensorIterator,
 )
-from hetero_async.graph.lowering import is_lowered, lowered
 from hetero_async.graph.model import Model
+from hetero_async.graph.transform.lowering import is_lowered, lowered
 from tests.graph.running import lists, run
 from tests.models import ort_outputs, parse
 

@@ -6,8 +6,8 @@ import pytest
 
 import hetero_async as ha
 from hetero_async import ops
+from hetero_async.formats.onnx.conversion import to_onnx
 from hetero_async.graph.dtypes import is_foreign, is_plain
-from hetero_async.graph.to_onnx import to_onnx
 
 TABLE = np.arange(1 << 16, dtype=np.float32).reshape(256, 256) % 7
 

@@ -11,7 +11,7 @@ import hetero_async as ha
 from hetero_async import ops
 from hetero_async.graph.node import is_computing
 from hetero_async.graph.python_op import PythonOp
-from hetero_async.graph.stateless import without_state
+from hetero_async.graph.transform.stateless import without_state
 from tests.graph import test_control_flow as flow
 from tests.models import ort_outputs, parse
 

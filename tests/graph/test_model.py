@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 from hetero_async.errors import ModelError
-from hetero_async.formats.onnx_file import read_onnx
-from hetero_async.graph import inference, ops
-from hetero_async.graph.editing import replace_node
+from hetero_async.formats.onnx.conversion import to_onnx
+from hetero_async.formats.onnx.files import read_onnx
+from hetero_async.graph.build import ops
+from hetero_async.graph.infer import nodes as inference
 from hetero_async.graph.layout import Layout
 from hetero_async.graph.model import Model
 from hetero_async.graph.order import topological_order
-from hetero_async.graph.reshaping import get_batch, set_batch
-from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.graph.transform.editing import replace_node
+from hetero_async.graph.transform.reshaping import get_batch, set_batch
 from hetero_async.graph.types import Bounds
 from hetero_async.graph.variables import Variable
 from tests.graph.running import Stream, lists

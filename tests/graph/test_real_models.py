@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import hetero_async as ha
-from tests.graph import exported
+from tests import exported
 from tests.graph.test_features_on_devices import DEVICES
 from tests.models import download, minilm, ort_outputs
 

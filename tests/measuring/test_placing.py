@@ -13,7 +13,7 @@ from attrs import evolve
 
 import hetero_async as ha
 from hetero_async import ops
-from hetero_async.measuring import bench
+from hetero_async.measuring import harness as bench
 from hetero_devices.simulated import SimulatedDevice
 from tests.measuring.devices import Paced, chain, core_with
 from tests.models import parse

@@ -8,7 +8,8 @@ import pytest
 
 import hetero_async as ha
 from hetero_async.compiling.closeness import relative_error
-from hetero_async.measuring import bench, precisions
+from hetero_async.measuring import harness as bench
+from hetero_async.measuring import precisions
 from tests.measuring.devices import Paced, chain, core_with
 from tests.models import parse
 

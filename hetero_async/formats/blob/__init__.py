@@ -15,13 +15,13 @@ from ...config import Options
 from ...errors import ConfigError, ModelError
 from ...graph.python_op import Function
 from ...planning.plan import Plan, StagePlan
-from .. import slips
+from .. import wrong_file_hints
 from ..files import replacing
 from .arrays import ArrayStore
-from .borrowing import Loan
 from .framing import Chunks, aligned, container_size, read_line, read_payloads, write_container
 from .graphs import GraphDecoder, GraphEncoder, UnknownFunction
 from .header import Header, Subnetwork, parse_header, spell_header
+from .leasing import LeasedFile
 from .options import option_values, portable
 from .wiring import check_wiring
 
@@ -70,16 +70,16 @@ def write_blob(blob: Blob, target: BlobTarget, functions: Mapping[str, Function]
 class OpenBlob:
     """A blob that has been read, and of which nothing but the header is decoded until that is asked for."""
 
-    def __init__(self, source: BlobSource, stream: IO[bytes], loan: Loan | None) -> None:
-        self._source, self._loan = source, loan
+    def __init__(self, source: BlobSource, stream: IO[bytes], leased: LeasedFile | None) -> None:
+        self._source, self._leased = source, leased
         line = read_line(stream)
         try:
             self.header = parse_header(line)
         except (ValueError, RecursionError) as error:
             raise ModelError(f"it is damaged: its header holds a value that is not JSON: {error}") from error
-        self._payloads = read_payloads(stream, line, self.header.payloads, loan)
-        if loan:
-            loan.start()
+        self._payloads = read_payloads(stream, line, self.header.payloads, leased)
+        if leased:
+            leased.start()
 
     def payload(self, number: int) -> memoryview:
         with _blaming("cannot import", self._source):
@@ -100,24 +100,24 @@ class OpenBlob:
                 self._await_checksums()  # decoding only points at the weights, so they are summed meanwhile
 
     def _await_checksums(self, only: memoryview | None = None) -> None:
-        if self._loan:
-            self._loan.await_checks(only)
+        if self._leased:
+            self._leased.await_checks(only)
 
 
 @contextmanager
 def opened_blob(source: BlobSource) -> Iterator[OpenBlob]:
     """A stream is read up to the blob's end, and no further.
 
-    A file's weights may still be on loan within the block. What is made of them is sound only if it ends well.
+    A file's weights may still be leased within the block. What is made of them is sound only if it ends well.
     """
     with ExitStack() as stack:
         with _blaming("cannot import", source):
-            stream, loan = _stream_of(source, stack), None
+            stream, leased = _stream_of(source, stack), None
             if isinstance(source, str | os.PathLike) and stream.seekable():
-                stack.callback((loan := Loan(stream)).end)
-            opened = OpenBlob(source, stream, loan)
+                stack.callback((leased := LeasedFile(stream)).end)
+            opened = OpenBlob(source, stream, leased)
         yield opened
-        if loan and (failure := loan.end()):
+        if leased and (failure := leased.end()):
             with _blaming("cannot import", source):
                 raise failure
 
@@ -129,8 +129,8 @@ def _stream_of(source: BlobSource, stack: ExitStack) -> IO[bytes]:
         return _binary(source, "read")
     if os.path.isdir(source):
         raise ModelError("it is a folder")
-    if slip := slips.mistaken_path(Path(source)):
-        raise ModelError(slip)
+    if hint := wrong_file_hints.mistaken_path(Path(source)):
+        raise ModelError(hint)
     return stack.enter_context(open(source, "rb"))
 
 

@@ -8,8 +8,8 @@ from typing import IO, TypeAlias
 
 from ...errors import ModelError
 from ...memory import HEAVY_BYTES
-from .. import slips
-from .borrowing import Loan
+from .. import wrong_file_hints
+from .leasing import LeasedFile
 from .spooling import spooled
 
 crc32: Callable[[bytes | memoryview, int], int]
@@ -70,9 +70,9 @@ def read_line(stream: IO[bytes]) -> bytes:
     """Byte by byte, since a stream need not be able to give back what was read too early."""
     line = bytearray(_read(stream, len(MAGIC)))
     if line != MAGIC and not (line and MAGIC.startswith(line)):
-        head = bytes(line) + _read(stream, slips.HEAD_BYTES)
+        head = bytes(line) + _read(stream, wrong_file_hints.HEAD_BYTES)
         advice = "it is not an exported model; ONNX and IR files are for compile_model"
-        raise ModelError(slips.mistaken_file(head, None) or advice)
+        raise ModelError(wrong_file_hints.mistaken_file(head, None) or advice)
     if isinstance(stream, io.BufferedReader | io.BytesIO):  # they keep what they read too early
         line += stream.readline(MAX_LINE_BYTES)
         if line.endswith(b"\n"):
@@ -86,7 +86,7 @@ def read_line(stream: IO[bytes]) -> bytes:
     return bytes(line)
 
 
-def read_payloads(stream: IO[bytes], line: bytes, count: int, loan: Loan | None = None) -> list[memoryview]:
+def read_payloads(stream: IO[bytes], line: bytes, count: int, leased: LeasedFile | None = None) -> list[memoryview]:
     """Each seal covers the line and the frames so far, so a length is known to be sound before it is used."""
     payloads, seal = [], crc32(line, 0)
     for number in range(count):
@@ -101,8 +101,8 @@ def read_payloads(stream: IO[bytes], line: bytes, count: int, loan: Loan | None 
         if length > _MAX_PAYLOAD_BYTES:
             raise ModelError(f"payload {number} is declared as {length:,} bytes, beyond the limit of 1 TiB")
         payload = None
-        if loan and length >= HEAVY_BYTES and stream.tell() % _ALIGNMENT == 0:
-            payload = loan.borrow(length, partial(_check, number, stated))
+        if leased and length >= HEAVY_BYTES and stream.tell() % _ALIGNMENT == 0:
+            payload = leased.map_next(length, partial(_check, number, stated))
         payloads.append(payload or spooled(_pieces(stream, number, length, stated), length))
     return payloads
 

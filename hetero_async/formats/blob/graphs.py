@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from ...errors import ModelError, suggest
-from ...graph.body_inference import check_ports
 from ...graph.control_flow import GraphOp, If, Loop, MultiSubGraphOp, TensorIterator
+from ...graph.infer.bodies import check_ports
 from ...graph.ir.node import IrNode
 from ...graph.limits import MAX_NESTING, check_node_count
 from ...graph.model import Model

@@ -15,7 +15,7 @@ from onnx import helper
 
 from ...errors import ModelError
 from ...graph import descriptions, types
-from ...graph.stateless import StateSlot
+from ...graph.transform.stateless import StateSlot
 from ...graph.types import BYTES, NO_BYTES, STRING, Array, DType, dtype_of
 from ...graph.variables import Variable
 from ...planning import plan

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...errors import ModelError
-from ...graph.build import constant
+from ...graph.build.nodes import constant
 from ...graph.control_flow import (
     BodyOutputDescription,
     ConcatOutputDescription,
@@ -17,9 +17,9 @@ from ...graph.control_flow import (
     TensorIterator,
 )
 from ...graph.ir.node import IR_DOMAIN, IrNode
-from ...graph.lowering import credit
 from ...graph.model import Model
 from ...graph.node import Node, Value, constant_of, is_computing, next_serial
+from ...graph.transform.lowering import credit
 from ...graph.variables import Assign, ReadValue
 from .spelling import spell_dtype
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import ModelError
-from ...graph.inference import infer_node
+from ...graph.infer.nodes import infer_node
 from ...graph.ir.node import IR_DOMAIN, IrNode
 from ...graph.names import Names
 from ...graph.node import Constant, Parameter, Value

@@ -9,7 +9,7 @@ from attrs import define, field
 
 from ...errors import ModelError
 from ...graph.control_flow import If, Loop, MultiSubGraphOp, TensorIterator
-from ...graph.inference import infer_node
+from ...graph.infer.nodes import infer_node
 from ...graph.ir.node import IR_DOMAIN, IrNode
 from ...graph.limits import MAX_NESTING, MAX_NODES
 from ...graph.model import Model

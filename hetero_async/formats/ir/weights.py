@@ -10,7 +10,7 @@ from ...errors import ModelError
 from ...graph.node import Constant
 from ...graph.types import STRING, Array, Shape
 from ...lazy import cached_property
-from ..slips import HEAD_BYTES, mistaken_weights
+from ..wrong_file_hints import HEAD_BYTES, mistaken_weights
 from .spelling import WIDENED, parse_dtype, spell_dtype
 
 STORED_AS = "element_type"
@@ -42,8 +42,8 @@ class WeightsReader:
     @cached_property
     def _data(self) -> Array:
         data = self._load()
-        if slip := mistaken_weights(data[:HEAD_BYTES].tobytes()):
-            raise ModelError(f"its weights file is {slip}")
+        if hint := mistaken_weights(data[:HEAD_BYTES].tobytes()):
+            raise ModelError(f"its weights file is {hint}")
         return data
 
     def read(self, element_type: str, shape: Shape, offset: int, size: int) -> Array:

@@ -6,7 +6,7 @@ from attrs import frozen
 from lxml import etree
 
 from ...errors import ModelError
-from ...graph.build import constant
+from ...graph.build.nodes import constant
 from ...graph.control_flow import If, Loop, MultiSubGraphOp, TensorIterator
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Parameter, Result, Value

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..build import constant
+from ..build.nodes import constant
 from ..node import Value
 from ..types import Array, DType
 from .table import Floats, Ints, lowers

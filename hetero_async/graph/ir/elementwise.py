@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..build import constant
+from ..build.nodes import constant
 from ..dtypes import is_plain
 from ..node import Value
 from ..types import DType

@@ -2,7 +2,7 @@
 
 import math
 
-from ..build import constant
+from ..build.nodes import constant
 from ..node import Value, constant_of
 from .table import lowers
 from .terms import (

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..build import constant
+from ..build.nodes import constant
 from ..node import Value, constant_of
 from ..types import ELEMENT_TYPES, Array
 from .elementwise import Broadcasting

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..build import constant
+from ..build.nodes import constant
 from ..node import Value, constant_of
 from ..types import DType
 from .table import Ints, lowers

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..build import constant
+from ..build.nodes import constant
 from ..node import Value
 from .table import lowers
 from .terms import (

@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from ...errors import ModelError
-from ..build import constant
+from ..build.nodes import constant
 from ..dtypes import is_foreign
-from ..inference import infer_node
+from ..infer.nodes import infer_node
 from ..node import KNOWN_SIZE_LIMIT, OPSET, Constant, Node, Value, constant_of
 from ..protos import dtype_code
 from ..types import Array, Dim, DType

@@ -6,9 +6,9 @@ from typing import Any
 
 from attrs import evolve
 
-from ..lowering import meaning_of
 from ..model import Model
 from ..node import Constant, Node, Parameter, Result, Value
+from ..transform.lowering import meaning_of
 from . import rules as _rules  # noqa: F401
 from .arithmetic import REPEATING, entries_of, is_arithmetic, repeated
 from .expressions import Dim, Size, equal, evaluate, is_known, unknown

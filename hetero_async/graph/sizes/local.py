@@ -1,8 +1,8 @@
 """Questions that devices ask of the analysis about one node or one value."""
 
-from ..lowering import meaning_of
 from ..node import Constant, Node, Parameter, Value
 from ..traits import traits_of
+from ..transform.lowering import meaning_of
 from .analysis import Analysis
 from .expressions import LARGEST_SIZE, atoms_in, terms_of
 from .facts import Fact, declared

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..lowering import meaning_of
 from ..node import Node, Value, constant_of, is_computing
 from ..traits import traits_of
+from ..transform.lowering import meaning_of
 
 _DEPTH = 16
 _LARGEST_EXPONENT = 88

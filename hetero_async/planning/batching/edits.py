@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from attrs import frozen
 
-from ...graph.build import constant, make
+from ...graph.build.nodes import constant, make
 from ...graph.node import Value
 
 

@@ -5,10 +5,10 @@ from functools import partial
 from typing import TypeAlias
 
 from ...graph.control_flow import MultiSubGraphOp
-from ...graph.inference import forget_declared_shapes
-from ...graph.lowering import credit
+from ...graph.infer.nodes import forget_declared_shapes
 from ...graph.model import Model
 from ...graph.node import Node, Value, next_serial
+from ...graph.transform.lowering import credit
 from ...graph.types import TensorType, ValueType
 from .edits import Edit
 from .facts import Fact

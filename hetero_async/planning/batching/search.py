@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from attrs import define, field, frozen
 
 from ...errors import ModelError
-from ...graph.lowering import expansion, lowered
 from ...graph.model import Model
 from ...graph.node import Node, Parameter, Value
 from ...graph.python_op import PythonOp
+from ...graph.transform.lowering import expansion, lowered
 from ...graph.types import TensorType
 from ...lazy import cached_property
 from . import guesses

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...graph.build import constant
+from ...graph.build.nodes import constant
 from ...graph.node import Node, Value
 from ...graph.protos import dtype_code
 from .attention import Attention

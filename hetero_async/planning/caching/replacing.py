@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.build import constant, make
+from ...graph.build.nodes import constant, main_opset, make
 from ...graph.model import Model
 from ...graph.node import Node, Result, Value
-from ...graph.opsets import main_opset
 from ...graph.sizes import site as sized
 from ...graph.sizes.expressions import product
 from ...graph.sizes.facts import Dims

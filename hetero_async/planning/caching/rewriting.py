@@ -6,15 +6,14 @@ from functools import partial
 import numpy as np
 from attrs import evolve, frozen
 
-from ...graph.build import constant, make
-from ...graph.editing import inline
-from ...graph.inference import infer_node
+from ...graph.build.nodes import constant, main_opset, make
+from ...graph.infer.nodes import infer_node
 from ...graph.model import Model
 from ...graph.node import Node, Parameter, Result, Value
-from ...graph.opsets import main_opset
 from ...graph.sizes.expressions import Dim, atom_of, equal, less
-from ...graph.stateless import StateSlot
 from ...graph.traits import is_random
+from ...graph.transform.editing import inline
+from ...graph.transform.stateless import StateSlot
 from ...graph.types import TensorType, ValueType
 from ..batching.facts import Refusal
 from ..batching.search import in_known_operators

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...graph.build import constant, make
-from ...graph.inference import infer_node
+from ...graph.build.nodes import constant, main_opset, make
+from ...graph.infer.nodes import infer_node
 from ...graph.model import Model
 from ...graph.node import Node, Parameter, Result, Value
-from ...graph.opsets import main_opset
 from ...graph.sizes.rules.vendor import MICROSOFT
 from ...graph.types import Array, TensorType
 from .replacing import ATTEND, OPERANDS

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import frozen
 
-from ...graph.build import constant, make
+from ...graph.build.nodes import constant, main_opset, make
 from ...graph.control_flow import onnx_loop
 from ...graph.descriptions import InvariantInputDescription
-from ...graph.inference import infer_node
+from ...graph.infer.nodes import infer_node
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Parameter, Result, Value
-from ...graph.opsets import main_opset
 from ...graph.protos import dtype_code
 from ...graph.sizes.expressions import Dim, less
 from ...graph.types import Array, TensorType

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...graph.model import Model
 from ...graph.node import Value
 from ...graph.sizes.analysis import Analysis
-from ...graph.sizes.dependence import deciding_values
+from ...graph.sizes.data_dependence import deciding_values
 from ...graph.sizes.expressions import Dim, Size, atom_of, equal, is_known, members_of, product
 from ...graph.sizes.facts import Dims, Fact, Need, vector
 from ...graph.sizes.inputs import entering, outline_of

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...graph.build import constant, make
-from ...graph.inference import infer_node
-from ...graph.lowering import substituted
+from ...graph.build.nodes import constant, main_opset, make
+from ...graph.infer.nodes import infer_node
 from ...graph.model import Model
 from ...graph.node import Constant, Node, Value
-from ...graph.opsets import main_opset
 from ...graph.sizes.expressions import Dim, equal, is_known
 from ...graph.sizes.facts import Fact
+from ...graph.transform.lowering import substituted
 from .sizes import Hint, follow_sizes
 
 _ATTENTION = "com.microsoft::Attention"

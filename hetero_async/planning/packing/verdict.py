@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...graph.build import make
+from ...graph.build.nodes import make
 from ...graph.model import Model
 from ...graph.node import Node, Parameter, is_computing
 from ...graph.traits import is_random

@@ -4,8 +4,8 @@ import numpy as np
 
 from hetero_async.device import Cancel, Settings
 from hetero_async.formats import read_model
-from hetero_async.graph.lowering import lowered
 from hetero_async.graph.model import Model
+from hetero_async.graph.transform.lowering import lowered
 from hetero_devices.numpy_engine import NumpyDevice
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import hetero_async as ha
 from tests.devices.ort.running import refusal, run
-from tests.formats.ir_models import saved
+from tests.formats.ir.models import saved
 from tests.models import parse
 
 LARGE = 2**55 + 1

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import hetero_async as ha
 from hetero_async.cli import main
-from hetero_async.graph.build import constant, make
+from hetero_async.graph.build.nodes import constant, make
 from hetero_devices.ort import rewrites, support
 from tests.models import ort_outputs, parse
 

@@ -1,4 +1,4 @@
-"""The CUDA lane on host memory, with stand-ins for streams and graphs that keep the rules a GPU would.
+"""The CUDA launcher on host memory, with stand-ins for streams and graphs that keep the rules a GPU would.
 
 A graph repeats its kernels on the very tensors that they were captured with, and nothing may be read or
 uploaded during a capture. Destroying a graph frees a workspace that its stream's others need. No other thread may
@@ -102,7 +102,7 @@ class PretendGpu(TorchDevice):
 
     def __init__(self, monkeypatch, pooled_streams=32):
         super().__init__()
-        self.kind, self.streams, self.memory, self.lane_type = "GPU", 2, "pretend", cuda.CudaLane
+        self.kind, self.streams, self.memory, self.launcher_type = "GPU", 2, "pretend", cuda.CudaLauncher
         self.log, self.failed_captures, self.refuses_capture, self.violations = [], [], False, []
         self.current, self.capturing, self.on_capture = {}, None, bool
         pool = cycle([Stream(self, number) for number in range(pooled_streams)])

@@ -1,10 +1,10 @@
 """Running a model on a TORCH device alone."""
 
 from hetero_async.device import Settings
-from hetero_async.formats.onnx_file import read_onnx
-from hetero_async.graph.lowering import lowered
+from hetero_async.formats.onnx.files import read_onnx
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import is_computing
+from hetero_async.graph.transform.lowering import lowered
 from hetero_async.planning.support import verdict_of
 
 

@@ -140,8 +140,10 @@ async def test_no_batch_is_filled_beyond_max_batch_size(pretend_gpu, monkeypatch
         await model.warm_up(inputs[0])
         await gather(model.infer, inputs)
         pretend_gpu.log.clear()
-        seen, upload = [], pretend_gpu.lane_type.upload
-        monkeypatch.setattr(pretend_gpu.lane_type, "upload", lambda lane, x: seen.append(len(x)) or upload(lane, x))
+        seen, upload = [], pretend_gpu.launcher_type.upload
+        monkeypatch.setattr(
+            pretend_gpu.launcher_type, "upload", lambda launcher, x: seen.append(len(x)) or upload(launcher, x)
+        )
         assert_close([outputs[0] for outputs in await gather(model.infer, inputs)], [-x for x in inputs])
         assert seen == [most // rows * rows] and len(pretend_gpu.entries("replay")) == 1
 

@@ -42,8 +42,10 @@ def test_streams_share_steps_on_caches_that_grow_on_the_device(rig):
 def test_a_step_moves_no_cache_to_or_from_the_host(rig, device, monkeypatch):
     (stream,) = rig.streams(200)
     stream.step_sync()
-    moved, upload = [], device.lane_type.upload
-    monkeypatch.setattr(device.lane_type, "upload", lambda lane, x: moved.append(x.size) or upload(lane, x))
+    moved, upload = [], device.launcher_type.upload
+    monkeypatch.setattr(
+        device.launcher_type, "upload", lambda launcher, x: moved.append(x.size) or upload(launcher, x)
+    )
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: moved.append(tensor.numel()) or tensor.to("cpu"))
     stream.request.infer_sync(stream.inputs())
     assert 0 < max(moved) <= 202  # the mask has that many

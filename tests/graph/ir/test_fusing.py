@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from hetero_async.formats.ir import read_ir
-from hetero_async.graph.lowering import lowered
-from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.formats.onnx.conversion import to_onnx
+from hetero_async.graph.transform.lowering import lowered
 from tests.graph.ir.layers import integers, normal, run_openvino
 from tests.graph.running import run
 

@@ -6,7 +6,7 @@ import pytest
 import hetero_async as ha
 from hetero_async.errors import ModelError
 from hetero_async.graph.ir.table import find_lowering, table
-from hetero_async.graph.lowering import expansion, lowered
+from hetero_async.graph.transform.lowering import expansion, lowered
 from tests.graph.ir.cases import CASES
 from tests.graph.ir.layers import Layer, normal
 from tests.graph.running import run

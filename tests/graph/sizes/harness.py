@@ -4,7 +4,7 @@ import numpy as np
 
 from hetero_async.graph.node import Value
 from hetero_async.graph.sizes.analysis import Analysis
-from hetero_async.graph.sizes.dependence import deciding_values
+from hetero_async.graph.sizes.data_dependence import deciding_values
 from hetero_async.graph.sizes.expressions import evaluate, highest, is_known, lowest
 from hetero_async.graph.sizes.inputs import entering, reader
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 
 import hetero_async as ha
-from hetero_async.graph.to_onnx import to_onnx
+from hetero_async.formats.onnx.conversion import to_onnx
 from hetero_devices.ort import OrtDevice
 from tests.models import parse
 

@@ -7,9 +7,9 @@ import random
 import numpy as np
 
 from hetero_async.errors import ModelError
-from hetero_async.graph.build import cast, constant, make, make_node, onnx_if
+from hetero_async.graph.build.nodes import cast, constant, make, make_node, onnx_if
 from hetero_async.graph.control_flow import InvariantInputDescription, onnx_loop
-from hetero_async.graph.inference import forget_declared_shapes, infer_node
+from hetero_async.graph.infer.nodes import forget_declared_shapes, infer_node
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Parameter
 from hetero_async.graph.types import TensorType

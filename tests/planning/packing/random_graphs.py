@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from hetero_async.graph.build import cast, constant, make
-from hetero_async.graph.inference import forget_declared_shapes
+from hetero_async.graph.build.nodes import cast, constant, make
+from hetero_async.graph.infer.nodes import forget_declared_shapes
 from hetero_async.graph.model import Model
 from hetero_async.graph.node import Parameter
 from hetero_async.graph.types import TensorType

@@ -1,0 +1,1 @@
+"""ONNX's protobufs and files, to and from a Model."""

@@ -1,0 +1,1 @@
+"""The types of values, from those of a model's inputs."""

@@ -1,0 +1,1 @@
+"""Pre- and post-processing as part of the graph."""

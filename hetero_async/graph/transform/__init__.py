@@ -1,0 +1,1 @@
+"""Changing a model, or making another from it."""
