@@ -2,9 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Twice quiet, pip shows its errors and none of its warnings.
-INSTALL := $(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check
+PIP := -m pip install --quiet --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python $(PIP)
+TESTED := --editable '.[hub,onnxruntime,openvino,ray,serve]' --group test
+TORCH := torch==2.13.0
 
-.PHONY: demo test test-slow lint torch bench
+.PHONY: demo test test-slow test-newest test-lowest lint torch bench
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
@@ -12,8 +15,22 @@ demo: .venv/demo
 test: .venv/test
 	$(BIN)/python -m pytest -q
 
-test-slow: .venv/test
+test-slow: .venv/bench
 	$(BIN)/python -m pytest -q -m slow
+
+# PyTorch is left out, since its CPU build may not be at hand for that Python.
+test-newest:
+	"$$(.ci/newest-python)" -m venv .venv/newest
+	.venv/newest/bin/python $(PIP) --upgrade 'pip>=25.1'
+	.venv/newest/bin/python $(PIP) $(TESTED)
+	TESTS_MAY_LACK=torch .venv/newest/bin/python -m pytest -q
+
+test-lowest:
+	$(PYTHON) -m venv .venv/lowest
+	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
+	.venv/lowest/bin/python $(PIP) --upgrade 'pip>=25.1'
+	.venv/lowest/bin/python $(PIP) --constraint .venv/lowest/constraints.txt $(TORCH) $(TESTED)
+	.venv/lowest/bin/python -m pytest -q
 
 lint: .venv/lint
 	$(BIN)/ruff check .
@@ -26,7 +43,7 @@ bench: .venv/bench
 
 # Apart from `test`, because some package indexes answer with a CUDA build of several gigabytes.
 torch: .venv/pip
-	$(INSTALL) torch==2.13.0
+	$(INSTALL) $(TORCH)
 
 .venv/pip:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -38,7 +55,7 @@ torch: .venv/pip
 	touch $@
 
 .venv/test: pyproject.toml .venv/pip
-	$(INSTALL) --editable '.[hub,onnxruntime,openvino,ray,serve]' --group test
+	$(INSTALL) $(TESTED)
 	touch $@
 
 .venv/lint .venv/bench: .venv/%: .venv/test

@@ -1,5 +1,6 @@
 import inspect
 import os
+import re
 import sys
 from functools import partial
 
@@ -10,6 +11,29 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 sys.modules["openvino_telemetry"] = None
+
+_LACKING = re.compile(r"could not import '(\w+)|(\w+) is not installed")
+_MAY_LACK = {"perf_analyzer", *os.environ.get("TESTS_MAY_LACK", "").split()}
+"""NVIDIA ships perf_analyzer only in its containers, and in wheels older than our client."""
+
+
+def _failed_if_lacking(report):
+    """In CI, a skip for want of a package or a program is a failure."""
+    if report.skipped and os.environ.get("CI") == "true" and isinstance(report.longrepr, tuple):
+        lacking = _LACKING.search(reason := report.longrepr[2])
+        if lacking and _MAY_LACK.isdisjoint(lacking.groups()):
+            report.outcome, report.longrepr = "failed", reason
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_lacking((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_lacking((yield))
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ WATCHED = [*ISOLATED, "strace", "--follow-forks", "--trace=%network"]
 def watch(tmp_path):
     """Runs a command with none of the variables that quieten telemetry. Returns its output and internet calls."""
     if not (shutil.which("unshare") and shutil.which("strace")):
-        pytest.skip("needs strace and unshare")
+        pytest.skip("unshare or strace is not installed")
     if subprocess.run([*WATCHED, "true"], capture_output=True).returncode:
         pytest.skip("cannot trace a process in a network namespace of its own")
     home, log = tmp_path / "home", tmp_path / "calls"

@@ -77,7 +77,7 @@ RUNTIMES = {"NUMPY": "numpy", "ORT": "onnxruntime", "OPENVINO": "openvino", "TOR
 def test_compiling_and_calling_change_nothing_else(device, tmp_path):
     """The two telemetry variables are set already, as for every test."""
     if not find_spec(RUNTIMES[device]):
-        pytest.skip(f"needs {RUNTIMES[device]}")
+        pytest.skip(f"{RUNTIMES[device]} is not installed")
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     command = [sys.executable, "-c", SOURCE, device]
     output = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": str(tmp_path)}, timeout=120)

@@ -18,7 +18,7 @@ DEVICE_LISTS = [
     "OPENVINO",
     pytest.param("HETERO:OPENVINO,ORT", marks=pytest.mark.slow),
     "NUMPY",
-    pytest.param("TORCH", marks=pytest.mark.skipif(not find_spec("torch"), reason="needs torch")),
+    pytest.param("TORCH", marks=pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")),
 ]
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -15,8 +14,7 @@ from hetero_async.graph.transform.stateless import without_state
 from tests.graph import test_control_flow as flow
 from tests.models import ort_outputs, parse
 
-PACKAGES = {"NUMPY": "numpy", "ORT": "onnxruntime", "OPENVINO": "openvino"}
-DEVICES = [name for name, package in PACKAGES.items() if find_spec(package)]
+DEVICES = ["NUMPY", "ORT", "OPENVINO"]
 X = np.float32([[1, -2], [3, 4], [-5, 6]])
 
 # Each feature gives a model, and the inputs and expected outputs of successive calls on one request.

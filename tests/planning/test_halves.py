@@ -1,7 +1,5 @@
 """A float16 model keeps float32 between its ports on the CPU, however it is split."""
 
-from importlib.util import find_spec
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,8 +8,8 @@ import hetero_async as ha
 from hetero_async.graph.node import Constant
 from hetero_devices.simulated import SimulatedDevice
 from tests.models import parse
+from tests.runtimes import EVERY_DEVICE, each_of
 
-DEVICES = ["NUMPY", "ORT", *[name for name in ("OPENVINO", "TORCH") if find_spec(name.lower())]]
 X = np.float16([[300, -400]])
 NORMALISED = np.float16(X / np.sqrt(np.float32(125_000)))
 RMS = """square = Mul(x, x)
@@ -39,14 +37,14 @@ def types_in(plan):
 
 
 @pytest.mark.parametrize("cuts", [[], ["square"], ["square", "mean", "root"]])
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", EVERY_DEVICE)
 def test_squares_do_not_overflow_on_any_device_or_at_any_cut(device, cuts):
     outputs, plan = run(model_of(), device, cuts=cuts)
     assert_normalised(outputs["y"])
     assert len(plan.stages) == len(cuts) + 1
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", EVERY_DEVICE)
 def test_an_ir_model_is_widened_too(device, tmp_path):
     openvino = pytest.importorskip("openvino")
     ops = pytest.importorskip("openvino.opset13")
@@ -58,7 +56,7 @@ def test_an_ir_model_is_widened_too(device, tmp_path):
     assert_normalised(run(tmp_path / "rms.xml", device, cuts=["square"])[0][0])
 
 
-@pytest.mark.parametrize("device", [each.replace("ORT", "ORT,NUMPY") for each in DEVICES])
+@pytest.mark.parametrize("device", each_of("NUMPY", "ORT,NUMPY", "OPENVINO", "TORCH"))
 def test_bfloat16_is_rounded_only_at_the_output(device):
     model = model_of("more = Add(x, big) y = Sub(more, big)", "bfloat16[n] y", "bfloat16[n] x, bfloat16[n] big")
     x, big = (np.array([each], ml_dtypes.bfloat16) for each in (1, 1024))
@@ -87,7 +85,7 @@ def test_pins_and_queries_go_by_the_models_own_nodes():
 
 
 @pytest.mark.parametrize("cuts", [[], ["square"]])
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", EVERY_DEVICE)
 def test_an_output_is_rounded_for_the_caller_alone(device, cuts):
     outputs, plan = run(model_of(outputs="float16[n,2] y, float16[n,2] square"), device, cuts=cuts)
     assert_normalised(outputs["y"])
@@ -95,7 +93,7 @@ def test_an_output_is_rounded_for_the_caller_alone(device, cuts):
     assert len(plan.stages) == len(cuts) + 1
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", EVERY_DEVICE)
 @pytest.mark.parametrize(
     "square",
     [
@@ -138,7 +136,7 @@ def test_a_python_function_sees_float16():
     assert seen == [np.float16]
 
 
-@pytest.mark.parametrize("device", [each for each in DEVICES if each != "OPENVINO"])
+@pytest.mark.parametrize("device", each_of("NUMPY", "ORT", "TORCH"))
 @pytest.mark.parametrize("between", ["Identity", "Abs"])
 def test_an_explicit_cast_still_rounds(device, between):
     model = model_of(f"h = Cast<to=10>(x) a = {between}(h) y = Cast<to=1>(a)", "float[n] y", "float[n] x")

@@ -48,7 +48,7 @@ class _Check(NamedTuple):
 
 
 class LeasedFile:
-    """Parts of one open file. What `map_next` gives outlives the file once `end` has returned, unless that fails."""
+    """What `map_next` gives outlives the open file once `end` has returned, unless that fails."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

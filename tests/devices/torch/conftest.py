@@ -1,8 +1,6 @@
-from importlib.util import find_spec
-
 import pytest
 
-collect_ignore_glob = [] if find_spec("torch") else ["*.py"]
+pytest.importorskip("torch")
 
 
 @pytest.fixture

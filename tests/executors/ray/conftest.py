@@ -14,7 +14,9 @@ from tests import models, ray_loopback
 
 HERE = Path(__file__).parent
 
-collect_ignore_glob = [] if find_spec("ray") else ["*.py"]
+
+if not find_spec("ray"):
+    pytest.skip("ray is not installed", allow_module_level=True)
 
 
 @pytest.fixture(scope="session")

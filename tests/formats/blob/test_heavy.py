@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import hetero_async as ha
-from hetero_async.formats.blob import leasing as borrowing
-from hetero_async.formats.blob import opened_blob
+from hetero_async.formats.blob import leasing, opened_blob
 from hetero_async.formats.blob.framing import read_line
 from tests.formats.blob.models import exported, opened, sealed
 from tests.formats.blob.test_blob import Exporting, core_with
@@ -38,7 +37,7 @@ def blob():
 
 @pytest.fixture
 def path(blob, tmp_path, monkeypatch):
-    monkeypatch.setattr(borrowing, "_PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(leasing, "_PIECE_BYTES", 1 << 20)
     (path := tmp_path / "model.blob").write_bytes(blob)
     return path
 
@@ -46,7 +45,7 @@ def path(blob, tmp_path, monkeypatch):
 @pytest.fixture
 def leased(path):
     with path.open("rb") as file:
-        if not borrowing._lease(file):
+        if not leasing._lease(file):
             pytest.skip("this file system gives no leases")
     return path
 
@@ -64,7 +63,7 @@ def zero(path):
 @pytest.mark.parametrize("can_lease", [True, False])
 def test_spoiling_the_file_does_not_affect_the_model(path, spoil, can_lease, monkeypatch):
     if not can_lease:
-        monkeypatch.setattr(borrowing, "_lease", lambda file: False)
+        monkeypatch.setattr(leasing, "_lease", lambda file: False)
     with load(path) as compiled:
         spoil(path)
         check(compiled)
@@ -80,8 +79,8 @@ def test_emptying_a_caches_entry_does_not_affect_the_model(device, tmp_path):
 
 
 def test_a_writer_waits_until_the_weights_are_copied(leased, monkeypatch):
-    may_copy, make_private = threading.Event(), borrowing._make_private
-    monkeypatch.setattr(borrowing, "_make_private", lambda *piece: may_copy.wait(10) and make_private(*piece))
+    may_copy, make_private = threading.Event(), leasing._make_private
+    monkeypatch.setattr(leasing, "_make_private", lambda *piece: may_copy.wait(10) and make_private(*piece))
 
     def restore(*arguments):
         with pytest.raises(BlockingIOError):
@@ -96,14 +95,14 @@ def test_a_writer_waits_until_the_weights_are_copied(leased, monkeypatch):
 
 
 def test_a_writer_that_outlasts_the_lease_is_noticed(leased, monkeypatch):
-    make_private = borrowing._make_private
+    make_private = leasing._make_private
 
     def overtaken(piece, file):
-        borrowing._unlease(file)  # as the kernel does in the end
+        leasing._unlease(file)  # as the kernel does in the end
         os.utime(leased, (0, 0))
         make_private(piece, file)
 
-    monkeypatch.setattr(borrowing, "_make_private", overtaken)
+    monkeypatch.setattr(leasing, "_make_private", overtaken)
     with pytest.raises(ha.ModelError, match="overwritten while it was being read"):
         load(leased)
 

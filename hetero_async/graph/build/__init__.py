@@ -1,0 +1,1 @@
+"""Making nodes: for the library's own rewrites, and as `ha.ops` for users."""
