@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,6 +15,7 @@ from hetero_async.plugin import Array, Cancel, delays_fork, pending_forks, yield
 from ..kernels.folding import is_repeatable
 from ..kernels.graph import Op
 from ..kernels.steps import KernelError, Schedule, blamed, run_steps
+from ..recordings import Recordings
 from .arena import MemoryPlan, allocate, plan_memory
 from .limits import Limits, limiter
 from .tracing import Call, Diverged, Tape, Traced, View, found, mapped, untraced, views
@@ -28,7 +28,6 @@ TRACED_STEPS = 4096
 """Packing is quadratic at worst, so the rest of a longer graph runs kernel by kernel."""
 
 _SIGHTINGS_TO_EVICT = 16
-_SIGHTINGS_KEPT = 1024
 _SMALL = 4096
 _SMALL_PRODUCT = 1 << 17
 """BLAS starts no threads for operands of up to so many elements, or for a product of so many multiplications."""
@@ -75,18 +74,17 @@ class Replayer:
         read = {slot for step in self._rest for slot in step.inputs} | set(self._schedule.outputs)
         made = {slot for step in self._steps[:end] for slot in step.outputs}
         self._crossing = sorted(read & made) if self._rest else self._schedule.outputs
-        self.plans: dict[_Key, Plan | None] = {}
-        self._sightings: Counter[_Key] = Counter()
+        self.plans = Recordings[Plan](PLANS, HELD_BYTES, sightings_to_evict=_SIGHTINGS_TO_EVICT)
 
     def run(self, inputs: Sequence[Any], cancel: Cancel) -> list[Any]:
         try:
             key = tuple([(inputs[position].shape, inputs[position].dtype) for position in self._read])
         except AttributeError:  # a sequence, a map or an empty optional
             return self._finish(self._steps, self._schedule.load(inputs), inputs, cancel)
-        if plan := self.plans.get(key):
+        if plan := self.plans.use(key):
             results = self._replay(plan, inputs, cancel)
         else:
-            results = self._trace(key, inputs, cancel) if self._is_familiar(key) else None
+            results = self._trace(key, inputs, cancel) if self._end and self.plans.is_due(key) else None
         if results is None:
             return self._finish(self._steps, self._schedule.load(inputs), inputs, cancel)
         if not self._rest:
@@ -107,15 +105,6 @@ class Replayer:
             run_steps(steps, slots, cancel)
         finally:
             limiter.release(self._limits)
-
-    def _is_familiar(self, key: _Key) -> bool:
-        """Tracing costs more than a run, so shapes that keep changing must not keep evicting each other."""
-        if not self._end or key in self.plans:
-            return False
-        if len(self._sightings) >= _SIGHTINGS_KEPT:
-            self._sightings.clear()
-        self._sightings[key] += 1
-        return self._sightings[key] >= (2 if len(self.plans) < PLANS else _SIGHTINGS_TO_EVICT)
 
     def _trace(self, key: _Key, inputs: Sequence[Any], cancel: Cancel) -> list[Any] | None:
         if any(dtype.hasobject for _, dtype in key):
@@ -138,7 +127,7 @@ class Replayer:
             self._cut(tape.step)
             return None
         results = [slots[slot] for slot in self._crossing]
-        self._keep(key, self._plan(traced, tape.calls, views(results)))
+        self.plans.keep(key, self._plan(traced, tape.calls, views(results)))
         return _copies(untraced(results))
 
     def _plan(self, traced: dict[int, Traced], calls: list[Call], results: list[Any]) -> Plan | None:
@@ -155,15 +144,9 @@ class Replayer:
         memory = plan_memory([view for _, view in inputs], calls, results)
         return Plan(inputs, calls, results, memory, sum(held.values()), is_heavy)
 
-    def _keep(self, key: _Key, plan: Plan | None) -> None:
-        del self._sightings[key]
-        self.plans[key] = plan if plan and plan.held_bytes <= HELD_BYTES else None
-        while len(self.plans) > PLANS or sum(each.held_bytes for each in self.plans.values() if each) > HELD_BYTES:
-            del self.plans[next(iter(self.plans))]
-
     def _bind(self, plan: Plan) -> Any:
         if plan.memory.size > self.arena.size:
-            for other in filter(None, self.plans.values()):
+            for other in self.plans.kept.values():
                 other.bound = None
             self.arena = allocate(plan.memory.size)
         placed = partial(mapped, partial(plan.memory.place, self.arena), View)

@@ -6,8 +6,7 @@ Only a rehearsal captures a recording as a CUDA graph, and that is then kept for
 from __future__ import annotations
 
 import traceback
-from collections import OrderedDict
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +18,7 @@ from hetero_async.plugin import Cancel, OperandError
 from ..kernels.control_flow import Stream
 from ..kernels.graph import Op
 from ..kernels.steps import Schedule
+from ..recordings import Recordings
 from .launcher import Fetch, Launcher, Replay
 from .namespace import TorchNamespace
 from .tape import Recorder, Tape
@@ -26,7 +26,6 @@ from .tensors import each_tensor
 
 _HELD_BYTES = 256 << 20
 """What one runner's recordings may keep beside the weights, and likewise its graphs."""
-_REMEMBERED_SHAPES = 1024
 _SETTING_BYTES = 1 << 16  # enough for a packed run's table of sizes
 
 _Complaints: TypeAlias = list[tuple[Op | None, str]]
@@ -36,6 +35,10 @@ _Complaints: TypeAlias = list[tuple[Op | None, str]]
 class _Recording(NamedTuple):
     replay: Replay
     complaints: _Complaints
+
+    @property
+    def held_bytes(self) -> int:
+        return self.replay.held_bytes
 
 
 @define(eq=False)
@@ -50,11 +53,13 @@ class TorchRunner:
     _kept_shapes: int
     _in_place: int
     graphs: dict[Hashable, _Recording] = field(factory=dict, init=False)
-    recordings: OrderedDict[Hashable, _Recording] = field(factory=OrderedDict, init=False)
-    _is_recordable: dict[Hashable, bool] = field(factory=dict, init=False)
-    """For each shape that has been seen and has no recording."""
+    """Apart from the recordings, since a graph must never be evicted."""
+    recordings: Recordings[_Recording] = field(init=False)
     _captures: int = field(default=0, init=False)
     """Those that failed count too, since their graphs cannot be destroyed either."""
+
+    def __attrs_post_init__(self) -> None:
+        self.recordings = Recordings(self._kept_shapes, _HELD_BYTES)
 
     def __call__(self, inputs: Sequence[Any], cancel: Cancel, *, rehearses: bool = False) -> list[Any]:
         self._stream.cancel = cancel
@@ -67,7 +72,7 @@ class TorchRunner:
             self._xp.checks.clear()
             self._launcher.finish()  # what it has launched may still write to a cache
             if any(isinstance(each, torch.OutOfMemoryError) for each in causes):
-                self.recordings.clear()
+                self.recordings.kept.clear()
                 self._launcher.release_memory()
             raise
 
@@ -120,18 +125,12 @@ class TorchRunner:
     def _run(self, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
         if (key := self._key(values)) is None:
             return self._op_by_op(values, cancel)
-        if recording := self.graphs.get(key):
+        if recording := self.graphs.get(key) or self.recordings.use(key):
             return recording.replay.run(values, cancel), recording.complaints
-        if recording := self.recordings.get(key):
-            self.recordings.move_to_end(key)
-            return recording.replay.run(values, cancel), recording.complaints
-        if self._is_recordable.get(key):
+        if self.recordings.is_due(key):
             outputs, complaints, tape = self._record(values, cancel)
             self._keep(key, tape, complaints)
             return outputs, complaints
-        if len(self._is_recordable) == _REMEMBERED_SHAPES:
-            self._is_recordable.clear()
-        self._is_recordable.setdefault(key, True)
         return self._op_by_op(values, cancel)
 
     def _op_by_op(self, values: list[Any], cancel: Cancel) -> tuple[list[Any], _Complaints]:
@@ -149,28 +148,19 @@ class TorchRunner:
         return outputs, complaints, tape if tape and tape.held_bytes <= _HELD_BYTES else None
 
     def _keep(self, key: Hashable, tape: Tape | None, complaints: _Complaints) -> None:
-        if tape is None:
-            self._is_recordable[key] = False
-            return
-        self._is_recordable.pop(key, None)
-        self.recordings[key] = _Recording(Replay(tape.schedule.run, tape.held_bytes), complaints)
-        while len(self.recordings) > self._kept_shapes or (
-            _held_by(self.recordings) > _HELD_BYTES and len(self.recordings) > 1
-        ):
-            self.recordings.popitem(last=False)
+        recording = _Recording(Replay(tape.schedule.run, tape.held_bytes), complaints) if tape else None
+        self.recordings.keep(key, recording)
 
     def _capture(self, values: list[Any], cancel: Cancel) -> None:
-        key, has_room = (
-            self._key(values),
-            self._captures < self._kept_shapes and _held_by(self.graphs) < _HELD_BYTES,
-        )
+        key, held = self._key(values), sum(each.held_bytes for each in self.graphs.values())
+        has_room = self._captures < self._kept_shapes and held < _HELD_BYTES
         if key is None or key in self.graphs or not has_room:
             return
         _, complaints, tape = self._record(values, cancel)
         self._captures += tape is not None
         if tape and (replay := self._launcher.captured(tape, _with_own_settings(values))):
             self.graphs[key] = _Recording(replay, complaints)
-            self.recordings.pop(key, None)
+            self.recordings.kept.pop(key, None)
         else:
             self._keep(key, tape, complaints)
 
@@ -178,7 +168,3 @@ class TorchRunner:
 def _with_own_settings(values: list[Any]) -> list[Any]:
     """A recording may keep a setting, whose array is the caller's."""
     return [x.copy() if type(x) is np.ndarray else x for x in values]
-
-
-def _held_by(recordings: Mapping[Hashable, _Recording]) -> int:
-    return sum(each.replay.held_bytes for each in recordings.values())

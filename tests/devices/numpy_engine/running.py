@@ -48,4 +48,4 @@ def weights(*shape, seed=0):
 
 
 def plans(runner):
-    return [plan for plan in runner.replayer.plans.values() if plan]
+    return list(runner.replayer.plans.kept.values())

@@ -41,7 +41,7 @@ def test_graphs_are_few_and_outlast_any_number_of_other_shapes(any_gpu):
     _, runner = rehearsed(any_gpu, *shapes[:6], recorded_shapes=3)
     for x in [*(x for x in shapes for _ in range(3)), *shapes]:
         assert_close(runner([x], Cancel()), [-x])
-    assert len(runner.graphs) == len(runner.recordings) == 3
+    assert len(runner.graphs) == len(runner.recordings.kept) == 3
 
 
 def test_a_streams_graphs_are_destroyed_together_whichever_models_share_it(monkeypatch):

@@ -68,7 +68,7 @@ def test_an_index_out_of_range_fails_that_call_alone(device, node):
         else:
             with pytest.raises(HeteroError, match=r"'y'.*out of range for an axis of 10"):
                 runner([at], Cancel())
-    assert len(runner.recordings) == 1
+    assert len(runner.recordings.kept) == 1
 
 
 def test_a_size_given_as_an_input_is_never_taken_from_an_earlier_call(device):
@@ -77,7 +77,7 @@ def test_a_size_given_as_an_input_is_never_taken_from_an_earlier_call(device):
     for size[:] in [(3, 4)] * 3 + [(2, 6)] * 3 + [(3, 4)]:
         assert_close(runner([x, size], Cancel()), [x.reshape(size), size])
     assert_close(runner([x, np.array([2, 6])], Cancel()), [x.reshape(2, 6), np.array([2, 6])])
-    assert len(runner.recordings) == 2
+    assert len(runner.recordings.kept) == 2
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_calls_that_depend_on_contents_are_not_replayed(device, body):
     runner = compiled(device, model).runner()
     for x in np.array([[0, 1, 0, 0]] * 3 + [[1, 0, 2, 3], [0, 0, 1, 0]], np.float32):
         assert_close(runner([x], Cancel()), ort_outputs(model, {"x": x}))
-    assert not runner.recordings
+    assert not runner.recordings.kept
 
 
 def test_a_loop_of_known_length_is_replayed_whole(device):
@@ -111,7 +111,7 @@ def test_a_loop_of_known_length_is_replayed_whole(device):
     runner = compiled(device, model).runner()
     for x in (normal(rows, 40) for rows in (9, 9, 9, 2, 9)):
         assert_close(runner([x], Cancel()), ort_outputs(model, {"x": x}))
-    assert len(runner.recordings) == 1
+    assert len(runner.recordings.kept) == 1
 
 
 def test_only_the_most_recent_shapes_stay_recorded(device):
@@ -119,7 +119,7 @@ def test_only_the_most_recent_shapes_stay_recorded(device):
     for size in (1, 2, 3, 1, 4):
         for x in normal(2, size):
             assert_close(runner([x], Cancel()), [-x])
-    assert [key[0][1][0] for key in runner.recordings] == [3, 1, 4]
+    assert [key[0][1][0] for key in runner.recordings.kept] == [3, 1, 4]
 
 
 def test_running_out_of_memory_fails_that_call_and_frees_its_tensors(device, monkeypatch):
@@ -138,7 +138,7 @@ def test_running_out_of_memory_fails_that_call_and_frees_its_tensors(device, mon
         runner([normal(100)], Cancel())
     gc.collect()
     assert kept.value and held[0]() is None
-    assert not runner.recordings
+    assert not runner.recordings.kept
     assert_close(runner([x], Cancel()), [np.exp(-x)])
 
 
