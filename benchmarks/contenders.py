@@ -12,7 +12,7 @@ import numpy as np
 
 import hetero_async as ha
 from benchmarks import peers
-from benchmarks.load import closed_loop, loop_lags, open_loop
+from benchmarks.load import closed_loop, loop_lag, open_loop
 
 OURS, MEASURED, ON_THE_LOOP = "ours", "ours, measured placement", "on the loop"
 PEERS = peers.ON_ORT | peers.ON_OPENVINO
@@ -50,8 +50,7 @@ class Contender:
         return await closed_loop(self.infer, self.requests, callers, seconds)
 
     async def lag(self, callers, seconds):
-        """At p99. It has a round of its own, since the timer would slow a round that counts."""
-        return np.percentile(await loop_lags(self.rate(callers, seconds)), 99)
+        return await loop_lag(self.infer, self.requests, callers, seconds)
 
     async def latencies(self, arrivals):
         return await open_loop(self.infer, self.requests, arrivals)
@@ -107,9 +106,7 @@ def medians(processes, rounds, method, *arguments):
 def percentiles(processes, rounds, arrivals):
     """Each contender's p50 and p99 of latency, in milliseconds."""
     rounds_of = in_turn(processes, rounds, "latencies", arrivals)
-    return {
-        name: 1e3 * np.median([np.percentile(r, [50, 99]) for r in each], 0) for name, each in rounds_of.items()
-    }
+    return {name: 1e3 * np.median([(r.p50, r.p99) for r in each], 0) for name, each in rounds_of.items()}
 
 
 def best_peer(figures, best=max, among=PEERS):

@@ -37,7 +37,7 @@ async def beside_a_slow_model(seconds, rounds):
             closed_loop(infer_slow, slow.requests, SLOW_CALLERS, max(seconds, arrivals[-1])),
             open_loop(infer_quick, quick.requests, arrivals),
         )
-        return 1e3 * median(quick_alone), 1e3 * median(quick_beside), slow_alone, slow_beside
+        return 1e3 * quick_alone.p50, 1e3 * quick_beside.p50, slow_alone, slow_beside
 
     for infer_quick, infer_slow in pairs.values():  # first calls compile and check, alone and in a crowd
         for infer, workload in ((infer_quick, quick), (infer_slow, slow)):

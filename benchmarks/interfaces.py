@@ -4,12 +4,11 @@ import asyncio
 import itertools
 from functools import partial
 from statistics import median
-from time import perf_counter
 
 import anyio
 
 import hetero_async as ha
-from benchmarks.load import print_table
+from benchmarks.load import closed_loop, print_table
 from benchmarks.peers import ort_session
 from benchmarks.workloads import perceptron, sentences, voice_detector
 from hetero_async import ops
@@ -20,10 +19,8 @@ LOOPS = {"asyncio": ("asyncio", {}), "uvloop": ("asyncio", {"use_uvloop": True})
 
 async def rate(call):
     await anyio.sleep(0.1)  # the peer's pool spins on after its last call
-    count, start = 0, perf_counter()
-    while perf_counter() < start + SECONDS:
-        count += await call() or 1
-    return count / (perf_counter() - start)
+    frames = await call() or 1
+    return frames * await closed_loop(lambda _: call(), [None], 1, SECONDS)
 
 
 def each_time(function, *arguments):

@@ -1,36 +1,35 @@
-"""What the benchmarks share: loops of callers, the event loop's lag, rounds taken in turn, and a Markdown table."""
+"""What the benchmarks share: load from the library's one driver, rounds taken in turn, and a Markdown table."""
 
-import asyncio
 import itertools
 import random
 import statistics
-from time import perf_counter
 
 from hetero_async.measuring.load import Load, Traffic
 
 _FEWEST_ARRIVALS = 20
 
 
+async def traffic(infer, requests, **load):
+    await (finished := Traffic(lambda: infer, requests, Load(**load))).run()
+    return finished
+
+
 async def closed_loop(infer, requests, callers, seconds):
     """Requests per second, when each caller awaits `infer(request)` again as soon as it returns."""
-    traffic = Traffic(lambda: infer, requests, Load(callers=callers, duration=seconds))
-    await traffic.run()
-    return traffic.latencies.count / traffic.seconds
+    finished = await traffic(infer, requests, callers=callers, duration=seconds)
+    return finished.latencies.count / finished.seconds
+
+
+async def loop_lag(infer, requests, callers, seconds):
+    """How late a timer is at p99, under the same load."""
+    return (await traffic(infer, requests, callers=callers, duration=seconds)).lags.summary().p99
 
 
 async def open_loop(infer, requests, arrivals):
-    """The latency of a request sent at each of `arrivals`, in seconds from now. It runs from when each was due."""
-
-    async def call(request, due):
-        await infer(request)
-        return perf_counter() - due
-
-    start, calls = perf_counter(), []
-    for request, offset in zip(itertools.cycle(requests), arrivals):
-        if (early := start + offset - perf_counter()) > 0:
-            await asyncio.sleep(early)
-        calls.append(asyncio.create_task(call(request, start + offset)))
-    return await asyncio.gather(*calls)
+    """The latencies of calls at `arrivals`, in seconds from now. Each runs from when it was due."""
+    count = len(arrivals)
+    load = {"rate": count / arrivals[-1], "arrivals": arrivals, "callers": count, "iterations": count}
+    return (await traffic(infer, requests, **load)).latencies.summary()
 
 
 def even_arrivals(rate, seconds):
@@ -41,17 +40,6 @@ def poisson_arrivals(rate, seconds):
     """The same on every call, so that all contenders meet the same bursts."""
     generator = random.Random(0)
     return list(itertools.accumulate(generator.expovariate(rate) for _ in even_arrivals(rate, seconds)))
-
-
-async def loop_lags(load):
-    """How late a 1 ms timer is, each time that it fires while the coroutine `load` runs."""
-    running, lags = asyncio.create_task(load), []
-    while not running.done():
-        due = perf_counter() + 0.001
-        await asyncio.sleep(0.001)
-        lags.append(perf_counter() - due)
-    await running
-    return lags
 
 
 async def race(contenders, requests, callers, seconds=1.0, rounds=3):

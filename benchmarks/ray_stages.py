@@ -5,7 +5,6 @@ Name parts to run only those: `python -m benchmarks.ray_stages serve scaling gil
 
 import asyncio
 import os
-import statistics
 import sys
 import tempfile
 from functools import partial
@@ -19,7 +18,7 @@ from hetero_async import ops
 from hetero_devices.simulated import SimulatedDevice
 from tests import models, ray_loopback
 
-from .load import closed_loop, print_table, race
+from .load import closed_loop, print_table, race, traffic
 
 RNG = np.random.default_rng(0)
 
@@ -181,15 +180,11 @@ async def gil():
 async def cost_row(label, call, x):
     np.testing.assert_array_equal((await call(x))[0], x)
     await closed_loop(call, [x], 1, 0.5)
-    seconds = []
-    for _ in range(500):
-        start = perf_counter()
-        await call(x)
-        seconds.append(perf_counter() - start)
+    alone = (await traffic(call, [x], iterations=500)).latencies.summary()
     cpu, start = process_time(), perf_counter()
     rate = await closed_loop(call, [x], 8, 1.5)
     each = (process_time() - cpu) / (rate * (perf_counter() - start))
-    return label, f"{statistics.median(seconds) * 1e3:.2f}", f"{rate:.0f}", f"{each * 1e3:.2f}", f"{1 / each:.0f}"
+    return label, f"{alone.p50 * 1e3:.2f}", f"{rate:.0f}", f"{each * 1e3:.2f}", f"{1 / each:.0f}"
 
 
 async def cost():

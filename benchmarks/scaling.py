@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 import hetero_async as ha
-from benchmarks.load import closed_loop, loop_lags, print_table, race
+from benchmarks.load import loop_lag, print_table, race
 from benchmarks.workloads import perceptron, sentences
 from hetero_async import ops
 from hetero_devices.simulated import SimulatedDevice
@@ -78,11 +78,11 @@ async def long_queue():
     return "100,000 callers at once, to 10,000", figure, "in proportion"
 
 
-async def loop_lag():
+async def lag_under_load():
     workload = sentences([12, 32, 128])
     async with ha.compile_model(workload.source) as compiled:
-        lags = await loop_lags(closed_loop(compiled.infer, workload.requests, callers=64, seconds=5))
-    return "The loop's lag at p99, under 64 callers of MiniLM", f"{1e3 * np.percentile(lags, 99):.1f} ms", "10 ms"
+        lag = await loop_lag(compiled.infer, workload.requests, callers=64, seconds=5)
+    return "The loop's lag at p99, under 64 callers of MiniLM", f"{1e3 * lag:.1f} ms", "10 ms"
 
 
 def importing():
@@ -98,7 +98,7 @@ def importing():
 
 def rows():
     yield importing()
-    for measure in (pipelining, loop_lag, long_queue):
+    for measure in (pipelining, lag_under_load, long_queue):
         yield asyncio.run(measure())
     yield planning()
 

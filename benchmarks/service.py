@@ -9,12 +9,11 @@ import json
 import multiprocessing
 import socket
 from contextlib import AbstractAsyncContextManager, aclosing
-from time import perf_counter
 
 import numpy as np
 import uvicorn
 
-from benchmarks.load import closed_loop, print_table
+from benchmarks.load import even_arrivals, open_loop, print_table, traffic
 from benchmarks.peers import ort_session
 from benchmarks.workloads import MIXED_LENGTHS
 from examples.service import compile_minilm, create_app
@@ -70,22 +69,14 @@ class Client:
             writer.close()
 
 
-async def timed(call, seconds):
-    start = perf_counter()
-    await call
-    seconds.append(perf_counter() - start)
-
-
 async def one_round(client, bodies, clients):
     """Requests per second; the median and p99 of their latency; and those of health checks meanwhile."""
-    latencies, checks = [], []
-    load = asyncio.create_task(
-        closed_loop(lambda body: timed(client.embed(body), latencies), bodies, clients, SECONDS)
+    load, checks = await asyncio.gather(
+        traffic(client.embed, bodies, callers=clients, duration=SECONDS),
+        open_loop(client.send, ["GET /health"], even_arrivals(1 / HEALTH_EVERY, SECONDS)),
     )
-    while not load.done():
-        await timed(client.send("GET /health"), checks)
-        await asyncio.sleep(HEALTH_EVERY)
-    return [load.result(), *np.percentile(latencies, [50, 99]), *np.percentile(checks, [50, 99])]
+    latencies = load.latencies.summary()
+    return [load.latencies.count / load.seconds, latencies.p50, latencies.p99, checks.p50, checks.p99]
 
 
 async def compare(addresses):

@@ -5,7 +5,6 @@ train_digits.py made the model, and credits the data.
 
 import asyncio
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +15,11 @@ HERE = Path(__file__).parent
 CALLERS = 64
 
 
-async def report_rate(compiled, inputs, seconds=1.0):
-    async def caller():
-        request, count = compiled.create_infer_request(), 0
-        while time.perf_counter() < start + seconds:
-            await request.infer(inputs)
-            count += 1
-        return count
-
-    await compiled.warm_up(inputs)
-    start = time.perf_counter()
-    count = sum(await asyncio.gather(*(caller() for _ in range(CALLERS))))
-    print(f"{count / (time.perf_counter() - start):,.0f} requests per second from {CALLERS} callers")
+async def report_rate(compiled, inputs=None):
+    result = await ha.benchmark(compiled, inputs, callers=CALLERS, duration=1)
+    print(f"{result.throughput:,.0f} requests per second from {CALLERS} callers")
+    if result.invented:
+        print(f"The inputs were invented: {result.invented}. `hetero-async bench -i` takes real ones.")
 
 
 async def classify_digits():
@@ -47,7 +39,7 @@ async def classify_digits():
 async def run_own(path):
     async with ha.compile_model(path) as compiled:
         print(compiled.plan, end="\n\n")
-        await report_rate(compiled, ha.random_inputs(compiled))
+        await report_rate(compiled)
 
 
 try:

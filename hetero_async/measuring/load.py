@@ -49,6 +49,8 @@ class Load:
     warmup: float = field(default=0.0, validator=_positive(Real, "0 or more seconds", or_zero=True))
     blocking: bool = False
     """One thread calls `infer_sync`."""
+    arrivals: Sequence[float] | None = None
+    """With a rate: when each call is due, in seconds from the start. By default they are evenly spread."""
 
 
 class Traffic:
@@ -83,7 +85,7 @@ class Traffic:
         return self._arrivals(self._load.rate) - self.latencies.count - self.rejected if self._load.rate else 0
 
     def _arrivals(self, rate: float) -> int:
-        return max(self._iterations, math.ceil(self._duration * rate))
+        return len(self._load.arrivals or ()) or max(self._iterations, math.ceil(self._duration * rate))
 
     async def run(self, progress: Progress | None = None) -> None:
         """If it is cancelled, the figures cover the time until then."""
@@ -176,7 +178,8 @@ class Traffic:
         arrivals = self._arrivals(rate)
         given_up = self._end + max(self._duration, _LEAST_GRACE)  # else a backlog could take hours to clear
         while self._sent < arrivals:
-            await _sleep_until(due := self._start + self._sent / rate)
+            offset = self._load.arrivals[self._sent] if self._load.arrivals else self._sent / rate
+            await _sleep_until(due := self._start + offset)
             await room.acquire()
             self._sent += 1
             callers.start_soon(call, due)
