@@ -52,7 +52,9 @@ class Report(ABC):
 
     def to_html(self) -> str:
         sentences = (tag("div", sentence) for sentence in self._sentences())
-        return str(block(self._picture().html(), html_table(self._table()), *sentences))
+        return str(
+            block(self._picture().html(), html_table(self._table()), *sentences, style="font-family:sans-serif")
+        )
 
     def save(self, path: AnyPath) -> None:
         """In the format that the name ends in: .json, .csv, .svg or .html."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from ..graph.names import printable
 from .markup import Markup, block, tag
 
+_CELL = "padding:2px 10px;text-align:right"
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -18,8 +19,8 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
 
 def html_table(rows: Sequence[Sequence[str]]) -> Markup:
     """The first row is the header."""
-    head = tag("thead", tag("tr", *(tag("th", cell) for cell in rows[0])))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows[1:]))
+    head = tag("thead", tag("tr", *(tag("th", cell, style=_CELL) for cell in rows[0])))
+    body = tag("tbody", *(tag("tr", *(tag("td", cell, style=_CELL) for cell in row)) for row in rows[1:]))
     return block(tag("table", head, body), style="overflow:auto;max-height:480px")
 
 
