@@ -23,18 +23,18 @@ from hetero_async.plugin import (
 from hetero_async.plugin.sizes import Dim, Site, parts_of, unknown
 
 from ..machine import digest, processor
-from ..resizing import resize_limits
+from ..runtimes.resizing import resize_limits
 from .binding import SWITCHES, core, ov
 from .configs import check_precision
 from .convert import fits_ir
 from .exactness import inexact_nodes, integer_limits
 from .faults import fault, loop_fault
 from .loops import SHORT_LOOP
-from .probe import Prober
+from .probe import OpenVinoProbe
 from .program import OpenVinoProgram, PerRankProgram, start_importing
 from .rewrites import needs_ir, rewritten
 from .ties import may_miss_ties
-from .trust import takes_empty, takes_non_finite
+from .trust import EMPTY, EMPTY_ELSEWHERE, NON_FINITE
 
 _LOWER_PRECISIONS = {"bf16": "BF16", "f16": "FP16", "int8": "INT8"}
 _SHAPE_KERNELS = (
@@ -71,7 +71,7 @@ class OpenVinoDevice(Device):
         if target != "CPU":
             self.kind = "NPU" if target.startswith("NPU") else "GPU"
             self.streams = 2
-        self._prober = Prober(target)
+        self._probe = OpenVinoProbe(target)
 
     @property
     def needs_verifying(self) -> bool:
@@ -127,7 +127,7 @@ class OpenVinoDevice(Device):
                 return why
             if not isinstance(node, IrNode) and only_in_ir() and not fits_ir(isolated(node)):
                 return "it has no equivalent in IR, and the model has layers that only IR can express"
-            return None if node.bodies else self._prober.refusal(node)
+            return None if node.bodies else self._probe.refusal(node)
 
         return decline
 
@@ -139,10 +139,10 @@ class OpenVinoDevice(Device):
         return None if is_short else f"a long loop cannot be cancelled on {self.target}"
 
     def takes_empty(self, node: Node) -> bool:
-        return takes_empty(self.target, node)
+        return bool((EMPTY if self.target == "CPU" else EMPTY_ELSEWHERE)(node))
 
     def takes_non_finite(self, node: Node) -> bool:
-        return takes_non_finite(node)
+        return bool(NON_FINITE(node))
 
     def limits(self, site: Site) -> Iterator[Dim]:
         yield from integer_limits(site)

@@ -1,6 +1,5 @@
 """Operators, types and attributes that OpenVINO accepts and then gets wrong."""
 
-from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -23,27 +22,13 @@ from hetero_async.plugin import (
     constant_of,
     expansion,
     infer_types,
-    is_foreign,
     isolated,
 )
 from hetero_async.plugin.sizes import data_positions
 
-from ..resizing import resize_fault
-
-_IGNORED: dict[str, dict[str, Any]] = {
-    "Attention": {"left_window_size": -1, "right_window_size": -1},
-    "LpPool": {"ceil_mode": 0},
-    "LSTM": {"input_forget": 0},
-    "MaxPool": {"storage_order": 0},
-    "Resize": {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch"},
-    "RoiAlign": {"mode": "avg"},
-    "SpaceToDepth": {"mode": "DCR"},
-    "Unique": {"sorted": 1},
-    **{name: {"noop_with_empty_axes": 0} for name in ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")},
-    **{name: {"seed": None} for name in ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike")},
-    **{name: {"seed": None} for name in ("RandomUniform", "RandomUniformLike")},
-}
-"""ONNX attributes that come out right at one value only."""
+from ..runtimes.common import COMMON_FAULTS, foreign_type
+from ..runtimes.resizing import resize_fault
+from ..runtimes.rules import Rule, Rules, always, layers, operand, when
 
 _MOST_AXES = 5
 _CASTS = ("Cast", "CastLike", "Convert", "ConvertLike")
@@ -57,13 +42,7 @@ def fault(node: Node) -> str | None:
             return why
     if _is_empty(node) and node.op_type not in _PASS_EMPTY_TENSORS:
         return "may crash on an empty tensor"
-    if isinstance(node, MultiSubGraphOp):
-        return _body_fault(node)
-    for name, right in _IGNORED.get(node.qualified_type, {}).items():
-        if node.attributes.get(name, right) != right:
-            return f"computes {name}={node.attributes[name]!r} wrongly"
-    rule = _RULES.get(node.qualified_type)
-    return rule(node) if rule else None
+    return _body_fault(node) if isinstance(node, MultiSubGraphOp) else FAULTS(node)
 
 
 def _is_empty(node: Node) -> bool:
@@ -80,13 +59,11 @@ def _type_fault(node: Node, value: Value) -> str | None:
         return None if value.node is node else f"the element type of {value.name!r} is unknown"
     if dtype == STRING or dtype.kind == "c":
         return f"cannot exchange {'string' if dtype == STRING else dtype} tensors"
-    is_weight = isinstance(value.node, Constant)
     if dtype == np.dtype(np.float64):
-        is_narrowed = is_weight and node.op_type in _CASTS and node.outputs[0].dtype == np.dtype(np.float32)
+        is_cast_weight = isinstance(value.node, Constant) and node.op_type in _CASTS
+        is_narrowed = is_cast_weight and node.outputs[0].dtype == np.dtype(np.float32)
         return None if is_narrowed else "would compute float64 in float32"
-    if is_foreign(dtype) and dtype != ml_dtypes.bfloat16 and not is_weight:
-        return f"cannot exchange {dtype} tensors"
-    return None
+    return None if dtype == ml_dtypes.bfloat16 else foreign_type(value, dtype)
 
 
 def _body_fault(node: MultiSubGraphOp) -> str | None:
@@ -135,12 +112,16 @@ def is_mishandled_loop(node: Node) -> bool:
     return bool(loop_fault(node)) or (isinstance(node, TensorIterator) and node.get_num_iterations() <= 0)
 
 
-def _has_input(node: Node, *positions: int) -> bool:
-    return any(value is not None for position, value in enumerate(node.inputs) if position in positions)
+def _right_only_at(**right: Any) -> Rule[str]:
+    def rule(node: Node) -> str | None:
+        wrong = (name for name in right if node.attributes.get(name, right[name]) != right[name])
+        return next((f"computes {name}={node.attributes[name]!r} wrongly" for name in wrong), None)
+
+    return rule
 
 
 def _attention(node: Node) -> str | None:
-    is_offset = node.attributes.get("is_causal") and _has_input(node, 4, 6)
+    is_offset = node.attributes.get("is_causal") and (operand(node, 4) or operand(node, 6))
     return "misplaces the causal mask over cached keys" if is_offset else None
 
 
@@ -165,7 +146,7 @@ def _recurrence(node: Node) -> str | None:
     half = len(activations) // 2
     if node.attributes.get("direction") == "bidirectional" and activations[:half] != activations[half:]:
         return "uses one direction's activations for both"
-    if _has_input(node, 7):
+    if operand(node, 7):
         return "ignores peepholes"
     lengths = node.inputs[2 + (node.op_type == "LSTMSequence")] if node.domain else (*node.inputs, None, None)[4]
     is_fixed = constant_of(lengths) is not None and node.inputs[0] and node.inputs[0].type.is_static
@@ -190,7 +171,7 @@ def _split(node: Node) -> str | None:
 
 
 def _squeeze(node: Node) -> str | None:
-    has_axes = _has_input(node, 1) or "axes" in node.attributes
+    has_axes = operand(node, 1) or "axes" in node.attributes
     is_unranked = not has_axes and not node.input_value(0).type.is_static
     return "the rank of its output is not known beforehand" if is_unranked else None
 
@@ -201,14 +182,6 @@ def _tile(node: Node) -> str | None:
         return None
     is_simple = repeats.known is not None and sum(count != 1 for count in repeats.known.tolist()) <= 2
     return None if is_simple else "leaves most of its output unset when many axes repeat"
-
-
-def _transposed_convolution(node: Node) -> str | None:
-    return "ignores auto_pad" if node.attributes.get("auto_pad", "").startswith("SAME") else None
-
-
-def _local_response(node: Node) -> str | None:
-    return None if float(node.attributes.get("bias", 1)).is_integer() else "rounds its bias down"
 
 
 def _fake_quantize(node: Node) -> str | None:
@@ -223,7 +196,7 @@ def _fake_quantize(node: Node) -> str | None:
 
 
 def _real_transform(node: Node) -> str | None:
-    if not _has_input(node, 2):
+    if not operand(node, 2):
         return None
     shape, axes, sizes = node.inputs[0] and node.inputs[0].shape, *map(constant_of, node.inputs[1:3])
     if shape and axes is not None and sizes is not None:
@@ -235,23 +208,36 @@ def _real_transform(node: Node) -> str | None:
     return "gets a transform that crops its signal wrong"
 
 
-_RULES: dict[str, Callable[[Node], str | None]] = {
-    "Attention": _attention,
-    "ConvTranspose": _transposed_convolution,
-    "DFT": lambda node: "gets axes and one-sided shapes wrong",
-    "NonMaxSuppression": lambda node: "suppresses a box whose overlap equals the threshold",
-    "SoftmaxCrossEntropyLoss": lambda node: "rounds small losses to zero",
-    "OneHot": lambda node: "ignores negative indices",
-    "Split": _split,
-    "openvino::Interpolate": _interpolation,
-    **dict.fromkeys(("Resize", "Upsample"), resize_fault),
-    "openvino::FakeQuantize": _fake_quantize,
-    **dict.fromkeys(("LRN", "openvino::LRN"), _local_response),
-    **dict.fromkeys(("openvino::IRDFT", "openvino::RDFT"), _real_transform),
-    **dict.fromkeys(("AveragePool", "MaxPool"), _pool),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrence),
-    **dict.fromkeys(("openvino::GRUSequence", "openvino::LSTMSequence", "openvino::RNNSequence"), _recurrence),
-    **dict.fromkeys(("ReduceMax", "ReduceMin", "openvino::ReduceMax", "openvino::ReduceMin"), _extreme),
-    **dict.fromkeys(("Squeeze", "openvino::Squeeze"), _squeeze),
-    **dict.fromkeys(("Tile", "openvino::Tile"), _tile),
-}
+FAULTS = Rules[str](
+    {
+        "Attention": _right_only_at(left_window_size=-1, right_window_size=-1),
+        "Bernoulli Multinomial RandomNormal RandomNormalLike": _right_only_at(seed=None),
+        "LpPool": _right_only_at(ceil_mode=0),
+        "LSTM": _right_only_at(input_forget=0),
+        "MaxPool": _right_only_at(storage_order=0),
+        "RandomUniform RandomUniformLike": _right_only_at(seed=None),
+        "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare": _right_only_at(noop_with_empty_axes=0),
+        "Resize": _right_only_at(antialias=0, exclude_outside=0, keep_aspect_ratio_policy="stretch"),
+        "RoiAlign": _right_only_at(mode="avg"),
+        "SpaceToDepth": _right_only_at(mode="DCR"),
+        "Unique": _right_only_at(sorted=1),
+    },
+    {
+        "Attention": _attention,
+        "AveragePool MaxPool": _pool,
+        "ConvTranspose": when(lambda node: "SAME" in node.attributes.get("auto_pad", ""), "ignores auto_pad"),
+        "DFT": always("gets axes and one-sided shapes wrong"),
+        "GRU LSTM RNN " + layers("GRUSequence LSTMSequence RNNSequence"): _recurrence,
+        "LRN openvino::LRN": when(lambda node: float(node.attributes.get("bias", 1)) % 1, "rounds its bias down"),
+        "NonMaxSuppression": always("suppresses a box whose overlap equals the threshold"),
+        "OneHot": always("ignores negative indices"),
+        "ReduceMax ReduceMin " + layers("ReduceMax ReduceMin"): _extreme,
+        "Split": _split,
+        "Squeeze openvino::Squeeze": _squeeze,
+        "Tile openvino::Tile": _tile,
+        "openvino::FakeQuantize": _fake_quantize,
+        "openvino::Interpolate": _interpolation,
+        "openvino::IRDFT openvino::RDFT": _real_transform,
+    },
+    COMMON_FAULTS,
+)

@@ -1,36 +1,33 @@
-"""Whether OpenVINO takes a node, found by trying that node alone. Graphs repeat themselves, so answers are kept."""
+"""Whether OpenVINO takes a node."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from hetero_async.plugin import KNOWN_SIZE_LIMIT, HeteroError, Node, Value, attributes_key, constant_of, isolated
 
+from ..runtimes.probe import UNCLEAR, Probe
 from .binding import core, last_line
 from .convert import convert
 from .exactness import is_integer
 
-_MAX_ANSWERS = 8192
 _RANK_FROM_A_LENGTH = ("Broadcast", "ConstantOfShape", "Expand", "Reshape", "Tile")
 """Their rank is the length of an input, which OpenVINO may know in the whole graph where we do not."""
 
 
-class Prober:
+class OpenVinoProbe(Probe):
     def __init__(self, target: str) -> None:
+        super().__init__()
         self._target = target
-        self._answers: dict[tuple[Any, ...], str | None] = {}
 
-    def refusal(self, node: Node) -> str | None:
-        """A yes holds for all nodes of the same form. A no may be due to this one's sizes, and holds for fewer."""
-        form = (node.qualified_type, node.opset, len(node.outputs), attributes_key(node), *map(_form, node.inputs))
-        if form in self._answers:
-            return None
-        case = (form, *map(_details, node.inputs))
-        if known := self._answers.get(case):
-            return known
-        if len(self._answers) >= _MAX_ANSWERS:
-            self._answers.clear()
-        answer = self._try(node)
-        self._answers[case if answer else form] = answer
-        return answer
+    def _form(self, node: Node) -> Hashable:
+        return node.qualified_type, node.opset, len(node.outputs), attributes_key(node), *map(_outline, node.inputs)
+
+    def _try_form(self, node: Node) -> str | None:
+        """A yes holds for all nodes of the same form. A no may be due to this one's sizes."""
+        return self._try_node(node) and UNCLEAR
+
+    def _try_node(self, node: Node) -> str | None:
+        return self._kept((self._form(node), *map(_details, node.inputs)), self._try, node)
 
     def _try(self, node: Node) -> str | None:
         is_ranked = all(value.shape is not None for value in node.inputs if value)
@@ -50,7 +47,7 @@ class Prober:
         return None
 
 
-def _form(value: Value | None) -> Any:
+def _outline(value: Value | None) -> Any:
     if value is None:
         return None
     longest = 8 if is_integer(value) and len(value.shape or ()) == 1 else 2  # a list of sizes gives a rank

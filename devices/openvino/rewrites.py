@@ -22,7 +22,9 @@ from hetero_async.plugin import (
 )
 from hetero_async.plugin.ir import spell_dtype
 
-from ..resizing import resize_substitute
+from ..runtimes.common import COMMON_REWRITES
+from ..runtimes.resizing import resize_substitute
+from ..runtimes.rules import Inputs, Rules, always, when
 from .faults import is_mishandled_loop
 from .ties import tie_substitute
 
@@ -30,25 +32,13 @@ from .ties import tie_substitute
 def rewritten(model: Model) -> Model:
     """The model itself if no node needs it."""
     model = _with_plain_loops(model)
-    for substitute_for in (_lowering_for, tie_substitute, _substitute_for):  # each may leave work for the next
+    for substitute_for in (_lowering_for, tie_substitute, REWRITES):  # each may leave work for the next
         model = substituted(model, substitute_for)
-    return model if is_lowered(model) else substituted(model, _layer_for)
+    return model if is_lowered(model) else substituted(model, Rules({"Range": always(_range_layer)}))
 
 
 def needs_ir(model: Model) -> bool:
     return any(isinstance(node, IrNode) and expansion(node) is None for node in model.all_nodes())
-
-
-def _substitute_for(node: Node) -> Substitute | None:
-    if node.qualified_type == "Concat" and {_adds_nothing(node, part) for part in node.inputs} == {True, False}:
-        return _without_empty_parts
-    if node.qualified_type == "RoiAlign" and "sampling_ratio" not in node.attributes:
-        return _with_adaptive_sampling
-    if node.qualified_type == "LpNormalization":
-        return _without_epsilon
-    if node.qualified_type == "QuantizeLinear" and _rounds_a_term(node):
-        return _with_rounding_kept
-    return _with_nonzero_scale if node.qualified_type == "DynamicQuantizeLinear" else resize_substitute(node)
 
 
 def _lowering_for(node: Node) -> Substitute | None:
@@ -61,25 +51,21 @@ def _lowering_for(node: Node) -> Substitute | None:
     return lambda node, inputs: node.lower(inputs) or ()
 
 
-def _layer_for(node: Node) -> Substitute | None:
+def _range_layer(node: Node, inputs: Inputs) -> Sequence[Value]:
     """Keeps a model from IR in IR, which the ranges of a mended Resize would otherwise prevent."""
-    return _range_layer if node.qualified_type == "Range" else None
-
-
-def _range_layer(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
     layer = IrNode("Range", inputs, {"output_type": spell_dtype(node.outputs[0].dtype)}, domain=IR_DOMAIN, opset=4)
     layer.outputs[0].type = node.outputs[0].type
     return layer.outputs
 
 
-def _with_adaptive_sampling(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+def _with_adaptive_sampling(node: Node, inputs: Inputs) -> Sequence[Value]:
     """The default is 0, and OpenVINO's is 1."""
     twin = node.copy(inputs)
     twin.attributes["sampling_ratio"] = 0
     return twin.outputs
 
 
-def _without_epsilon(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+def _without_epsilon(node: Node, inputs: Inputs) -> Sequence[Value]:
     """OpenVINO adds 1e-7 to the sum, which swamps a short vector."""
     x, axes = next(filter(None, inputs)), [node.attributes.get("axis", -1)]
     op, reduction = partial(make, opset=max(node.opset, 11)), f"ReduceL{node.attributes.get('p', 2)}"
@@ -92,7 +78,7 @@ def _rounds_a_term(node: Node) -> bool:
     return node.input_value(0).node.op_type == "Conv" and any(each.op_type == "Add" for each in readers)
 
 
-def _with_rounding_kept(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+def _with_rounding_kept(node: Node, inputs: Inputs) -> Sequence[Value]:
     """Fusing a convolution with a sum, OpenVINO does not round between them if that would be the first step."""
     unchanged = make("LeakyRelu", inputs[0], alpha=1.0, opset=node.opset)
     return node.copy([unchanged, *inputs[1:]]).outputs
@@ -103,12 +89,16 @@ def _adds_nothing(concat: Node, part: Value | None) -> bool:
     return bool(-len(shape) <= axis < len(shape) and shape[axis] == 0)
 
 
-def _without_empty_parts(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+def _has_some_empty_parts(concat: Node) -> bool:
+    return {_adds_nothing(concat, part) for part in concat.inputs} == {True, False}
+
+
+def _without_empty_parts(node: Node, inputs: Inputs) -> Sequence[Value]:
     """OpenVINO's reader takes an empty constant for a scalar."""
     return node.copy([part for part in inputs if not _adds_nothing(node, part)]).outputs
 
 
-def _with_nonzero_scale(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+def _with_nonzero_scale(node: Node, inputs: Inputs) -> Sequence[Value]:
     """The scale of a tensor of zeros is 1, and OpenVINO's is 0."""
     codes, scale, zero_point = make_node(node.op_type, *inputs, outputs=3, opset=node.opset).outputs
     is_zero = make("Equal", scale, constant(0, np.float32), opset=node.opset)
@@ -120,7 +110,7 @@ def _with_plain_loops(model: Model) -> Model:
     if not any(map(is_mishandled_loop, model.all_nodes())) or needs_ir(model):
         return model
 
-    def rewrite(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+    def rewrite(node: Node, inputs: Inputs) -> Sequence[Value] | None:
         if not isinstance(node, MultiSubGraphOp):
             return None
         twin = node.copy(inputs)
@@ -128,3 +118,15 @@ def _with_plain_loops(model: Model) -> Model:
         return (is_mishandled_loop(twin) and twin.lower(inputs)) or twin.outputs
 
     return model.rewritten(rewrite)
+
+
+REWRITES = Rules[Substitute](
+    {
+        "Concat": when(_has_some_empty_parts, _without_empty_parts),
+        "DynamicQuantizeLinear": always(_with_nonzero_scale),
+        "LpNormalization": always(_without_epsilon),
+        "QuantizeLinear": when(_rounds_a_term, _with_rounding_kept),
+        "RoiAlign": when(lambda node: "sampling_ratio" not in node.attributes, _with_adaptive_sampling),
+    },
+    COMMON_REWRITES,
+)

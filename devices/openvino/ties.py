@@ -12,7 +12,7 @@ import numpy as np
 from hetero_async.plugin import Array, Node, Substitute, Value, cast, constant, constant_of, make
 
 from ..kernels.resize import nearest_sources, source_coordinates
-from ..resizing import nearest_by_scales
+from ..runtimes.resizing import nearest_by_scales
 
 _FINE_PIXELS = 17
 """Beyond these, float32 has no number that close to a tie."""

@@ -30,7 +30,7 @@ from .program import start_opening
 from .quantisation import quantize
 from .sessions import Provider, Recipe
 from .support import refusal
-from .trust import takes_empty, takes_non_finite
+from .trust import DROPS_NON_FINITE, EMPTY, EMPTY_ELSEWHERE
 
 __all__ = ["OrtDevice", "quantize"]
 
@@ -108,10 +108,10 @@ class OrtDevice(Device):
         return refusal(self._with_options, node)
 
     def takes_empty(self, node: Node) -> bool:
-        return takes_empty(self.provider, node)
+        return bool((EMPTY if self.provider == CPU else EMPTY_ELSEWHERE)(node))
 
     def takes_non_finite(self, node: Node) -> bool:
-        return takes_non_finite(node)
+        return not DROPS_NON_FINITE(node)
 
     def limits(self, site: Site) -> Iterable[Dim]:
         return limits(site)

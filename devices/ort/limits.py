@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hetero_async.plugin.sizes import Dim, Site, all_of, any_of, at_most, equal, less, parts_of, unknown
 
-from ..resizing import nearest_by_scales, resize_limits
+from ..runtimes.resizing import nearest_by_scales, resize_limits
 
 _UNCHECKED = frozenset(["AveragePool", "Compress", "Concat", "GatherND", "LpPool", "MaxPool"])
 """It answers even if their sizes do not fit. Concat passes over an empty part, and leaves the result unwritten."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from hetero_async.plugin import Node, Value, constant_of, make
 
+from ..runtimes.rules import Inputs
+
 
 def may_become_ambiguous(reshape: Node) -> bool:
     if len(reshape.inputs) < 2 or reshape.attributes.get("allowzero"):
@@ -32,7 +34,7 @@ def _is_size_of(part: Value, data: Value, axis: int) -> bool:
     return False
 
 
-def with_hidden_sizes(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+def with_hidden_sizes(node: Node, inputs: Inputs) -> Sequence[Value]:
     """Two negations hide from the optimiser how the sizes were put together."""
     data, target = inputs
     return node.copy([data, make("Neg", make("Neg", target, opset=node.opset), opset=node.opset)]).outputs

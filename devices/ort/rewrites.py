@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,12 +20,11 @@ from hetero_async.plugin import (
     substituted,
 )
 
-from ..resizing import resize_substitute
+from ..runtimes.common import COMMON_REWRITES
+from ..runtimes.rules import Inputs, Rules, Table, operand, when
 from .binding import CPU, MAX_OPSET, saturates
 from .reshapes import may_become_ambiguous, with_hidden_sizes
-from .wide_integers import factor_count, is_whole_power, may_be_large
-
-_Inputs: TypeAlias = Sequence[Value | None]
+from .wide_integers import factor_count, is_whole_power, may_be_large, reads_large_integers
 
 _WIDER: dict[DType, DType] = {
     np.dtype(np.float16): np.dtype(np.float32),
@@ -44,30 +42,11 @@ def is_rewritten(model: Model, provider: str) -> bool:
 
 
 def _rewrite_for(node: Node, provider: str) -> Substitute | None:
-    if node.domain or not node.inputs or (first := node.inputs[0]) is None:
-        return None
-    if node.opset == MAX_OPSET + 1 and _uses_nothing_new(node):
-        return _in_earlier_opset
-    match node.op_type:
-        case "DequantizeLinear" if _lacks_zero_points(node) and saturates():
-            return _with_zero_points
-        case "Resize" | "Upsample":
-            return resize_substitute(node)
-        case _ if provider != CPU:
-            return None
-        case "Reshape" if may_become_ambiguous(node):
-            return with_hidden_sizes
-        case "DFT" | "STFT" if first.dtype == np.float32:  # a transform of 1,000 points keeps only three digits
-            return _in_wider_floats
-        case "Attention" if first.dtype == np.float16 and len(node.outputs) == 1:
-            return _in_wider_floats  # it rounds along the way
-        case "ReduceSum" | "ReduceL1" if first.dtype == np.int64 and may_be_large(first):
-            return _in_halves
-        case "Pow" if is_whole_power(node) and (count := factor_count(node)):
-            return partial(_as_product, count=count)
-        case "Div" if first.dtype in (np.int32, np.int64) and _may_overflow(node):
-            return _without_overflow
-    return None
+    return (CPU_REWRITES if provider == CPU else _REWRITES)(node) if operand(node, 0) else None
+
+
+def _reads(node: Node, *dtypes: type) -> bool:
+    return node.input_value(0).dtype in dtypes
 
 
 def _like(node: Node, *inputs: Value | None) -> Sequence[Value]:
@@ -79,6 +58,8 @@ def _like(node: Node, *inputs: Value | None) -> Sequence[Value]:
 
 def _uses_nothing_new(node: Node) -> bool:
     """For the common operators that the next opset widens."""
+    if node.opset != MAX_OPSET + 1:
+        return False
     match node.op_type, node.inputs:
         case "Gemm", [Value(shape=[_, _]), *_]:
             return True
@@ -90,7 +71,7 @@ def _uses_nothing_new(node: Node) -> bool:
     return False
 
 
-def _in_earlier_opset(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _in_earlier_opset(node: Node, inputs: Inputs) -> Sequence[Value]:
     twin = node.copy(inputs)
     twin.opset = MAX_OPSET
     return twin.outputs
@@ -103,20 +84,20 @@ def _lacks_zero_points(node: Node) -> bool:
     return False
 
 
-def _with_zero_points(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _with_zero_points(node: Node, inputs: Inputs) -> Sequence[Value]:
     """Making weights unsigned, to keep products exact, the runtime gives a whole tensor one zero point."""
     codes, scales = filter(None, inputs)
     return _like(node, codes, scales, constant(np.zeros(scales.get_shape(), np.int8)))
 
 
-def _in_wider_floats(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _in_wider_floats(node: Node, inputs: Inputs) -> Sequence[Value]:
     narrow = np.dtype(next(filter(None, inputs)).dtype)
     cast = partial(make, "Cast", opset=node.opset)
     widened = (cast(v, to=dtype_code(_WIDER[narrow])) if v and v.dtype == narrow else v for v in inputs)
     return [cast(output, to=dtype_code(narrow)) for output in _like(node, *widened)]
 
 
-def _in_halves(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _in_halves(node: Node, inputs: Inputs) -> Sequence[Value]:
     """The runtime adds 64-bit integers as float64, which is exact for the upper and lower 32 bits apart."""
     whole, *axes = inputs
     op, unit = partial(make, opset=node.opset), constant(1 << 32, np.int64)
@@ -125,7 +106,12 @@ def _in_halves(node: Node, inputs: _Inputs) -> Sequence[Value]:
     return [op("Add", op("Mul", *_like(node, upper, *axes), unit), *_like(node, lower, *axes))]
 
 
-def _as_product(node: Node, inputs: _Inputs, count: int) -> Sequence[Value]:
+def _product(power: Node) -> Substitute | None:
+    count = is_whole_power(power) and factor_count(power)
+    return partial(_as_product, count=count) if count else None
+
+
+def _as_product(node: Node, inputs: Inputs, count: int) -> Sequence[Value]:
     base, _ = filter(None, inputs)
     return [reduce(partial(make, "Mul", opset=node.opset), [base] * count)]
 
@@ -136,10 +122,31 @@ def _may_overflow(division: Node) -> bool:
     return (contents is None or bool((contents == -1).any())) and may_be_large(dividend)
 
 
-def _without_overflow(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _without_overflow(node: Node, inputs: Inputs) -> Sequence[Value]:
     """The processor traps when the lowest integer is divided by -1, so that becomes a product."""
     dividend, divisor = filter(None, inputs)
     op, dtype = partial(make, opset=node.opset), np.dtype(dividend.dtype)
     is_minus_one = op("Cast", op("Equal", divisor, constant(-1, dtype)), to=dtype_code(dtype))
     sign = op("Sub", constant(1, dtype), op("Add", is_minus_one, is_minus_one))
     return [op("Mul", op("Div", dividend, op("Mul", divisor, sign)), sign)]
+
+
+_EVERYWHERE: Table[Substitute] = {
+    "DequantizeLinear": when(lambda node: _lacks_zero_points(node) and saturates(), _with_zero_points),
+    "GatherND Gemm ScatterElements ScatterND": when(_uses_nothing_new, _in_earlier_opset),
+    **COMMON_REWRITES,
+}
+_REWRITES = Rules(_EVERYWHERE)
+CPU_REWRITES = Rules[Substitute](
+    _EVERYWHERE,
+    {
+        # It rounds along the way.
+        "Attention": when(lambda node: _reads(node, np.float16) and len(node.outputs) == 1, _in_wider_floats),
+        # A transform of 1,000 points keeps only three digits.
+        "DFT STFT": when(lambda node: _reads(node, np.float32), _in_wider_floats),
+        "Div": when(lambda node: _reads(node, np.int32, np.int64) and _may_overflow(node), _without_overflow),
+        "Pow": _product,
+        "ReduceL1 ReduceSum": when(reads_large_integers, _in_halves),
+        "Reshape": when(may_become_ambiguous, with_hidden_sizes),
+    },
+)

@@ -2,84 +2,84 @@
 
 import re
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 
 from hetero_async.plugin import (
     UNKNOWN,
-    Constant,
     DeviceError,
     Model,
     Node,
-    Once,
     Parameter,
     TensorType,
     ValueType,
-    is_foreign,
     is_unknown,
     isolated,
     schema_of,
     without_shape,
 )
 
-from .faults import fault
+from ..runtimes.common import foreign_type
+from ..runtimes.probe import UNCLEAR, Probe
+from .faults import FAULTS
 from .rewrites import is_rewritten
 from .sessions import Provider, Recipe, graph_of
 
 _PREAMBLE = re.compile(r".*( was false\. |\d : [A-Z_]+ : )|\S+\.(cc|h):\d+ [^(]*\([^)]*\) ")
 _NO_KERNEL = "Could not find an implementation"
-_UNCLEAR = "the outline of the node does not load"
 
 
 def refusal(provider: Provider, node: Node) -> str | None:
-    if why := _foreign_type(node) or fault(node):
+    for value in filter(None, (*node.inputs, *node.outputs)):
+        if why := foreign_type(value, _element(value.type).dtype):
+            return why
+    if why := FAULTS(node):
         return why
     if node.bodies:
         return "unknown operator" if node.domain else None
-    types = tuple([value and (value.dtype or without_shape(value.type)) for value in (*node.inputs, *node.outputs)])
-    modes = tuple([(name, v if isinstance(v, str | int) else None) for name, v in node.attributes.items()])
-    why = _outline_refusal(
-        provider, (node.op_type, node.domain, node.opset, len(node.inputs), types, modes), Once(node)
-    )
-    if why is _UNCLEAR:  # some kernels need to know shapes or constants, which similar nodes do not share
-        error = _load_error(provider, isolated(node))
-        return error and _reason(node, error)
-    return why
-
-
-def _foreign_type(node: Node) -> str | None:
-    """The Python binding cannot pass the types that NumPy lacks, and any tensor may end up at a cut."""
-    for value in filter(None, (*node.inputs, *node.outputs)):
-        dtype = _element(value.type).dtype
-        if dtype is not None and is_foreign(dtype) and not isinstance(value.node, Constant):
-            return f"cannot exchange {dtype} tensors"
-    return None
+    return probe_of(provider).refusal(node)
 
 
 def _element(value_type: ValueType) -> TensorType:
     return value_type if isinstance(value_type, TensorType) else _element(value_type.element)
 
 
-@lru_cache(maxsize=4096)
-def _outline_refusal(provider: Provider, outline: Hashable, held: Once) -> str | None:
-    """The verdict on all nodes of one operator, element types and modes."""
-    node = held.take()
-    untyped = any(is_unknown(value.type) for value in filter(None, node.inputs))
-    if untyped and schema_of(node):
-        return None  # it will be compiled once a call shows the types
-    types = [v and (TensorType(np.float32) if is_unknown(v.type) else without_shape(v.type)) for v in node.inputs]
-    inputs = [Parameter(value_type).outputs[0] if value_type else None for value_type in types]
-    error = _load_error(provider, isolated(node.copy(inputs)))
-    if error is None:
-        return None
-    if "is not a registered function/op" in error or "No Op registered" in error:
-        return "unknown operator"
-    if untyped:
-        return None
-    schema = schema_of(node)
-    may_expand = schema and schema.has_context_dependent_function  # type: ignore[attr-defined]
-    return _reason(node, error) if _NO_KERNEL in error and not may_expand else _UNCLEAR
+class _OrtProbe(Probe):
+    def __init__(self, provider: Provider) -> None:
+        super().__init__()
+        self._provider = provider
+
+    def _form(self, node: Node) -> Hashable:
+        types = tuple([v and (v.dtype or without_shape(v.type)) for v in (*node.inputs, *node.outputs)])
+        modes = tuple([(name, v if isinstance(v, str | int) else None) for name, v in node.attributes.items()])
+        return node.op_type, node.domain, node.opset, len(node.inputs), types, modes
+
+    def _try_form(self, node: Node) -> str | None:
+        untyped = any(is_unknown(value.type) for value in filter(None, node.inputs))
+        if untyped and schema_of(node):
+            return None  # it will be compiled once a call shows the types
+        types = [
+            v and (TensorType(np.float32) if is_unknown(v.type) else without_shape(v.type)) for v in node.inputs
+        ]
+        inputs = [Parameter(value_type).outputs[0] if value_type else None for value_type in types]
+        error = _load_error(self._provider, isolated(node.copy(inputs)))
+        if error is None:
+            return None
+        if "is not a registered function/op" in error or "No Op registered" in error:
+            return "unknown operator"
+        if untyped:
+            return None
+        schema = schema_of(node)
+        may_expand = schema and schema.has_context_dependent_function  # type: ignore[attr-defined]
+        return _reason(node, error) if _NO_KERNEL in error and not may_expand else UNCLEAR
+
+    def _try_node(self, node: Node) -> str | None:
+        error = _load_error(self._provider, isolated(node))
+        return error and _reason(node, error)
+
+
+probe_of = cache(_OrtProbe)
 
 
 def _reason(node: Node, error: str) -> str:

@@ -1,14 +1,15 @@
 """Which nodes the runtime may be given empty tensors, NaN and infinity. Tests try each entry."""
 
-from collections.abc import Callable
-
 from hetero_async.plugin import Node, TensorIterator, Value
 
-from .binding import CPU
+from ..runtimes.rules import Rules, always
 
-_WITH_A_PAST = [f"com.microsoft::{name}Attention" for name in ("", "GroupQuery", "MultiHead")]
-"""Only the past may be empty, by `limits`. It is in every first decoding step, and NUMPY cannot run these."""
-_ON_EVERY_PROVIDER = frozenset(["Concat", "Identity", "Shape", *_WITH_A_PAST])
+_ON_EVERY_PROVIDER = """
+    Concat Identity Shape
+    com.microsoft::Attention com.microsoft::GroupQueryAttention com.microsoft::MultiHeadAttention
+"""
+"""Of an attention, only the past may be empty, by `limits`. It is in every first decoding step, and NUMPY cannot
+run these."""
 
 _ALWAYS = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike
@@ -17,19 +18,17 @@ _ALWAYS = """
     Not Or Pow PRelu QuantizeLinear RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Shrink Sigmoid
     Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor
 
-    Compress Concat ConstantOfShape DepthToSpace Expand EyeLike Flatten Gather GatherElements GatherND Identity
-    NonZero OneHot Range ScatterElements ScatterND Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu
+    Compress ConstantOfShape DepthToSpace Expand EyeLike Flatten Gather GatherElements GatherND
+    NonZero OneHot Range ScatterElements ScatterND Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu
     Unsqueeze
 
     ArgMax ArgMin CumSum Hardmax LogSoftmax LpNormalization ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp
     ReduceMean ReduceProd ReduceSum ReduceSumSquare Softmax TopK
 
-    BatchNormalization Conv Gemm MatMul NonMaxSuppression RoiAlign RotaryEmbedding
+    Attention BatchNormalization Conv Gemm MatMul NonMaxSuppression RoiAlign RotaryEmbedding
 
     ConcatFromSequence If Loop Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct
     SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence
-
-    Attention com.microsoft::Attention com.microsoft::GroupQueryAttention com.microsoft::MultiHeadAttention
 """
 
 
@@ -56,32 +55,28 @@ def _rank(node: Node) -> int:
     return len(node.outputs[0].shape or ())
 
 
-EMPTY: dict[str, Callable[[Node], bool]] = {
-    **dict.fromkeys(_ALWAYS.split(), lambda node: True),
-    **dict.fromkeys(("AveragePool", "GridSample", "InstanceNormalization", "LpPool", "MaxPool"), _only_rows_vary),
-    **dict.fromkeys(("LayerNormalization", "MatMulInteger", "RMSNormalization"), _has_weights),
-    **dict.fromkeys(("ReduceMax", "ReduceMin"), lambda node: node.outputs[0].dtype not in (None, bool)),
-    "ConvTranspose": lambda node: _has_weights(node) and (_rank(node) in (3, 4) or _only_rows_vary(node)),
-    "Pad": lambda node: node.attributes.get("mode") != "wrap",
-    "Reshape": _keeps_its_zeros,
-    "Resize": lambda node: not any(node.inputs[3:]) or _only_rows_vary(node),
-    "TensorIterator": lambda node: isinstance(node, TensorIterator) and node.get_num_iterations() > 0,
-    "Unique": lambda node: "axis" not in node.attributes,
-}
+EMPTY = Rules[bool](
+    {
+        _ALWAYS + _ON_EVERY_PROVIDER: always(True),
+        "AveragePool GridSample InstanceNormalization LpPool MaxPool": _only_rows_vary,
+        "LayerNormalization MatMulInteger RMSNormalization": _has_weights,
+        "ReduceMax ReduceMin": lambda node: node.outputs[0].dtype not in (None, bool),
+        "ConvTranspose": lambda node: _has_weights(node) and (_rank(node) in (3, 4) or _only_rows_vary(node)),
+        "Pad": lambda node: node.attributes.get("mode") != "wrap",
+        "Reshape": _keeps_its_zeros,
+        "Resize": lambda node: not any(node.inputs[3:]) or _only_rows_vary(node),
+        "TensorIterator": lambda node: isinstance(node, TensorIterator) and node.get_num_iterations() > 0,
+        "Unique": lambda node: "axis" not in node.attributes,
+    }
+)
 """The operators that the CPU provider gets right on empty tensors, each with the condition under which it does."""
 
-_BLEND = frozenset(["Resize", "Upsample"])
-"""They give other rows a weight of 0, which does not stop NaN or infinity."""
-NOT_NON_FINITE = frozenset(["GlobalMaxPool", "GridSample", "LRN", "MaxPool", "RoiAlign", "Unique", *_BLEND])
+EMPTY_ELSEWHERE = Rules({_ON_EVERY_PROVIDER: always(True)})
 
-
-def takes_empty(provider: str, node: Node) -> bool:
-    if provider != CPU:
-        return node.qualified_type in _ON_EVERY_PROVIDER
-    return node.qualified_type in EMPTY and EMPTY[node.qualified_type](node)
-
-
-def takes_non_finite(node: Node) -> bool:
-    if node.qualified_type in _BLEND:
-        return bool(node.attributes.get("mode", "nearest") == "nearest")
-    return node.qualified_type not in NOT_NON_FINITE
+DROPS_NON_FINITE = Rules[bool](
+    {
+        "GlobalMaxPool GridSample LRN MaxPool RoiAlign Unique": always(True),
+        # They give other rows a weight of 0, which does not stop NaN or infinity.
+        "Resize Upsample": lambda node: node.attributes.get("mode", "nearest") != "nearest",
+    }
+)

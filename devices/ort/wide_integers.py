@@ -13,6 +13,10 @@ def may_be_large(value: Value) -> bool:
     return not is_made_of_sizes(fact_of(value), _LARGEST_CONSTANT)
 
 
+def reads_large_integers(node: Node) -> bool:
+    return any(data and data.dtype == np.int64 and may_be_large(data) for data in node.inputs[:1])
+
+
 def is_whole_power(power: Node) -> bool:
     """With a fractional exponent, floating point is what was asked for."""
     base, exponent = filter(None, power.inputs)

@@ -15,7 +15,7 @@ CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 def forget_devices():
     open_installed.cache_clear()
-    support._outline_refusal.cache_clear()
+    support.probe_of.cache_clear()
 
 
 class PretendCuda:

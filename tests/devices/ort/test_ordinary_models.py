@@ -9,6 +9,7 @@ import hetero_async as ha
 from hetero_async.cli import main
 from hetero_async.graph.build.nodes import constant, make
 from hetero_devices.ort import rewrites, support
+from hetero_devices.runtimes.rules import Rules, always
 from tests.models import ort_outputs, parse
 
 
@@ -47,14 +48,14 @@ def _cannot_be_run(node, inputs):
 )
 def test_a_rewrite_that_fails_costs_neither_the_model_nor_its_exactness(monkeypatch, rewrite, verify):
     expected = ha.read_model(stft("N,L,1")).evaluate(x := noise(1, 64, 1))[0]
-    monkeypatch.setattr(rewrites, "_in_wider_floats", rewrite)
-    support._outline_refusal.cache_clear()
+    monkeypatch.setattr(rewrites, "CPU_REWRITES", Rules({"STFT": always(rewrite)}))
+    support.probe_of.cache_clear()
     try:
         with ha.compile_model(stft("N,L,1"), "ORT", verify=verify) as compiled:
             np.testing.assert_allclose(compiled.infer_sync(x)[0], expected, atol=1e-6)
             assert "STFT" in compiled.plan.notes[0]
     finally:
-        support._outline_refusal.cache_clear()
+        support.probe_of.cache_clear()
 
 
 @pytest.mark.parametrize("verify", [True, False])

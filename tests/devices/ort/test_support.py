@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from hetero_devices.ort import support
+from hetero_devices.ort.sessions import Provider
 from tests.devices.ort.running import random, refusal, run
 from tests.models import parse
 
@@ -41,7 +42,7 @@ def test_a_strided_pointwise_convolution_with_automatic_padding_is_accepted():
 
 @pytest.mark.parametrize("layouts", [(0, 1), (1, 0)])
 def test_the_verdict_on_one_node_does_not_stick_to_another_with_other_attributes(layouts):
-    support._outline_refusal.cache_clear()
+    support.probe_of.cache_clear()
     for layout in layouts:
         text = f"g (float[2,2,3] x) => (y) {{ y = RNN <hidden_size=4, layout={layout}> (x, w, r) }}"
         why = refusal(parse(text, w=random(1, 4, 3), r=random(1, 4, 4)))
@@ -49,10 +50,10 @@ def test_the_verdict_on_one_node_does_not_stick_to_another_with_other_attributes
 
 
 def test_nodes_that_differ_only_in_sizes_cost_one_probe():
-    support._outline_refusal.cache_clear()
+    support.probe_of.cache_clear()
     for size in range(1, 20):
         assert refusal(unary("Sigmoid", shape=f"[{size}]")) is None
-    assert support._outline_refusal.cache_info().misses == 1
+    assert len(support.probe_of(Provider()).answers) == 1
 
 
 def test_gemm_of_the_next_opset_runs_where_it_uses_nothing_new():

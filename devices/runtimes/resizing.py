@@ -22,7 +22,8 @@ from hetero_async.plugin.sizes import (
     unknown,
 )
 
-_Inputs: TypeAlias = Sequence[Value | None]
+from .rules import Inputs, operand
+
 _Op: TypeAlias = Callable[..., Value]
 
 _FLOAT, _INT = dtype_code(np.dtype(np.float32)), dtype_code(np.dtype(np.int64))
@@ -91,7 +92,7 @@ def _data(node: Node) -> Value:
 
 
 def _operand(node: Node, index: int) -> Value | None:
-    value = node.inputs[index] if index < len(node.inputs) else None
+    value = operand(node, index)
     return None if value is None or value.shape == (0,) else value
 
 
@@ -161,7 +162,7 @@ def _slight_axes(node: Node) -> list[tuple[int, int]]:
     return found
 
 
-def _lengthened(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _lengthened(node: Node, inputs: Inputs) -> Sequence[Value]:
     """Repeats the last pixel until the scale changes the length, and cuts off what that adds."""
     op, x, scales, ends = _builder(node), inputs[0], inputs[_scales_index(node)], {}
     assert x is not None and scales is not None
@@ -210,7 +211,7 @@ def _may_miss_pixels(node: Node) -> bool:
     return bool(_changed_axes(node)) and (coordinates == "align_corners" or not all(is_exact))
 
 
-def _as_gathers(node: Node, inputs: _Inputs) -> Sequence[Value]:
+def _as_gathers(node: Node, inputs: Inputs) -> Sequence[Value]:
     op, x, sizes = _builder(node), inputs[0], inputs[3]
     assert x is not None and sizes is not None
     shape = op("Shape", x)
