@@ -16,6 +16,15 @@ from .tensors import NUMPY_DTYPES, TORCH_DTYPES, as_array, as_tensor
 
 _RENAMED = {"equal": "eq", "max": "amax", "min": "amin", "power": "pow", "rint": "round", "transpose": "permute"}
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+_SAFE_QUOTIENTS = {torch.bfloat16: 2.0**100, torch.float32: 2.0**100, torch.float64: 2.0**1000}
+
+
+def _reduced(a: Tensor, b: Tensor) -> Tensor:
+    """`a` less a multiple of `b`. On the CPU, PyTorch's remainder is NaN where the quotient overflows."""
+    if not a.is_cpu or (quotient := _SAFE_QUOTIENTS.get(a.dtype)) is None:
+        return a
+    step = b * quotient
+    return torch.fmod(torch.fmod(a, step * quotient), step)
 
 
 class TorchNamespace:
@@ -58,6 +67,12 @@ class TorchNamespace:
 
     def sign(self, x: Tensor) -> Tensor:
         return torch.where(x.isnan(), x, x.sign())
+
+    def fmod(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.fmod(_reduced(a, b), b)
+
+    def remainder(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.remainder(_reduced(a, b), b)
 
     def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
         low, high = (number(bound) if isinstance(bound, np.ndarray) else bound for bound in (low, high))
