@@ -5,10 +5,15 @@ from importlib.util import find_spec
 
 import pytest
 
+import hetero_async as ha
+from hetero_async.planning.support import verdict_of
+from hetero_async.registry import open_installed
 from tests.faults.harmful_calls import HARMFUL_CALLS
+from tests.faults.nodes import NODES
 from tests.faults.wrong_answers import WRONG_ANSWERS
 from tests.fuzz.checking import check, save_as_ir
 from tests.fuzz.child import Child
+from tests.runtimes import each_of
 
 CASES = WRONG_ANSWERS | HARMFUL_CALLS
 DEVICE_LISTS = [
@@ -20,6 +25,10 @@ DEVICE_LISTS = [
     "NUMPY",
     pytest.param("TORCH", marks=pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")),
 ]
+
+
+def slow(param):
+    return pytest.param(*param.values, marks=[*param.marks, pytest.mark.slow])
 
 
 def convert_to_ir(model, path):
@@ -46,6 +55,10 @@ def assert_no_findings(child, fault, devices, **variation):
     if not report.ran and not is_default:
         pytest.skip(f"{devices} declines the model")
     assert report.ran
+    assert_nothing_in(report)
+
+
+def assert_nothing_in(report):
     if report.findings:
         pytest.fail("\n".join(dict.fromkeys(f"{f.kind}: {f.detail}" for f in report.findings)), pytrace=False)
 
@@ -61,3 +74,18 @@ def test_a_call_gets_the_right_value_or_error_alone_and_in_a_crowd(child, device
 @pytest.mark.parametrize("devices", ["default", "IR"])
 def test_a_crowd_that_comes_before_any_lone_call_gets_the_right_values_or_errors(child, devices, name):
     assert_no_findings(child, CASES[name], devices, is_static=False, crowd_first=True)
+
+
+@pytest.mark.parametrize("node", NODES, ids=str)
+@pytest.mark.parametrize("device", ["ORT", *map(slow, each_of("NUMPY", "OPENVINO", "TORCH.cpu"))])
+def test_a_node_that_any_runtime_gets_wrong_is_right_or_declined_without_the_self_check(child, device, node):
+    report = child.run(check, node.case(), device)
+    assert report.ran or device != "NUMPY"
+    assert_nothing_in(report)
+
+
+@pytest.mark.parametrize(("node", "device"), [(node, name) for node in NODES for name in node.declined], ids=str)
+def test_a_device_says_why_it_declines_a_node(node, device):
+    model = ha.read_model(node.proto())
+    why = verdict_of(open_installed(device), model)(model.results[0].source.node)
+    assert node.declined[device] in (why or "")

@@ -190,34 +190,13 @@ def test_equal_elements_stay_in_order_in_top_k():
 @pytest.mark.parametrize(
     ("signature", "body", "reason"),
     [
-        ("double[2] x", "y = Add(x, x)", "float64 in float32"),
-        ("int64[2] x", "y = Add(x, x)", "int64 in 32 bits"),
-        ("float[2] x", "y = Cast<to = 7>(x)", "int64 in 32 bits"),
-        ("int64[2] x", "y = Min(x, huge)", "int64 in 32 bits"),
-        ("int32[2] x", "y = Div(x, x)", "int32 in float32"),
-        ("int32[2] x", "y = ReduceMax(x)", "int32 in float32"),
-        ("uint8[2] x", "y = Add(x, x)", "overflow uint8"),
-        ("int32[2] x", "y = Cast<to = 5>(x)", "overflow int16"),
-        ("float[N] x", "n = Shape(x) y = Mul(n, huge)", "int64 in 32 bits"),
         ("string[2] x", "y = Identity(x)", "string"),
-        ("float[2,2] x", "y = Det(x)", "unknown operator"),
         ("float[2] x", "y = com.example.Blur(x)", "unknown operator"),
-        ("float[2] x, int64[1] axes", "y = Unsqueeze(x, axes)", "rank"),
-        ("float[N,1] x", "y = Squeeze(x)", "rank"),
-        ("float[2,2] x, int64[0] i", "y = Gather(x, i)", "empty"),
-        ("uint32[2] x", "y = Transpose(x)", "uint32 in 32 bits"),
         ("float[N] x", "y, z = Split<axis = 1, num_outputs = 2>(x)", "unevenly"),
-        ("float[1,2,4] x, float[1,1,2] s", "y = NonMaxSuppression(x, s)", "threshold"),
-        ("float[0,2] x, float[2,2] w", "y = MatMul(x, w)", "empty"),
-        ("float[2,2,2,2] x, int64[4] n", "y = Tile(x, n)", "unset"),
-        ("float[1,1,2] x", "y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)", "window"),
-        ("float[1,1,4,4] x, int64[4] n", 'y = Resize<mode = "linear", antialias = 1>(x, "", "", n)', "antialias"),
-        ("float[1,3,2,2] x", "y = LRN<size = 3, bias = 1.5>(x)", "bias"),
-        ("float[N] x", "y, z = Split<num_outputs = 2>(x)", "unevenly"),
     ],
 )
-def test_what_would_come_out_wrong_is_declined(signature, body, reason):
-    model = onnx_model(f"g ({signature}) => (y) {{ {body} }}", huge=-(2**40))
+def test_what_cannot_be_exchanged_or_read_is_declined(signature, body, reason):
+    model = onnx_model(f"g ({signature}) => (y) {{ {body} }}")
     assert reason in refusals(model)["y"]
     assert DEVICE.decline(model.results[0].source.node)
 

@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.faults.nodes import LEAF
 from tests.fuzz.checking import Call, Case, check
 from tests.fuzz.child import Child
 from tests.models import parse
-
-LEAF = """class_ids = [0], class_nodeids = [0], class_treeids = [0], class_weights = [1.0], nodes_featureids = [0],
-    nodes_falsenodeids = [0], nodes_truenodeids = [0], nodes_modes = ["LEAF"], nodes_nodeids = [0],
-    nodes_treeids = [0], nodes_values = [0.0]"""
 
 
 @pytest.fixture(scope="module")

@@ -19,15 +19,8 @@ def test_operators_missing_from_the_runtimes_own_list_are_accepted(op, dtype):
 @pytest.mark.parametrize(
     ("proto", "reason"),
     [
-        (unary("Tan", "double"), "no kernel for float64"),
-        (unary("Relu", "int16"), "no kernel for int16"),
         (unary("com.example.Blur"), "unknown operator"),
         (unary("Log1p", opset=29), "opset 29 is too new"),
-        (unary("Identity", "bfloat16"), "cannot exchange bfloat16"),
-        (unary("Cast <to=17>"), "cannot exchange float8_e4m3fn"),
-        (unary('MaxPool <kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">', shape="[1,1,8]"), "dilations"),
-        (unary('AveragePool <kernel_shape=[1], strides=[4], auto_pad="SAME_UPPER">', shape="[1,1,8]"), "negative"),
-        (parse("g (float[1,5] x) => (y) { y = Resize (x, , s) }", s=np.float32([1, 1.001])), "ignores a scale"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -84,10 +77,3 @@ def test_sums_of_64_bit_integers_are_exact_inside_a_body_too(op):
     )
     for total in run(proto, x, np.array(True)):
         np.testing.assert_array_equal(total, (x if op == "ReduceSum" else abs(x)).sum(1, keepdims=True))
-
-
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
-def test_the_lowest_integer_divided_by_minus_one_wraps_around(dtype):
-    proto, lowest = parse(f"g ({dtype}[4] a, {dtype}[4] b) => (y) {{ y = Div (a, b) }}"), np.iinfo(dtype).min
-    [y] = run(proto, np.array([lowest, 7, -7, 7], dtype), np.array([-1, -1, 2, -2], dtype))
-    assert y.tolist() == [lowest, -7, -3, -3]

@@ -15,18 +15,20 @@ from hetero_devices.openvino.convert import convert
 from hetero_devices.openvino.mending import all_ops
 from hetero_devices.openvino.rewrites import rewritten
 from tests.devices.unusual.cases import f
-from tests.devices.unusual.trials import DEVICES, caller, difference, model_for
+from tests.devices.unusual.trials import DEVICES, caller, device_of, difference, model_for
 from tests.graph.ir.layers import Layer
 from tests.models import parse
+from tests.runtimes import each_of
 
-everywhere = pytest.mark.parametrize("name", DEVICES)
+ENGINES = each_of("NUMPY", "TORCH.cpu")
+everywhere = pytest.mark.parametrize("name", [*DEVICES, *ENGINES])
 on_openvino = pytest.mark.parametrize("name", ["OPENVINO", "IR"])
 
 
 def runner(name, proto):
     model = model_for(name, proto)
     assert model is not None, "it was declined"
-    return caller(DEVICES[name], model)
+    return caller(device_of(name), model)
 
 
 def assert_agrees(name, proto, *calls):
@@ -35,7 +37,7 @@ def assert_agrees(name, proto, *calls):
         assert difference(run(inputs), reference(inputs)) is None, [each.shape for each in inputs]
 
 
-@on_openvino
+@everywhere
 @pytest.mark.parametrize(
     "body",
     [
@@ -55,7 +57,7 @@ def test_an_input_that_passes_through_is_not_written_by_a_later_call(name, body)
         assert x.shape == y.shape and set(x) == set(y) == {call}
 
 
-@on_openvino
+@everywhere
 @pytest.mark.parametrize(("op_type", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
 @pytest.mark.parametrize(("direction", "ways"), [("forward", 1), ("bidirectional", 2)])
 def test_sequence_lengths_count_when_sizes_are_dynamic(name, op_type, gates, direction, ways):
@@ -89,7 +91,7 @@ NUMBERS = np.float32([0, 1e-30, 1e-5, 0.1, 0.5, 1, 3, 7, 1e4, 8388609, 1e9, 1e20
 NUMBERS = np.concatenate([NUMBERS, -NUMBERS])
 
 
-@on_openvino
+@everywhere
 @pytest.mark.parametrize("sizes", ["n", "26"])
 def test_the_remainder_of_floats_is_exact(name, sizes):
     run = runner(name, parse(f"g (float[{sizes},1] x, float[{sizes}] z) => (y) {{ y = Mod<fmod = 1>(x, z) }}"))
@@ -113,7 +115,7 @@ def test_the_floored_remainder_of_floats_is_exact():
     np.testing.assert_array_equal(y, np.mod(x, z))
 
 
-@on_openvino
+@everywhere
 @pytest.mark.parametrize("dtype", ["int32", "float"])
 def test_a_range_that_steps_away_from_its_end_is_empty(name, dtype):
     proto = parse(f"g ({dtype} a, {dtype} b, {dtype} c) => (y) {{ y = Range(a, b, c) }}")
@@ -121,14 +123,14 @@ def test_a_range_that_steps_away_from_its_end_is_empty(name, dtype):
     assert_agrees(name, proto, *([np.asarray(each) for each in triple] for triple in triples))
 
 
-@on_openvino
+@everywhere
 @pytest.mark.parametrize("test", ["IsInf", "IsInf<detect_negative = 0>", "IsInf<detect_positive = 0>", "IsNaN"])
 def test_infinity_that_the_graph_makes_is_found(name, test):
     proto = parse(f"g (float[n] x, float[n] z) => (y) {{ a = Div(x, z) y = {test}(a) }}")
     assert_agrees(name, proto, [np.float32([1, -1, 0, 1]), np.float32([0, 0, 0, 1])])
 
 
-@on_openvino
+@everywhere
 def test_softplus_of_a_negative_number_keeps_its_digits(name):
     x = np.linspace(-60, 60, 241, dtype=np.float32)
     [y] = runner(name, parse("g (float[n] x) => (y) { y = Softplus(x) }"))([x])
@@ -157,13 +159,13 @@ def test_a_scale_too_slight_to_change_a_size_still_counts(name, mode, sizes, sca
     assert_agrees(name, parse(text, s=np.float32([1, 1, *scales])), *([f(1, 2, *each)] for each in shapes))
 
 
-@pytest.mark.parametrize("name", ["ORT", "OPENVINO"])
+@pytest.mark.parametrize("name", ["ORT", "OPENVINO", *ENGINES])
 def test_a_slight_scale_may_come_with_the_call(name):
     proto = parse('g (float[1,2,h,w] x, float[4] s) => (y) { y = Resize<mode = "linear">(x, , s) }')
     assert_agrees(name, proto, *([f(1, 2, 8, 8), np.float32([1, 1, *s])] for s in ([1, 1.1], [2, 0.5], [1, 1])))
 
 
-@pytest.mark.parametrize("name", ["ORT", "OPENVINO"])
+@pytest.mark.parametrize("name", ["ORT", "OPENVINO", *ENGINES])
 @pytest.mark.parametrize(("op_type", "opset"), [("Upsample", 9), ("Resize", 10)])
 def test_a_slight_scale_counts_in_old_opsets(name, op_type, opset):
     text = f'g (float[1,2,h,w] x) => (y) {{ y = {op_type}<mode = "linear">(x, s) }}'

@@ -10,8 +10,9 @@ from hetero_devices.ort import OrtDevice
 from hetero_devices.ort import trust as ort
 from tests.devices.children import outcomes
 from tests.devices.unusual.cases import CASES
-from tests.devices.unusual.trials import DEVICES, computing, empty_faults, model_for, non_finite_faults
+from tests.devices.unusual.trials import DEVICES, computing, device_of, empty_faults, model_for, non_finite_faults
 from tests.models import parse
+from tests.runtimes import each_of
 
 UNDEFINED = {"ArgMax", "ArgMin", "DynamicQuantizeLinear", "Hardmax", "ReduceMax", "ReduceMin"}
 UNDEFINED |= {"com.microsoft::Attention", "com.microsoft::GroupQueryAttention"}
@@ -20,7 +21,7 @@ UNDEFINED |= {"com.microsoft::Attention", "com.microsoft::GroupQueryAttention"}
 
 def trial(name, question, faults, case):
     """The operators of a case that the device claims, and what goes wrong in it."""
-    claims = getattr(DEVICES[name], question)
+    claims = getattr(device_of(name), question)
     if name == "OPENVINO" and not all(map(claims, computing(read_model(case.proto())))):
         return set(), []  # saves asking OpenVINO
     model = model_for(name, case.proto(), case.layer)
@@ -67,6 +68,15 @@ def test_ort_is_right_on_nan_and_infinity_unless_it_says_otherwise():
 @pytest.mark.parametrize("name", ["OPENVINO", "IR"])
 def test_openvino_moves_nan_and_infinity_unharmed(name):
     assert tried(name, "takes_non_finite", non_finite_faults) == listed(openvino.NON_FINITE, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", each_of("TORCH.cpu"))
+@pytest.mark.parametrize(
+    ("question", "faults"), [("takes_empty", empty_faults), ("takes_non_finite", non_finite_faults)]
+)
+def test_torch_is_right_on_the_same_cases(name, question, faults):
+    assert tried(name, question, faults)
 
 
 def test_other_providers_are_trusted_with_little():

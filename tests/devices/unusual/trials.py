@@ -11,6 +11,7 @@ from hetero_async.errors import ModelError
 from hetero_async.formats import read_model
 from hetero_async.graph.node import is_computing
 from hetero_async.planning.support import verdict_of
+from hetero_async.registry import open_installed
 from hetero_devices.numpy_engine import NumpyDevice
 from hetero_devices.openvino import OpenVinoDevice
 from hetero_devices.openvino.binding import ov
@@ -19,6 +20,10 @@ from tests.devices.unusual.cases import SIZES
 
 DEVICES = {"ORT": OrtDevice(), "OPENVINO": OpenVinoDevice(), "IR": OpenVinoDevice()}
 """IR is OPENVINO, given the layers into which OpenVINO converts the case."""
+
+
+def device_of(name):
+    return DEVICES.get(name) or open_installed(name)
 
 
 def model_for(name, proto, layer=None):
@@ -38,7 +43,7 @@ def model_for(name, proto, layer=None):
                 return None
     else:
         model = read_model(proto)
-    verdict = verdict_of(DEVICES[name], model)
+    verdict = verdict_of(device_of(name), model)
     return None if any(verdict(node) for node in model.get_ordered_ops() if is_computing(node)) else model
 
 
@@ -47,7 +52,7 @@ def computing(model):
 
 
 def caller(device, model):
-    run = device.compile(model, Settings()).runner()
+    run = device.compile(model, Settings(properties=device.default_properties)).runner()
 
     def call(inputs):
         try:
@@ -99,7 +104,7 @@ def _fixed(proto, sizes):
 
 def empty_faults(name, case, *, static=False):
     """What goes wrong when each size in turn is 0, and then all: in a first call, and between ordinary ones."""
-    device, rng, faults = DEVICES[name], np.random.default_rng(0), []
+    device, rng, faults = device_of(name), np.random.default_rng(0), []
     source, model = read_model(case.proto(standard=True)), model_for(name, case.proto(), case.layer)
     reference, call = caller(NumpyDevice(), source), caller(device, model)
     names = sorted({dim for value in source.inputs for dim in value.shape if dim in SIZES})
@@ -133,7 +138,7 @@ def non_finite_faults(name, case):
     rng, source, faults = np.random.default_rng(0), read_model(case.proto(standard=True)), {}
     reference, call = (
         caller(NumpyDevice(), source),
-        caller(DEVICES[name], model_for(name, case.proto(), case.layer)),
+        caller(device_of(name), model_for(name, case.proto(), case.layer)),
     )
     for index in [
         index for index, value in enumerate(source.inputs) if value.dtype.kind == "f" and 0 not in value.shape
