@@ -1,1 +1,1 @@
-"""From an accepted call to its outputs. docs/architecture.md follows one call through these modules."""
+"""From an accepted call to its outputs. docs/internals/architecture.md follows one call through them."""

@@ -9,7 +9,7 @@ from tests.conformance.harness import cases, failure, ours
 TARGET = 2200
 SAMPLE = 100
 
-# docs/conformance.md gives the reason for each.
+# docs/internals/checking.md gives the reason for each.
 EVERYWHERE = r"bernoulli.*|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 KNOWN_FAILURES = {
     "NUMPY": EVERYWHERE,

@@ -40,7 +40,7 @@ SOURCE = """
 
 @pytest.mark.parametrize("device", ["ORT", "OPENVINO"])
 def test_stages_share_their_workers_and_no_thread_spins_between_calls(device, monkeypatch):
-    monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "22")  # as docs/engine.md advises
+    monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "22")  # as docs/reference.md advises
     code, output, errors = ending(program(SOURCE.format(device=device)))
     assert (code, errors) == (0, "")
     python_threads, parked_threads, idle_seconds = json.loads(output)
