@@ -106,7 +106,7 @@ def test_an_entry_that_another_process_evicts_is_a_quiet_miss(is_hit, folder, mo
 def test_processes_that_evict_each_others_entries_stay_right_and_quiet(folder):
     script = """if True:
         import random, sys, hetero_async as ha
-        from tests.formats.test_heavy_blobs import ROWS, TABLE, parse
+        from tests.formats.blob.test_heavy import ROWS, TABLE, parse
         for shift in random.choices(range(4), k=40):
             model = parse("g (int64[1100] rows) => (y) { y = Gather(table, rows) }", table=TABLE + shift)
             with ha.compile_model(model, "NUMPY", cache_dir=sys.argv[1], cache_limit=10 << 20) as compiled:

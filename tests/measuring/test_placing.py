@@ -13,7 +13,7 @@ from attrs import evolve
 
 import hetero_async as ha
 from hetero_async import ops
-from hetero_async.measuring import harness as bench
+from hetero_async.measuring import harness
 from hetero_devices.simulated import SimulatedDevice
 from tests.measuring.devices import Paced, chain, core_with
 from tests.models import parse
@@ -282,7 +282,7 @@ def test_export_and_the_cache_keep_what_was_measured(tmp_path, monkeypatch):
     (core, quick, _), model = apart(), chain(["Neg"])
     with core.compile_model(model, "QUICK,WIDE", cache_dir=tmp_path / "cache", **MEASURED) as first:
         first.export_model(tmp_path / "blob")
-    monkeypatch.setattr(bench.Bench, "__init__", lambda *arguments: pytest.fail("it measured again"))
+    monkeypatch.setattr(harness.Harness, "__init__", lambda *arguments: pytest.fail("it measured again"))
     cached = core.compile_model(model, "QUICK,WIDE", cache_dir=tmp_path / "cache", **MEASURED)
     for compiled in (cached, core.import_model(tmp_path / "blob")):
         with compiled:

@@ -8,8 +8,7 @@ import pytest
 
 import hetero_async as ha
 from hetero_async.compiling.closeness import relative_error
-from hetero_async.measuring import harness as bench
-from hetero_async.measuring import precisions
+from hetero_async.measuring import harness, precisions
 from tests.measuring.devices import Paced, chain, core_with
 from tests.models import parse
 
@@ -113,7 +112,7 @@ def test_a_bad_example_is_named_though_it_is_not_timed():
 
 def test_with_no_time_left_for_the_tolerance_the_exact_plan_stays(monkeypatch):
     def offered_late(self, plan):
-        monkeypatch.setattr(bench.Bench, "spent", 1.0)
+        monkeypatch.setattr(harness.Harness, "spent", 1.0)
         return ["bf16"]
 
     monkeypatch.setattr(precisions.Precisions, "_offered", offered_late)

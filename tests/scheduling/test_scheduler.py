@@ -4,6 +4,7 @@ import itertools
 import random
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,7 +79,7 @@ class World:
 
     def submit(self):
         call = self.own = Call(self.route, self.random.choice([0, 0, 1]))
-        call.waker, self.inputs[call] = True, len(self.inputs) + 1
+        call.waker, self.inputs[call] = SimpleNamespace(is_busy=self.random.random() < 0.5), len(self.inputs) + 1
         values = [np.array(self.inputs[call])]
         if self.route.is_direct:
             first, call.queue, call.values = call, self.route.queues[0], values

@@ -123,14 +123,14 @@ def write_onnx(model: Model, path: Path) -> None:
         raise ModelError(f"ONNX has no variables, and the model has {variables}; save it as .xml")
     weights: dict[str, Array] = {}
     proto = to_onnx(model, weights=weights)
-    written = {tensor.name for tensor in proto.graph.initializer}
-    for port in defaults_of(model):
-        if port.name in written:
-            proto.graph.input.add(name=port.name, type=type_to_proto(port.type))
     for info, value in zip(proto.graph.input, model.inputs, strict=True):
         bounds = [str(dim) if isinstance(dim, Bounds) else "?" for dim in value.shape or ()]
         if set(bounds) - {"?"}:
             info.metadata_props.add(key=_BOUNDS, value=",".join(bounds))
+    written = {tensor.name for tensor in proto.graph.initializer}
+    for port in defaults_of(model):
+        if port.name in written:
+            proto.graph.input.add(name=port.name, type=type_to_proto(port.type))
     is_heavy = model.get_graph_size() > _SINGLE_FILE_BYTES
     with replacing(path) as model_file:
         if is_heavy:

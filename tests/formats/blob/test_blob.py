@@ -117,7 +117,7 @@ def test_a_pipe_carries_three_stages_to_a_new_process():
     x = ops.parameter([1, 2])
     model = ha.Model(-ops.custom("com.example::Shift", [x * 2], "f32[1,2]", by=1.0))
     script = (
-        "import sys; from tests.formats.blobs import new_core;"
+        "import sys; from tests.formats.blob.models import new_core;"
         "compiled = new_core().import_model(sys.stdin.buffer);"
         "print([stage.device for stage in compiled.stages], compiled.infer_sync([[[1, 2]]])[0].tolist())"
     )
@@ -307,7 +307,7 @@ def test_a_process_killed_in_the_middle_of_an_export_leaves_the_old_file(blob, t
     (path := tmp_path / "model.blob").write_bytes(blob)
     script = f"""if True:
         import resource, signal, sys
-        from tests.formats.blobs import new_core
+        from tests.formats.blob.models import new_core
         compiled = new_core().import_model(sys.argv[1])
         compiled.export_model()
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # the write that passes the limit kills it
