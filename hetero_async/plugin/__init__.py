@@ -6,7 +6,18 @@ for running stages in another process.
 
 from ..api.inputs import InputReader, conformed
 from ..config import Options
-from ..device import Buffer, Cancel, Checks, Device, DeviceSource, KernelReport, Program, Runner, Settings
+from ..device import (
+    Buffer,
+    Cancel,
+    Checks,
+    Device,
+    DeviceSource,
+    KernelReport,
+    Program,
+    Runner,
+    Settings,
+    StateHandle,
+)
 from ..errors import (
     ClosedError,
     ConfigError,
@@ -133,6 +144,7 @@ __all__ = [
     "SequenceType",
     "Settings",
     "SliceInputDescription",
+    "StateHandle",
     "Substitute",
     "Task",
     "TensorIterator",
