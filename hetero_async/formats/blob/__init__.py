@@ -1,4 +1,4 @@
-"""An exported model: its plan, its options and each stage's compiled form. docs/internals/blob.md has the layout."""
+"""An exported model: its plan, options and compiled stages. docs/internals/blob.md has the layout."""
 
 import io
 import json
