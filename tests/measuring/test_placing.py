@@ -311,6 +311,6 @@ def test_a_slow_reference_runs_fewer_examples_and_leaves_time_to_measure(monkeyp
 
     x = ops.parameter([-1, 8], np.float32, name="x")
     model = ha.Model([ops.tanh(ops.python(slow, [x], x))], [x])
-    monkeypatch.setattr(bench, "perf_counter", lambda: time.perf_counter() + 20 * len(seen))
+    monkeypatch.setattr(harness, "perf_counter", lambda: time.perf_counter() + 20 * len(seen))
     plan = equals().plan_model(model, "A,B", example_inputs=[X] * 8, measure_seconds=100)
     assert len(seen) == 2 and plan.forecast
