@@ -31,6 +31,7 @@ HEADER = [
     "Requests/s",
     "Best peer",
     "Ratio",
+    "To the best on ORT",
     "Target",
     "With example_inputs, to the best of all",
     "Our loop's lag, p99",
@@ -58,14 +59,15 @@ def race(label, arguments, latency_rows):
 
 def rate_cells(rates, target):
     if not (best := best_peer(rates)):
-        return f"{rates[OURS]:,.0f}", "", "", "", ""
-    rival = best if target else best_peer(rates, among=peers.ON_ORT) or best
+        return f"{rates[OURS]:,.0f}", "", "", "", "", ""
+    on_ort = best_peer(rates, among=peers.ON_ORT)
     return (
         f"{rates[OURS]:,.0f}",
-        f"{rates[rival]:,.0f} ({rival})",
-        f"{rates[OURS] / rates[rival]:.2f}x",
-        f"{target or LEVEL}x",
-        f"{rates[MEASURED] / rates[best]:.2f}x ({best})" if MEASURED in rates else "",
+        f"{rates[best]:,.0f} ({best})",
+        f"{rates[OURS] / rates[best]:.2f}x",
+        f"{rates[OURS] / rates[on_ort]:.2f}x ({on_ort})" if on_ort else "",
+        f"{target}x" if target else f"{LEVEL}x on ORT",
+        f"{rates[MEASURED] / rates[best]:.2f}x" if MEASURED in rates else "",
     )
 
 

@@ -18,7 +18,7 @@ from ..planning.plan import Plan
 from ..properties import as_mapping
 from ..scheduling.lifetime import ModelHandle
 from ..scheduling.statistics import Statistics
-from .awaiting import outcome
+from .awaiting import blocking_outcome, outcome
 from .outputs import Outputs
 from .parts import Parts
 from .properties import get_property, set_properties
@@ -59,7 +59,11 @@ class CompiledModel:
     def infer_sync(self, inputs: Any = None, *, priority: float = 0) -> Outputs:
         if self._has_state:
             raise self._needs_request()
-        return HeteroAsyncInferRequest(self).infer_sync(inputs, priority=priority)
+        dispatcher, parts = self._dispatcher, self.parts
+        if dispatcher.route.has_async or (parts.overrides and parts.overrides.are_in(inputs)):
+            return HeteroAsyncInferRequest(self).infer_sync(inputs, priority=priority)
+        call = dispatcher.new_call(dispatcher.route, priority)
+        return Outputs(parts.outputs, blocking_outcome(dispatcher, call, self._submit, self._take(inputs)))
 
     def map(
         self, frames: Iterable[Any] | AsyncIterable[Any], *, priority: float = 0

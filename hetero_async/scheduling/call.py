@@ -64,8 +64,8 @@ class Call:
 
     # If it was made inside a Python stage, and might have to wait for that very stage.
     holder: Holder | None
-    has_loan = False
-    """That stage waits for it, and has lent it its slot."""
+    skips_queues = False
+    """That stage waits for it, so it takes that stage's slot."""
     runs_on: Waker | None = None
     """The thread that does its work meanwhile, in place of the stage's worker."""
 

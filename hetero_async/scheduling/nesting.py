@@ -79,7 +79,7 @@ class Holder:
         if self._line is not None:
             with _lock:
                 if self._borrower:
-                    self._borrower.has_loan, self._borrower.runs_on = False, None
+                    self._borrower.skips_queues, self._borrower.runs_on = False, None
                 self._line, self._borrower = {}, None
 
     def _open_ones(self) -> Iterator[Holder]:

@@ -137,7 +137,7 @@ class Scheduler:
                 self._end([whole], ClosedError(self.refusal), actions)
             elif not whole.route.legs:
                 actions.wake = self._complete([whole], [whole.staged[-1]])
-            elif whole.has_loan:
+            elif whole.skips_queues:
                 call.queued_at = perf_counter()
                 batches.append(self._start(call.queue, [call], call.rows))
             else:
@@ -150,7 +150,7 @@ class Scheduler:
     def let_pass(self, call: Call, runs_on: Waker | None) -> Actions:
         """From now on, a nested call waits in no queue."""
         actions, waiting = Actions(), [piece for piece in _pieces_of(call) if piece.state == QUEUED]
-        call.has_loan, call.runs_on = True, runs_on
+        call.skips_queues, call.runs_on = True, runs_on
         actions.start = [self._start(piece.queue, [piece], piece.rows) for piece in waiting]
         actions.dispatch = [piece.queue for piece in waiting]  # which drops their entries
         return actions
