@@ -4,16 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetero_async.plugin import Array
-
-from .graph import FUSED, Edge, Op, fused
-from .patterns import either_way, private
+from hetero_async.plugin import Array, Node, Value
+from hetero_async.plugin.rewriting import (
+    FUSED,
+    Replacement,
+    array_at,
+    array_of,
+    either_way,
+    fixed,
+    fused,
+    in_place_of,
+    is_a,
+    operand,
+    private,
+    rank_of,
+)
 
 
 class _Affine(NamedTuple):
     """`x * scale + shift`, with one number for each channel or one for all."""
 
-    x: Edge
+    x: Value
     scale: Array
     shift: Array
 
@@ -22,8 +33,8 @@ def _is_weight(array: Array | None) -> bool:
     return array is not None and array.dtype in (np.float32, np.float64)
 
 
-def _batch_norm(op: Op) -> _Affine | None:
-    x, weights = op.inputs[0], [array for index in range(1, 5) if (array := op.constant(index)) is not None]
+def _batch_norm(op: Node) -> _Affine | None:
+    x, weights = op.inputs[0], [array for index in range(1, 5) if (array := array_at(op, index)) is not None]
     if x is None or len(op.outputs) > 1 or op.attributes.get("training_mode") or len(weights) < 4:
         return None
     if not all(_is_weight(array) and array.shape == (weights[0].size,) for array in weights):
@@ -33,9 +44,9 @@ def _batch_norm(op: Op) -> _Affine | None:
     return _Affine(x, factor, bias - mean * factor)
 
 
-def _arithmetic(op: Op) -> _Affine | None:
+def _arithmetic(op: Node) -> _Affine | None:
     for x, other in either_way(op):
-        array, rank = other.constant, x.rank or 0
+        array, rank = array_of(other), rank_of(x) or 0
         if array is None or not _is_weight(array) or array.ndim > rank or rank < 2:
             continue
         if array.size in (1, ((1,) * (rank - array.ndim) + array.shape)[1]):
@@ -50,10 +61,10 @@ def _arithmetic(op: Op) -> _Affine | None:
     return None
 
 
-def fold_affine(op: Op) -> list[Op] | None:
+def fold_affine(op: Node) -> Replacement:
     """Batch norms, and constant arithmetic per channel, go into the Conv or the batch norm before them."""
-    is_norm = op.is_a("BatchNormalization")
-    if not is_norm and not (op.is_a("Add", "Div", "Mul", "Sub") and not op.attributes):
+    is_norm = is_a(op, "BatchNormalization")
+    if not is_norm and not (is_a(op, "Add", "Div", "Mul", "Sub") and not op.attributes):
         return None
     if not is_norm and not any(private(edge, "ChannelAffine", "Conv") for edge in op.inputs):
         return None
@@ -62,35 +73,35 @@ def fold_affine(op: Op) -> list[Op] | None:
     if affine is None or not (np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all()):
         return None
     if (before := private(affine.x, "ChannelAffine", "Conv")) and (merged := _merged(before, op, affine)):
-        return [merged]
-    if not is_norm or (weight := op.constant(1)) is None:
+        return merged
+    if not is_norm or (weight := array_at(op, 1)) is None:
         return None
-    scale, shift = (Edge.of(array.astype(weight.dtype), op.name) for array in affine[1:])
-    return [fused("ChannelAffine", [affine.x, scale, shift], [op], FUSED)]
+    scale, shift = (fixed(array.astype(weight.dtype), op.name) for array in affine[1:])
+    return fused("ChannelAffine", [affine.x, scale, shift], [op], FUSED)
 
 
-def _merged(before: Op, op: Op, affine: _Affine) -> Op | None:
+def _merged(before: Node, op: Node, affine: _Affine) -> Replacement:
     """Both a Conv and a ChannelAffine take a weight whose first axis is the channel, and then a bias."""
-    weight, bias = before.constant(1), before.constant(2)
-    if weight is None or not _is_weight(weight) or (bias is None and before.input(2)):
+    weight, bias = array_at(before, 1), array_at(before, 2)
+    if weight is None or not _is_weight(weight) or (bias is None and operand(before, 2)):
         return None
     if not {affine.scale.size, affine.shift.size} <= {1, len(weight)}:
         return None
     shift = (np.zeros(len(weight)) if bias is None else bias) * affine.scale + affine.shift
-    inputs = [*before.inputs[:2], Edge.of(shift.astype(weight.dtype), f"{before.name}/bias")]
+    inputs = [*before.inputs[:2], fixed(shift.astype(weight.dtype), f"{before.name}/bias")]
     if (affine.scale != 1).any():
         factors = affine.scale.astype(weight.dtype).reshape(-1, *[1] * (weight.ndim - 1))
-        inputs[1] = Edge.of(weight * factors, f"{before.name}/weight")
+        inputs[1] = fixed(weight * factors, f"{before.name}/weight")
     return fused(before.op_type, inputs, [before, op], before.domain, **before.attributes)
 
 
-def fold_padding(conv: Op) -> list[Op] | None:
+def fold_padding(conv: Node) -> Replacement:
     """Zeros padded around the spatial axes become the Conv's own pads."""
-    pad = private(conv.inputs[0], "Pad") if conv.is_a("Conv") else None
-    if pad is None or pad.input(3) or pad.attributes.get("mode", "constant") != "constant":
+    pad = private(conv.inputs[0], "Pad") if is_a(conv, "Conv") else None
+    if pad is None or operand(pad, 3) or pad.attributes.get("mode", "constant") != "constant":
         return None
-    amounts = pad.attributes.get("pads", pad.constant(1))
-    value = pad.constant(2) if pad.input(2) else pad.attributes.get("value", 0)
+    amounts = pad.attributes.get("pads", array_at(pad, 1))
+    value = array_at(pad, 2) if operand(pad, 2) else pad.attributes.get("value", 0)
     if (
         amounts is None
         or value is None
@@ -103,6 +114,5 @@ def fold_padding(conv: Op) -> list[Op] | None:
     if sides[:, :2].any() or (sides < 0).any() or (own and len(own) != sides[:, 2:].size):
         return None
     pads = tuple((sides[:, 2:].reshape(-1) + (own or 0)).tolist())
-    merged = fused("Conv", [pad.inputs[0], *conv.inputs[1:]], [pad, conv])
-    merged.name, merged.attributes = conv.name, conv.attributes | {"pads": pads, "auto_pad": "NOTSET"}
-    return [merged]
+    attributes = conv.attributes | {"pads": pads, "auto_pad": "NOTSET"}
+    return in_place_of(Node("Conv", [pad.inputs[0], *conv.inputs[1:]], attributes, name=conv.name), [pad, conv])

@@ -3,73 +3,104 @@
 A cell is a layer on a sequence of one step, between ops that only reshape.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
-from attrs import evolve
 
-from .graph import Edge, Graph, Op
-from .inlining import always_goes_on, made_for
-from .patterns import either_way
+from hetero_async.plugin import UNKNOWN, Node, Value
+from hetero_async.plugin.rewriting import (
+    Replacement,
+    array_at,
+    array_of,
+    axes_of,
+    computing_nodes,
+    either_way,
+    fixed,
+    is_a,
+    operand,
+    producer,
+    rank_of,
+    sources,
+)
+
+from .copying import BodyOwner
+from .inlining import always_goes_on, copied_for, made_for
 
 
-def _reshapes(op: Op) -> bool:
-    if op.is_a("Reshape"):
+def _reshapes(op: Node) -> bool:
+    if is_a(op, "Reshape"):
         return op.outputs[0].type.is_static and 0 not in (op.outputs[0].type.shape or ())
-    return op.is_a("Squeeze", "Unsqueeze") and bool(op.axes)
+    return is_a(op, "Squeeze", "Unsqueeze") and bool(axes_of(op))
 
 
-def _path(edge: Edge | None) -> tuple[Edge | None, list[Op]]:
+def _path(edge: Value | None) -> tuple[Value | None, list[Node]]:
     """The edge beneath all reshaping, and the ops that lead from it to this one."""
-    ops: list[Op] = []
-    while edge and edge.producer and _reshapes(edge.producer):
-        ops.append(edge.producer)
-        edge = edge.producer.inputs[0]
+    ops: list[Node] = []
+    while edge and _reshapes(edge.node):
+        ops.append(edge.node)
+        edge = edge.node.inputs[0]
     return edge, ops[::-1]
 
 
-def _is_one(op_type: str, edge: Edge | None, source: Edge) -> bool:
+class _Scan(NamedTuple):
+    """A Scan, or what a Loop amounts to. `inputs` and `parameters` leave out what the body captures."""
+
+    owner: Node
+    inputs: Sequence[Value | None]
+    parameters: Sequence[Value]
+    results: Sequence[Value]
+    nodes: Sequence[Node]
+    sliced: Sequence[tuple[int, bool]]
+    joined: Sequence[tuple[int, bool]]
+
+
+def _is_one(op_type: str, edge: Value | None, source: Value) -> bool:
     """Whether `edge` is `source` with a first axis added or removed."""
     start, ops = _path(edge)
-    return start is source and [(op.op_type, op.axes) for op in ops] == [(op_type, (0,))]
+    return start is source and [(op.op_type, axes_of(op)) for op in ops] == [(op_type, (0,))]
 
 
-def _state_places(scan: Op, cell: Op) -> list[int] | None:
+def _state_places(scan: _Scan, cell: Node) -> list[int] | None:
     """Which of the Scan's carried values each of the cell's states is, if the body only steps the cell."""
-    body, count = scan.bodies[0], 2 if cell.is_a("LSTM") else 1
-    if len(scan.inputs) - scan.captured != count + 1 or len(cell.outputs) != count + 1:
+    count = 2 if is_a(cell, "LSTM") else 1
+    if len(scan.inputs) != count + 1 or len(cell.outputs) != count + 1:
         return None
     places = [
         place
         for index in range(count)
         for place in range(count)
-        if _is_one("Unsqueeze", cell.input(5 + index), body.inputs[place])
-        and _is_one("Squeeze", body.outputs[place], cell.outputs[1 + index])
+        if _is_one("Unsqueeze", operand(cell, 5 + index), scan.parameters[place])
+        and _is_one("Squeeze", scan.results[place], cell.outputs[1 + index])
     ]
     source, to_step = _path(cell.inputs[0])
     is_plain = (
         sorted(places) == list(range(count))
-        and len(scan.outputs) >= count
+        and len(scan.owner.outputs) >= count
         and cell.attributes.get("direction", "forward") == "forward"
-        and not (cell.attributes.get("layout") or cell.input(4))
-        and all(cell.constant(index) is not None for index in (1, 2, 3, 7) if cell.input(index))
-        and source is body.inputs[count]
-        and source.rank is not None
-        and [(op.op_type, op.axes) for op in to_step[-1:]] == [("Unsqueeze", (0,))]
-        and all(_path(edge)[0] is cell.outputs[1] and edge.rank is not None for edge in body.outputs[count:])
+        and not (cell.attributes.get("layout") or operand(cell, 4))
+        and all(array_at(cell, index) is not None for index in (1, 2, 3, 7) if operand(cell, index))
+        and source is scan.parameters[count]
+        and rank_of(source) is not None
+        and [(op.op_type, axes_of(op)) for op in to_step[-1:]] == [("Unsqueeze", (0,))]
+        and all(_path(edge)[0] is cell.outputs[1] and rank_of(edge) is not None for edge in scan.results[count:])
     )
     return places if is_plain else None
 
 
-def as_layer(op: Op) -> list[Op] | None:
-    return _loop_as_layer(op) if op.is_a("Loop") else _scan_as_layer(op) if op.is_a("Scan") else None
+def as_layer(op: BodyOwner) -> Replacement:
+    if not is_a(op, "Scan") or "sliced" not in op.attributes:
+        return _loop_as_layer(op) if is_a(op, "Loop") else None
+    (body,), own = op.bodies, op.inputs[: len(op.inputs) - op.captured]
+    return _scan_as_layer(_Scan(op, own, body.inputs, sources(body), computing_nodes(body), **op.attributes))
 
 
-def _index_arithmetic(index: Edge | None, iteration: Edge) -> list[tuple[Op, Edge]] | None:
+def _index_arithmetic(index: Value | None, iteration: Value) -> list[tuple[Node, Value]] | None:
     """The sums and products that lead from the iteration number to `index`, each with its constant."""
     steps = []
     while index is not iteration:
-        op = index.producer if index else None
-        pairs = either_way(op) if op and op.is_a("Add", "Mul") else ()
-        pair = next((pair for pair in pairs if pair[1].constant is not None and pair[1].constant.size == 1), None)
+        op = producer(index, "Add", "Mul")
+        pair = next((pair for pair in either_way(op) if (a := array_of(pair[1])) is not None and a.size == 1), None)
         if not (op and pair):
             return None
         index = pair[0]
@@ -77,68 +108,65 @@ def _index_arithmetic(index: Edge | None, iteration: Edge) -> list[tuple[Op, Edg
     return steps[::-1]
 
 
-def _loop_as_layer(loop: Op) -> list[Op] | None:
+def _loop_as_layer(loop: BodyOwner) -> Replacement:
     """A TensorIterator comes as a Loop that gathers each step from outside. That is a Scan of all the steps."""
     (body,), end = loop.bodies, len(loop.inputs) - loop.captured
-    gather = next((op for op in body.ops if op.is_a("Gather") and op.inputs[0] in body.inputs[end:]), None)
-    if not (gather and loop.input(0) and always_goes_on(loop)):
+    gather = next(
+        (op for op in computing_nodes(body) if is_a(op, "Gather") and op.inputs[0] in body.inputs[end:]), None
+    )
+    if not (gather and operand(loop, 0) and always_goes_on(loop)):
         return None
     whole, index, step = gather.inputs[0], gather.inputs[1], gather.outputs[0]
     arithmetic = _index_arithmetic(index, body.inputs[0])
-    if arithmetic is None or not (whole and whole.rank and index and index.rank in (0, 1)):
+    if arithmetic is None or not (whole and (rank := rank_of(whole)) and index and rank_of(index) in (0, 1)):
         return None
-    zero, one = (Edge.of(np.array(each, np.int64), f"{loop.name}/{each}") for each in (0, 1))
-    ops = [made_for(loop, "Range", [zero, loop.inputs[0], one])]
-    if index.rank:
-        ops.append(made_for(loop, "Unsqueeze", ops[-1].outputs, axes=(1,)))
+    zero, one = (fixed(np.array(each, np.int64), f"{loop.name}/{each}") for each in (0, 1))
+    indices = made_for(loop, "Range", [zero, loop.inputs[0], one])
+    if rank_of(index):
+        indices = made_for(loop, "Unsqueeze", [indices], axes=(1,))
     for op, constant in arithmetic:
-        ops.append(made_for(loop, op.op_type, [*ops[-1].outputs, constant]))
-    axis = gather.attributes.get("axis", 0) % whole.rank
-    ops.append(made_for(loop, "Gather", [loop.inputs[body.inputs.index(whole)], *ops[-1].outputs], axis=axis))
+        indices = made_for(loop, op.op_type, [indices, constant])
+    axis = gather.attributes.get("axis", 0) % rank
+    steps = made_for(loop, "Gather", [loop.inputs[body.inputs.index(whole)], indices], axis=axis)
     hoisted = {gather, *[op for op, _ in arithmetic]}
-    rest = Graph([*body.inputs[2:end], step], body.outputs[1:], [op for op in body.ops if op not in hoisted])
-    walks = {"sliced": ((axis, False),), "joined": ((0, False),) * (len(body.outputs) + 1 - end)}
-    inputs = [*loop.inputs[2:end], *ops[-1].outputs]
-    layer = _scan_as_layer(evolve(loop, op_type="Scan", inputs=inputs, attributes=walks, bodies=[rest], captured=0))
-    return layer and ops + layer
+    rest, results = [op for op in computing_nodes(body) if op not in hoisted], sources(body)[1:]
+    inputs, parameters = [*loop.inputs[2:end], steps], [*body.inputs[2:end], step]
+    joined = [(0, False)] * (len(results) + 2 - end)
+    return _scan_as_layer(_Scan(loop, inputs, parameters, results, rest, [(axis, False)], joined))
 
 
-def _scan_as_layer(scan: Op) -> list[Op] | None:
-    if len(scan.attributes.get("sliced", ())) != 1:
+def _scan_as_layer(scan: _Scan) -> Replacement:
+    if len(scan.sliced) != 1:
         return None
-    (body,), ((axis, backwards),) = scan.bodies, scan.attributes["sliced"]
-    cell, *others = [op for op in body.ops if not _reshapes(op)] or [scan]
-    if others or not cell.is_a("GRU", "LSTM", "RNN") or (places := _state_places(scan, cell)) is None:
+    owner, ((axis, backwards),) = scan.owner, scan.sliced
+    cell, *others = [op for op in scan.nodes if not _reshapes(op)] or [owner]
+    if others or not is_a(cell, "GRU", "LSTM", "RNN") or (places := _state_places(scan, cell)) is None:
         return None
-    ops: list[Op] = []
 
-    def add(op_type: str, *inputs: Edge | None, **attributes: object) -> Edge:
-        ops.append(made_for(scan, op_type, inputs, **attributes))
-        return ops[-1].outputs[0]
+    def add(op_type: str, *inputs: Value | None, **attributes: object) -> Value:
+        return made_for(owner, op_type, inputs, **attributes)
 
-    def each_step(steps: Edge, path: list[Op], flip: bool) -> Edge:
+    def each_step(steps: Value, path: list[Node], flip: bool) -> Value:
         """The reshaping of one step, done on all of them. They lie along an extra first axis."""
         for op in path:
-            if op.is_a("Reshape"):
-                steps = add("Reshape", steps, Edge.of(np.array([0, *(op.outputs[0].type.shape or ())]), op.name))
+            if is_a(op, "Reshape"):
+                steps = add("Reshape", steps, fixed(np.array([0, *(op.outputs[0].type.shape or ())]), op.name))
             else:
-                steps = add(op.op_type, steps, axes=tuple(each + (each >= 0) for each in op.axes))
+                steps = add(op.op_type, steps, axes=tuple(each + (each >= 0) for each in axes_of(op)))
         return add("Slice", steps, starts=(-1,), ends=(-(2**62),), axes=(0,), steps=(-1,)) if flip else steps
 
     count = len(places)
-    order = list(range((body.inputs[count].rank or 0) + 1))
+    order = list(range((rank_of(scan.parameters[count]) or 0) + 1))
     steps = add("Transpose", scan.inputs[count], perm=(order.pop(axis), *order))
     steps = each_step(steps, _path(cell.inputs[0])[1][:-1], backwards)
     initial = [add("Unsqueeze", scan.inputs[place], axes=(0,)) for place in places]
-    history, *finals = outputs = [Edge(f"{scan.name}/{edge.name}") for edge in cell.outputs]
-    inputs = [steps, *cell.inputs[1:5], *initial, *cell.inputs[7:]]
-    ops.append(evolve(cell, inputs=inputs, outputs=outputs, name=scan.name, origins=scan.origins))
-    for place, final in zip(places, finals, strict=True):
-        scan.outputs[place].replacement = add("Squeeze", final, axes=(0,))
-    for output, part, (axis, flip) in zip(
-        scan.outputs[count:], body.outputs[count:], scan.attributes["joined"], strict=False
-    ):
-        order = list(range(1, (part.rank or 0) + 1))
+    layer = copied_for(owner, cell, [steps, *cell.inputs[1:5], *initial, *cell.inputs[7:]], owner.name)
+    for value in layer.outputs:
+        value.type, value.name = UNKNOWN, f"{owner.name}/{value.name}"
+    history, *finals = layer.outputs
+    outputs = [add("Squeeze", finals[places.index(place)], axes=(0,)) for place in range(count)]
+    for part, (axis, flip) in zip(scan.results[count:], scan.joined, strict=False):
+        order = list(range(1, (rank_of(part) or 0) + 1))
         order.insert(axis % (len(order) + 1), 0)
-        output.replacement = add("Transpose", each_step(history, _path(part)[1], flip), perm=tuple(order))
-    return ops
+        outputs.append(add("Transpose", each_step(history, _path(part)[1], flip), perm=tuple(order)))
+    return outputs

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen, mutable
 
-from hetero_async.plugin import Cancel, Runner
+from hetero_async.plugin import Cancel, Node, Runner, Value, onnx_type
+from hetero_async.plugin.rewriting import sources
 
-from .graph import Edge, Op
+from .copying import BodyOwner
 from .namespace import FLOAT32, INT64, Namespace, Tensor, axis_of, ints, number
 
 
@@ -29,7 +30,7 @@ class Stream:
 @frozen
 class _Owner:
     xp: Namespace
-    op: Op
+    op: BodyOwner
     bodies: Sequence[Runner]
     stream: Stream
 
@@ -44,7 +45,7 @@ class _Owner:
             raise InterruptedError
         return self.bodies[body](inputs, cancel)
 
-    def stacked(self, parts: list[Tensor], result: Edge, axis: int = 0) -> Tensor:
+    def stacked(self, parts: list[Tensor], result: Value, axis: int = 0) -> Tensor:
         if parts:
             return self.xp.stack(parts, axis)
         shape = [dim if isinstance(dim, int) else 0 for dim in result.type.shape or ()]
@@ -59,7 +60,7 @@ def _if(owner: _Owner, condition: Tensor, *captured: Any) -> tuple[Any, ...]:
 def _loop(owner: _Owner, *inputs: Any) -> tuple[Any, ...]:
     (trip_count, condition, *carried), captured = owner.split(inputs)
     xp, count = owner.xp, len(carried)
-    results = owner.op.bodies[0].outputs[1 + count :]
+    results = sources(owner.op.bodies[0])[1 + count :]
     histories: list[list[Tensor]] = [[] for _ in results]
     condition = xp.asarray(np.array(True)) if condition is None else condition
     for iteration in itertools.count() if trip_count is None else range(number(trip_count)):
@@ -89,7 +90,7 @@ def _scan(
         carried = outputs[:count]
         for history, part in zip(histories, outputs[count:], strict=False):
             history.append(part)
-    results = zip(histories, owner.op.bodies[0].outputs[count:], joined, strict=False)
+    results = zip(histories, sources(owner.op.bodies[0])[count:], joined, strict=False)
     return (*carried, *[owner.stacked(h[::-1] if back else h, edge, axis) for h, edge, (axis, back) in results])
 
 
@@ -125,11 +126,12 @@ _OWNERS: dict[str, Callable[..., tuple[Any, ...]]] = {
 }
 
 
-def is_control_flow(op: Op) -> bool:
-    return op.is_a(*_OWNERS)
+def is_control_flow(op: Node) -> bool:
+    return onnx_type(op) in _OWNERS and not op.domain
 
 
-def bind_control_flow(op: Op, xp: Namespace, bodies: Sequence[Runner], stream: Stream) -> Callable[..., Any]:
+def bind_control_flow(op: Node, xp: Namespace, bodies: Sequence[Runner], stream: Stream) -> Callable[..., Any]:
     """A function of the op's inputs. A body's runner must not reuse the memory of outputs that it has returned."""
+    assert isinstance(op, BodyOwner)
     function = _batched_scan if "num_scan_inputs" in op.attributes else _OWNERS[op.op_type]
     return partial(function, _Owner(xp, op, bodies, stream), **op.attributes)

@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
-from hetero_async.plugin import STRING, DType, dtype_from_code, is_foreign
+from hetero_async.plugin import STRING, DType, Node, dtype_from_code, is_foreign
+from hetero_async.plugin.rewriting import FUSED, operand
 
-from .graph import FUSED, Op
 from .namespace import FLOAT64, Namespace, Tensor, is_integer
 from .registry import kernel
 
@@ -199,8 +199,8 @@ def shrink(xp: Namespace, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -
     return xp.astype(xp.where(x < -lambd, x + bias, xp.where(x > lambd, x - bias, 0)), xp.dtype(x))
 
 
-def _may_train(op: Op) -> bool:
-    return op.input(2) is not None
+def _may_train(op: Node) -> bool:
+    return operand(op, 2) is not None
 
 
 @kernel("Dropout", since=10, unless=_may_train)
@@ -213,7 +213,7 @@ def dropout_with_float_mask(xp: Namespace, x: Tensor, *, ratio: float = 0.5, out
     return x if outputs == 1 else (x, xp.full(x.shape, 1, xp.dtype(x)))
 
 
-def _needs_parsing_or_rounding_modes(op: Op) -> bool:
+def _needs_parsing_or_rounding_modes(op: Node) -> bool:
     special = (STRING, dtype_from_code(TensorProto.FLOAT8E8M0))
     dtypes = [edge.dtype for edge in op.inputs if edge and edge.dtype is not None]
     dtypes += [dtype_from_code(op.attributes["to"])] if "to" in op.attributes else []

@@ -11,7 +11,6 @@ import numpy as np
 from hetero_async.plugin import Node, schema_of
 
 from .elementwise import softplus
-from .graph import op_of
 from .movement import sliced
 from .namespace import FLOAT32, Namespace, Tensor, axis_of
 from .normalisation import mean_variance_norm, per_channel, reciprocal_rms
@@ -29,7 +28,7 @@ _OPERATORS = frozenset(
 def is_known(node: Node) -> bool:
     if schema_of(node):
         return True
-    return node.is_onnx and node.qualified_type in _OPERATORS and kernel.find(op_of(node)) is not None
+    return node.is_onnx and node.qualified_type in _OPERATORS and kernel.find(node) is not None
 
 
 kernel("DynamicSlice")(sliced)

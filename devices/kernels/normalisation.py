@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from .graph import FUSED, Op
+from hetero_async.plugin import Node
+from hetero_async.plugin.rewriting import FUSED
+
 from .namespace import FLOAT32, Namespace, Tensor, axis_of
 from .registry import kernel
 
@@ -26,7 +28,7 @@ def reciprocal_rms(xp: Namespace, x: Tensor, axes: Sequence[int], epsilon: float
     return xp.reciprocal(xp.sqrt(xp.mean(x * x, tuple(axes), keepdims=True) + epsilon))
 
 
-def _trains_as_old_opsets_do(op: Op) -> bool:
+def _trains_as_old_opsets_do(op: Node) -> bool:
     return len(op.outputs) > 1 and not op.attributes.get("training_mode")
 
 

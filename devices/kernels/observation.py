@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.plugin import BYTES, STRING, Array, KernelReport, Names, dtype_of, is_foreign
-
-from .graph import Edge, Graph, Op
+from hetero_async.plugin import BYTES, STRING, Array, KernelReport, Model, Names, Node, Value, dtype_of, is_foreign
+from hetero_async.plugin.rewriting import computing_nodes, operand, origins_of, sources
 
 _Function = Callable[..., Any]
 _DUMPING = threading.Lock()
@@ -22,10 +21,10 @@ class Profile:
     """Runs and seconds by op, over all streams."""
 
     def __init__(self) -> None:
-        self._totals: dict[Op, tuple[int, float]] = {}
+        self._totals: dict[Node, tuple[int, float]] = {}
         self._lock = threading.Lock()
 
-    def timed(self, op: Op, function: _Function) -> _Function:
+    def timed(self, op: Node, function: _Function) -> _Function:
         def run(*inputs: Any) -> Any:
             start = time.perf_counter()
             result = function(*inputs)
@@ -34,45 +33,46 @@ class Profile:
 
         return run
 
-    def add(self, op: Op, seconds: float) -> None:
+    def add(self, op: Node, seconds: float) -> None:
         with self._lock:
             runs, total = self.of(op)
             self._totals[op] = runs + 1, total + seconds
 
-    def of(self, op: Op) -> tuple[int, float]:
+    def of(self, op: Node) -> tuple[int, float]:
         return self._totals.get(op, (0, 0.0))
 
 
 def kernel_reports(
-    graph: Graph,
+    graph: Model,
     output_names: Sequence[str],
     profile: Profile,
-    implementation: Callable[[Op], str],
-    layout: Callable[[Edge], str] = lambda edge: "planar",
+    implementation: Callable[[Node], str],
+    layout: Callable[[Value], str] = lambda edge: "planar",
 ) -> list[KernelReport]:
+    nodes = computing_nodes(graph)
     names = {edge: edge.name for edge in graph.inputs}
-    for edge, name in zip(graph.outputs, output_names, strict=True):
+    for edge, name in zip(sources(graph), output_names, strict=True):
         names.setdefault(edge, name)
     tensor_names, op_names = Names(names.values()), Names()
-    names |= {edge: tensor_names.claim(edge.name) for op in graph.ops for edge in op.outputs if edge not in names}
+    names |= {edge: tensor_names.claim(edge.name) for op in nodes for edge in op.outputs if edge not in names}
     return [
         KernelReport(
             op_names.claim(op.name),
             op.op_type,
             implementation(op),
-            op.origins,
+            origins_of(op),
             tuple(names[edge] for edge in op.inputs if edge in names),
             tuple(names[edge] for edge in op.outputs),
             tuple(map(_precision, op.outputs)),
             tuple(map(layout, op.outputs)),
-            _precision(op.input(0) or op.outputs[0]),
+            _precision(operand(op, 0) or op.outputs[0]),
             *profile.of(op),
         )
-        for op in graph.ops
+        for op in nodes
     ]
 
 
-def _precision(edge: Edge) -> str:
+def _precision(edge: Value) -> str:
     return "" if edge.dtype is None else "string" if edge.dtype == STRING else edge.dtype.name
 
 

@@ -1,56 +1,54 @@
 """Passes that recognise what exporters write out in parts. Each is offered the last op of its pattern."""
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .graph import FUSED, Edge, Op, fused
+from hetero_async.plugin import Node, Value
+from hetero_async.plugin.rewriting import (
+    FUSED,
+    Replacement,
+    Rule,
+    array_of,
+    axes_of,
+    either_way,
+    fused,
+    is_a,
+    private,
+    producer,
+    rank_of,
+    scalar_beside,
+)
 
 
-def private(edge: Edge | None, *op_types: str) -> Op | None:
-    """The edge's producer, if it is of such a type and nothing else reads the edge."""
-    return edge.producer if edge and edge.uses == 1 and edge.producer and edge.producer.is_a(*op_types) else None
+def _scalar(edge: Value, beside: Value) -> float | None:
+    """Only a finite float."""
+    array = scalar_beside(edge, beside)
+    is_finite = array is not None and array.dtype.kind == "f" and np.isfinite(array).all()
+    return float(array.item()) if array is not None and is_finite else None
 
 
-def either_way(op: Op) -> Iterator[tuple[Edge, Edge]]:
-    """The operands of a binary op, and for one that commutes the other way round too."""
-    if len(op.inputs) == 2 and op.inputs[0] and op.inputs[1]:
-        yield op.inputs[0], op.inputs[1]
-        if op.is_a("Add", "Mul"):
-            yield op.inputs[1], op.inputs[0]
-
-
-def _scalar(edge: Edge, beside: Edge) -> float | None:
-    """A constant that is one finite float, and does not raise the rank of what it broadcasts against."""
-    array = edge.constant
-    if array is None or array.size != 1 or array.dtype.kind != "f" or array.ndim > (beside.rank or 0):
-        return None
-    return float(array.item()) if np.isfinite(array).all() else None
-
-
-def _with_scalar(op: Op | None) -> tuple[Edge, float] | None:
+def _with_scalar(op: Node | None) -> tuple[Value, float] | None:
     """The other operand and the number, where dividing counts as multiplying by the reciprocal."""
-    for x, other in either_way(op) if op else ():
+    for x, other in either_way(op):
         if op and (number := _scalar(other, x)):
-            return x, 1 / number if op.is_a("Div") else number
+            return x, 1 / number if is_a(op, "Div") else number
     return None
 
 
-def _operand(op: Op | None, number: float) -> Edge | None:
+def _other_than(op: Node | None, number: float) -> Value | None:
     found = _with_scalar(op)
     return found[0] if found and math.isclose(found[1], number, rel_tol=2e-7) else None
 
 
-def _whole_power(op: Op) -> Op | None:
+def _whole_power(op: Node) -> Replacement:
     for x, other in either_way(op):
-        array = other.constant
-        if array is not None and array.size == 1 and array.ndim <= (x.rank or 0) and array.item() in (2, 3):
+        if (array := scalar_beside(other, x)) is not None and array.item() in (2, 3):
             return fused("WholePower", [x], [op], FUSED, exponent=int(array.item()))
     return None
 
 
-def _gelu(last: Op) -> Op | None:
+def _gelu(last: Node) -> Replacement:
     """x, 1/2 and 1 + erf(x / sqrt 2), multiplied in any order."""
     for inner, third in either_way(last):
         if not (first := private(inner, "Mul")):
@@ -58,41 +56,41 @@ def _gelu(last: Op) -> Op | None:
         factors = [*filter(None, first.inputs), third]
         for factor in factors:
             add = private(factor, "Add")
-            erf = private(_operand(add, 1), "Erf")
+            erf = private(_other_than(add, 1), "Erf")
             scaling = erf and private(erf.inputs[0], "Div", "Mul")
-            x = _operand(scaling, 0.5**0.5)
+            x = _other_than(scaling, 0.5**0.5)
             if add and erf and scaling and x in factors and any(_scalar(each, x) == 0.5 for each in factors):
                 return fused("Gelu", [x], [scaling, erf, add, first, last])
     return None
 
 
-def _swish(last: Op) -> Op | None:
+def _swish(last: Node) -> Replacement:
     for x, other in either_way(last):
         if (gate := private(other, "Sigmoid")) and gate.inputs[0] is x:
             return fused("Swish", [x], [gate, last])
     return None
 
 
-def _trailing_mean(op: Op | None) -> int | None:
+def _trailing_mean(op: Node | None) -> int | None:
     """How many axes a mean is over, if they are the last ones and are kept."""
     if op is None or op.inputs[0] is None or not op.attributes.get("keepdims", 1):
         return None
-    axes = sorted(axis if axis < 0 else axis - (op.inputs[0].rank or 0) for axis in op.axes)
+    axes = sorted(axis if axis < 0 else axis - (rank_of(op.inputs[0]) or 0) for axis in axes_of(op))
     return len(axes) if axes and axes == list(range(-len(axes), 0)) else None
 
 
-def _layer_norm(last: Op) -> Op | None:
+def _layer_norm(last: Node) -> Replacement:
     centred, deviation = last.inputs
     root = private(deviation, "Sqrt")
     add = root and private(root.inputs[0], "Add")
     variance, epsilon = _with_scalar(add) or (None, 0.0)
     second_mean = private(variance, "ReduceMean")
     square = second_mean and private(second_mean.inputs[0], "Mul", "WholePower")
-    subtract = centred and centred.producer
-    if not (root and add and second_mean and square and subtract and subtract.is_a("Sub")):
+    subtract = producer(centred, "Sub")
+    if not (root and add and second_mean and square and subtract):
         return None
     x, mean = subtract.inputs[0], private(subtract.inputs[1], "ReduceMean")
-    is_square = square.inputs * square.attributes.get("exponent", 1) == [centred, centred]
+    is_square = square.inputs * square.attributes.get("exponent", 1) == (centred, centred)
     count = _trailing_mean(mean)
     if not (mean and count and is_square and mean.inputs[0] is x and count == _trailing_mean(second_mean)):
         return None
@@ -100,48 +98,48 @@ def _layer_norm(last: Op) -> Op | None:
     return fused("LayerNormalization", [x], parts, axis=-count, epsilon=epsilon)
 
 
-def _layer_norm_weights(last: Op) -> Op | None:
+def _layer_norm_weights(last: Node) -> Replacement:
     """The scale joins a LayerNormalization that has none, and the bias one that has only a scale."""
     for x, weight in either_way(last):
         norm = private(x, "LayerNormalization")
-        is_next = norm and len(norm.outputs) == 1 and len(norm.inputs) == (1 if last.is_a("Mul") else 2)
-        if norm and is_next and weight.constant is not None and _spans(weight, x, norm.attributes.get("axis", -1)):
+        is_next = norm and len(norm.outputs) == 1 and len(norm.inputs) == (1 if is_a(last, "Mul") else 2)
+        if norm and is_next and array_of(weight) is not None and _spans(weight, x, norm.attributes.get("axis", -1)):
             return fused("LayerNormalization", [*norm.inputs, weight], [norm, last], **norm.attributes)
     return None
 
 
-def _spans(weight: Edge, x: Edge, axis: int) -> bool:
+def _spans(weight: Value, x: Value, axis: int) -> bool:
     return x.type.shape is not None and weight.type.shape == x.type.shape[axis:]
 
 
-def _softmax(last: Op) -> Op | None:
+def _softmax(last: Node) -> Replacement:
     """exp(s) / sum(exp(s)), or s - log(sum(exp(s))), where s is x less its maximum."""
     left, right = last.inputs
-    log = private(right, "Log") if last.is_a("Sub") else None
+    log = private(right, "Log") if is_a(last, "Sub") else None
     total = private(log.inputs[0] if log else right, "ReduceSum")
-    exp = total and total.inputs[0] and total.inputs[0].producer
-    shift = exp and exp.is_a("Exp") and exp.inputs[0] and exp.inputs[0].producer
-    peak = private(shift.inputs[1], "ReduceMax") if shift and shift.is_a("Sub") else None
+    exp = total and producer(total.inputs[0], "Exp")
+    shift = exp and producer(exp.inputs[0], "Sub")
+    peak = shift and private(shift.inputs[1], "ReduceMax")
     if not (total and exp and shift and peak and peak.inputs[0] is shift.inputs[0]):
         return None
-    if (last.is_a("Sub") and not log) or left is not (shift if log else exp).outputs[0]:
+    if (is_a(last, "Sub") and not log) or left is not (shift if log else exp).outputs[0]:
         return None
     if (
-        len(peak.axes) != 1
-        or peak.axes != total.axes
+        len(axes_of(peak)) != 1
+        or axes_of(peak) != axes_of(total)
         or not all(op.attributes.get("keepdims", 1) for op in (peak, total))
     ):
         return None
     parts = [part for part in (peak, shift, exp, total, log, last) if part]
-    return fused("LogSoftmax" if log else "Softmax", peak.inputs[:1], parts, axis=peak.axes[0])
+    return fused("LogSoftmax" if log else "Softmax", peak.inputs[:1], parts, axis=axes_of(peak)[0])
 
 
-def _attention(last: Op) -> Op | None:
+def _attention(last: Node) -> Replacement:
     softmax = private(last.inputs[0], "Softmax")
     scores = softmax and softmax.inputs[0]
     if not (softmax and scores):
         return None
-    if softmax.attributes.get("axis", -1 if softmax.opset >= 13 else 1) not in (-1, (scores.rank or 0) - 1):
+    if softmax.attributes.get("axis", -1 if softmax.opset >= 13 else 1) not in (-1, (rank_of(scores) or 0) - 1):
         return None
     add = private(scores, "Add")
     for scaled, mask in either_way(add) if add else [(scores, None)]:
@@ -153,7 +151,7 @@ def _attention(last: Op) -> Op | None:
     return None
 
 
-_BY_LAST_OP: dict[str, list[Callable[[Op], Op | None]]] = {
+_BY_LAST_OP: dict[str, list[Rule]] = {
     "Add": [_layer_norm_weights],
     "Div": [_layer_norm, _softmax],
     "MatMul": [_attention],
@@ -163,8 +161,8 @@ _BY_LAST_OP: dict[str, list[Callable[[Op], Op | None]]] = {
 }
 
 
-def recognise(op: Op) -> list[Op] | None:
+def recognise(op: Node) -> Replacement:
     for pattern in () if op.domain or op.attributes else _BY_LAST_OP.get(op.op_type, ()):
         if found := pattern(op):
-            return [found]
+            return found
     return None

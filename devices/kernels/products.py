@@ -5,8 +5,8 @@ from functools import reduce
 from typing import Any
 
 from hetero_async.plugin import DType
+from hetero_async.plugin.rewriting import FUSED
 
-from .graph import FUSED
 from .indexing import positions
 from .movement import pad_or_crop
 from .namespace import Namespace, Tensor

@@ -17,7 +17,9 @@ import ml_dtypes
 import numpy as np
 from attrs import frozen
 
-from .graph import Op
+from hetero_async.plugin import Node
+from hetero_async.plugin.rewriting import operand
+
 from .namespace import FLOAT32, Namespace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -25,7 +27,7 @@ _ANY = "**"
 
 HALVES = frozenset([np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)])
 
-_PREPARED: WeakKeyDictionary[Op, Callable[..., Any]] = WeakKeyDictionary()
+_PREPARED: WeakKeyDictionary[Node, Callable[..., Any]] = WeakKeyDictionary()
 """So that the streams of a program share one forest."""
 
 
@@ -33,18 +35,18 @@ _PREPARED: WeakKeyDictionary[Op, Callable[..., Any]] = WeakKeyDictionary()
 class Kernel:
     function: Callable[..., Any]
     since: int
-    unless: Callable[[Op], object] | None
+    unless: Callable[[Node], object] | None
     widens: bool
     """It rounds many times, so 16-bit floats should be computed as float32 where the library does not do that."""
     prepares: bool
     """It takes only the attributes, builds tables from them, and returns a function of the inputs."""
 
-    def takes(self, op: Op) -> bool:
+    def takes(self, op: Node) -> bool:
         names = _parameters(self.function)
         known = op.attributes.keys() <= names or _ANY in names
         return known and not (self.unless and self.unless(op))
 
-    def bind(self, op: Op, xp: Namespace) -> Callable[..., Any]:
+    def bind(self, op: Node, xp: Namespace) -> Callable[..., Any]:
         """A function of the op's inputs."""
         if self.prepares:
             return _PREPARED.get(op) or _PREPARED.setdefault(op, self.function(**op.attributes))
@@ -53,9 +55,9 @@ class Kernel:
         return partial(self.function, xp, **op.attributes, **wanted)
 
 
-def widened(xp: Namespace, function: Callable[..., Any], op: Op) -> Callable[..., Any]:
+def widened(xp: Namespace, function: Callable[..., Any], op: Node) -> Callable[..., Any]:
     """`function`, computing in float32 when its first input is a 16-bit float."""
-    first = op.input(0)
+    first = operand(op, 0)
     if first is None or (first.dtype is not None and first.dtype not in HALVES):
         return function
 
@@ -93,7 +95,7 @@ class Registry:
         *op_types: str,
         since: int = 1,
         domain: str = "",
-        unless: Callable[[Op], object] | None = None,
+        unless: Callable[[Node], object] | None = None,
         widens: bool = False,
         prepares: bool = False,
     ) -> Callable[[_Function], _Function]:
@@ -108,7 +110,7 @@ class Registry:
 
         return register
 
-    def find(self, op: Op) -> Kernel | None:
+    def find(self, op: Node) -> Kernel | None:
         for each in self._kernels.get((op.domain, op.op_type), ()):
             if each.since <= op.opset:
                 if each.takes(op):

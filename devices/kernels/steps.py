@@ -7,9 +7,21 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from hetero_async.plugin import Array, Cancel, HeteroError, OperandError, delays_fork, pending_forks, yield_to_fork
+from hetero_async.plugin import (
+    Array,
+    Cancel,
+    HeteroError,
+    Model,
+    Node,
+    OperandError,
+    Value,
+    delays_fork,
+    pending_forks,
+    yield_to_fork,
+)
+from hetero_async.plugin.rewriting import array_of, computing_nodes, sources
 
-from .graph import USER, Edge, Graph, Op
+from .copying import USER, label
 
 _OMITTED, _UNREAD = 0, 1
 """The slot that always holds None, and the one that takes what nobody reads."""
@@ -19,13 +31,13 @@ class KernelError(HeteroError):
     """A node failed while it ran."""
 
 
-def blamed(op: Op, error: Exception) -> Exception:
+def blamed(op: Node, error: Exception) -> Exception:
     """The error to raise when `op` has raised `error`."""
     is_built_in = op.domain != USER
     if isinstance(error, KernelError | InterruptedError) or (is_built_in and isinstance(error, OperandError)):
         return error
     is_refusal = is_built_in and isinstance(error, IndexError | ValueError | ZeroDivisionError)
-    named = (OperandError if is_refusal else KernelError)(f"node {op}: {str(error) or type(error).__name__}")
+    named = (OperandError if is_refusal else KernelError)(f"node {label(op)}: {str(error) or type(error).__name__}")
     named.__cause__ = error
     return named
 
@@ -36,7 +48,7 @@ class Step(NamedTuple):
     outputs: tuple[int, ...]
     last_reads: tuple[int, ...]
     """The slots to empty afterwards."""
-    op: Op
+    op: Node
 
 
 @frozen
@@ -51,31 +63,29 @@ class Schedule:
     @classmethod
     def of(
         cls,
-        graph: Graph,
-        implement: Callable[[Op], Callable[..., Any]],
+        graph: Model,
+        implement: Callable[[Node], Callable[..., Any]],
         upload: Callable[[Array], Any] = lambda array: array,
     ) -> Schedule:
         """`implement` gives a function of an op's inputs. `upload` turns a constant into the library's array."""
         initial: list[Any] = [None, None]
-        slots: dict[Edge | None, int] = {None: _OMITTED}
+        slots: dict[Value | None, int] = {None: _OMITTED}
 
-        def slot(edge: Edge | None) -> int:
-            if edge and edge not in slots:
+        def slot(edge: Value | None) -> int:
+            if edge not in slots:
                 slots[edge] = len(initial)
-                initial.append(None if edge.constant is None else upload(edge.constant))
+                initial.append(None if (array := array_of(edge)) is None else upload(array))
             return slots[edge]
 
-        outputs = [slot(edge) for edge in graph.outputs]
+        outputs = [slot(edge) for edge in sources(graph)]
         steps = []
-        for op in reversed(graph.ops):  # backwards, an edge is first met at its last reader
+        for op in reversed(computing_nodes(graph)):  # backwards, an edge is first met at its last reader
             known = len(initial)
             inputs = tuple([slot(edge) for edge in op.inputs])
             results = tuple([slots.get(edge, _UNREAD) for edge in op.outputs])
             last_reads = tuple([each for each in range(known, len(initial)) if initial[each] is None])
             steps.append(Step(implement(op), inputs, results, last_reads, op))
-        read = [
-            (at, slots[edge]) for at, edge in enumerate(graph.inputs) if edge in slots and edge.constant is None
-        ]
+        read = [(at, slots[edge]) for at, edge in enumerate(graph.inputs) if edge in slots]
         return cls(steps[::-1], initial, read, outputs)
 
     def load(self, inputs: Sequence[Any]) -> list[Any]:

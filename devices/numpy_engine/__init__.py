@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 from hetero_async.plugin import Device, Model, Node, PythonOp, Settings
 
 from ..kernels.control_flow import is_control_flow
-from ..kernels.graph import op_of
 from ..kernels.legacy import is_known
 from .program import NumpyProgram
 from .reference import refusal
@@ -31,8 +30,7 @@ class NumpyDevice(Device):
             return "an async def needs a stage of its own on PYTHON" if node.function.is_async else None
         if not is_known(node):
             return "unknown operator"
-        op = op_of(node)
-        return None if kernel.find(op) or is_control_flow(op) else refusal(op)
+        return None if kernel.find(node) or is_control_flow(node) else refusal(node)
 
     def compile(self, model: Model, settings: Settings) -> NumpyProgram:
         return NumpyProgram(model, settings)

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from attrs import define, field
 
-from ..kernels.graph import Op
+from hetero_async.plugin import Node
+from hetero_async.plugin.rewriting import Replacement, in_place_of, is_a, private, rank_of
+
 from ..kernels.namespace import FLOAT32, FLOAT64, Tensor
 from .fused import broadcasts
 from .namespace import clip
@@ -37,50 +38,39 @@ _HEADS = ("Add", "ChannelAffine", "Conv", "ConvTranspose", "Div", "Gemm", "MatMu
 """Their results share memory with nothing."""
 
 
-@define(eq=False, repr=False)
-class Chain(Op):
+class Chain(Node):
     """It bears its first part's type. Its inputs are those of all parts, less the tensor that is handed along."""
 
-    parts: list[Op] = field(factory=list)
+    parts: list[Node]
+    positions: list[int]
+    """Which input of each later part is that tensor."""
 
 
-def extend_chain(op: Op) -> list[Op] | None:
-    if not op.is_a(*_IN_PLACE, *_ACTIVATIONS) or (op.is_a("Sum") and len(op.inputs) != 2) or not kernel.find(op):
+def extend_chain(op: Node) -> Replacement:
+    if not is_a(op, *_IN_PLACE, *_ACTIVATIONS) or (is_a(op, "Sum") and len(op.inputs) != 2) or not kernel.find(op):
         return None
-    for edge in op.inputs[:1] if op.is_a("Clip") else op.inputs:
-        head = edge and edge.producer
-        if not (edge and head and edge.uses == 1 and edge.rank and head.is_a(*_HEADS)):
+    for edge in op.inputs[:1] if is_a(op, "Clip") else op.inputs:
+        if not (edge and (head := private(edge, *_HEADS)) and rank_of(edge)):
             continue
-        parts = head.parts if isinstance(head, Chain) else [head]
+        parts, positions = (head.parts, head.positions) if isinstance(head, Chain) else ([head], [])
         if (
             edge.dtype is not None
             and edge.dtype in (FLOAT32, FLOAT64)
             and len(parts) < _LONGEST
             and kernel.find(parts[0])
         ):
-            inputs = head.inputs + [each for each in op.inputs if each is not edge]
-            origins = tuple(dict.fromkeys(head.origins + op.origins))
-            return [
-                Chain(
-                    head.op_type,
-                    inputs,
-                    op.outputs,
-                    {},
-                    head.domain,
-                    head.opset,
-                    head.name,
-                    origins,
-                    parts=[*parts, op],
-                )
-            ]
+            inputs = [*head.inputs, *[each for each in op.inputs if each is not edge]]
+            chain = Chain(head.op_type, inputs, domain=head.domain, opset=head.opset, name=head.name)
+            chain.parts, chain.positions = [*parts, op], [*positions, op.inputs.index(edge)]
+            return in_place_of(chain, [head, op])
     return None
 
 
-def bind_chain(chain: Chain, bind: Callable[[Op], Callable[..., Any]]) -> Callable[..., Any]:
+def bind_chain(chain: Chain, bind: Callable[[Node], Callable[..., Any]]) -> Callable[..., Any]:
     first, start = bind(chain.parts[0]), len(chain.parts[0].inputs)
     links, end = [], start
-    for before, op in zip(chain.parts, chain.parts[1:], strict=False):
-        at, stop = end + op.inputs.index(before.outputs[0]), end + len(op.inputs) - 1
+    for op, position in zip(chain.parts[1:], chain.positions, strict=True):
+        at, stop = end + position, end + len(op.inputs) - 1
         in_place = op.op_type in _IN_PLACE
         function = partial(_IN_PLACE[op.op_type], **op.attributes) if in_place else bind(op)
         links.append((function, in_place, slice(end, at), slice(at, stop)))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.plugin import Array, is_foreign
+from hetero_async.plugin import Array, Node, is_foreign
+from hetero_async.plugin.rewriting import FUSED, array_at
 
 from ..kernels import indexing, products, quantised
-from ..kernels.graph import FUSED, Op
 from ..kernels.movement import reshaped
 from ..kernels.namespace import FLOAT32, INT32, Namespace, Tensor, number
 from ..kernels.quantised import centred, per_row
@@ -70,8 +70,8 @@ def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
 
 
-def _may_not_be_finite(op: Op) -> bool:
-    slope = op.constant(1)
+def _may_not_be_finite(op: Node) -> bool:
+    slope = array_at(op, 1)
     return slope is None or not np.isfinite(slope).all()
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hetero_async.plugin import STRING, Array, DType
+from hetero_async.plugin import STRING, Array, DType, Node
 
-from ..kernels.graph import Op
 from ..kernels.namespace import FLOAT32, INT64, Namespace, Tensor
 from .registry import ML, kernel
 
@@ -98,7 +97,7 @@ def one_hot_encoder(
     return encode
 
 
-def _has_untyped_output(op: Op) -> bool:
+def _has_untyped_output(op: Node) -> bool:
     return op.outputs[0].dtype is None
 
 

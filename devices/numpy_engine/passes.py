@@ -2,128 +2,116 @@
 
 import numpy as np
 
+from hetero_async.plugin import Model, Node, Result, Value
+from hetero_async.plugin.rewriting import (
+    FUSED,
+    Replacement,
+    added,
+    array_at,
+    fixed,
+    fused,
+    is_a,
+    operand,
+    private,
+    rank_of,
+    rewrite,
+    sources,
+    with_operand,
+)
+
 from ..kernels.elementwise import FUNCTIONS
-from ..kernels.graph import FUSED, Edge, Graph, Op, fused
 from ..kernels.namespace import FLOAT32
-from ..kernels.patterns import private
 from ..kernels.registry import HALVES
 from .fused import centred_weights, exact_depth
 from .layout import channels_last, contiguous
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
-_KEEP_LAYOUT = frozenset(
-    [
-        *FUNCTIONS,
-        *("AveragePool", "LpPool", "MaxPool", "Concat", "Pad", "Resize", "Upsample"),
-        *("BatchNormalization", "ChannelAffine", "InstanceNormalization", "LRN"),
-        *(
-            "Cast",
-            "Clip",
-            "DequantizeLinear",
-            "Div",
-            "Max",
-            "Mean",
-            "Min",
-            "Pow",
-            "QuantizeLinear",
-            "Sum",
-            "WholePower",
-        ),
-        *(
-            "Elu",
-            "Gelu",
-            "HardSigmoid",
-            "HardSwish",
-            "LeakyRelu",
-            "Mish",
-            "PRelu",
-            "Relu",
-            "Selu",
-            "Softplus",
-            "Swish",
-        ),
-    ]
+_WEIGHTED = (*_CONVOLUTIONS, "Gemm", "MatMul", "MatMulInteger")
+_KEEP_LAYOUT = (
+    *FUNCTIONS,
+    *("AveragePool", "LpPool", "MaxPool", "Concat", "Pad", "Resize", "Upsample"),
+    *("BatchNormalization", "ChannelAffine", "InstanceNormalization", "LRN"),
+    *("Cast", "Clip", "DequantizeLinear", "Div", "Max", "Mean", "Min", "Pow", "QuantizeLinear", "Sum"),
+    *("Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu", "Softplus"),
+    *("Swish", "WholePower"),
 )
 
 
-def pack_weights(graph: Graph) -> None:
-    packed: dict[tuple[Edge | None, bool], Edge] = {}
+def pack_weights(graph: Model) -> None:
+    packed: dict[tuple[int, bool], Value] = {}
 
-    def pack(op: Op) -> list[Op] | None:
-        at = 3 if op.is_a("QLinearConv") else 1
-        edge, weights = op.input(at), op.constant(at)
+    def pack(op: Node) -> Replacement:
+        if not is_a(op, *_WEIGHTED):
+            return None
+        at = 3 if is_a(op, "QLinearConv") else 1
+        edge, weights = operand(op, at), array_at(op, at)
         if edge is None or weights is None:
             return None
-        if op.is_a("MatMulInteger"):
+        if is_a(op, "MatMulInteger"):
             return _packed_integers(op)
-        is_convolution = op.is_a(*_CONVOLUTIONS)
-        if not is_convolution and not op.is_a("Gemm", "MatMul"):
-            return None
-        if (edge, is_convolution) not in packed:
+        is_convolution = is_a(op, *_CONVOLUTIONS)
+        if (key := (id(weights), is_convolution)) not in packed:
             weights = weights.astype(FLOAT32) if weights.dtype in HALVES else weights
             if is_convolution:
                 weights = channels_last(weights)
             elif not weights.flags.f_contiguous:
                 weights = contiguous(weights)
-            packed[edge, is_convolution] = Edge.of(np.require(weights, requirements="A"), edge.name)
-        op.inputs[at] = packed[edge, is_convolution]
-        return [op]
+            packed[key] = fixed(np.require(weights, requirements="A"), edge.name)
+        return with_operand(op, at, packed[key])
 
-    graph.rewrite(pack)
+    rewrite(graph, pack)
 
 
-def _packed_integers(op: Op) -> list[Op] | None:
-    weights, zero = op.constant(1), op.constant(3)
-    if weights is None or weights.ndim != 2 or not weights.size or (op.input(3) and zero is None):
+def _packed_integers(op: Node) -> Replacement:
+    weights, zero = array_at(op, 1), array_at(op, 3)
+    if weights is None or weights.ndim != 2 or not weights.size or (operand(op, 3) and zero is None):
         return None
     weights = centred_weights(weights, zero)
-    inputs = [op.inputs[0], Edge.of(weights, f"{op.name}/weight"), op.input(2)]
-    return [fused("PackedMatMulInteger", inputs, [op], FUSED, depth=exact_depth(weights))]
+    inputs = [op.inputs[0], fixed(weights, f"{op.name}/weight"), operand(op, 2)]
+    return fused("PackedMatMulInteger", inputs, [op], FUSED, depth=exact_depth(weights))
 
 
-def choose_layouts(graph: Graph, *, planar_outputs: bool) -> set[Edge]:
+def choose_layouts(graph: Model, *, planar_outputs: bool) -> set[Value]:
     """Adds a Reorder where a convolution reads a planar tensor, and returns the edges that are channels-last.
 
     Every kernel takes any strides, so a wrong guess here costs time and nothing else.
     """
-    last: set[Edge] = set()
-    reordered: dict[Edge, Edge] = {}
+    last: set[Value] = set()
+    reordered: dict[Value, Value] = {}
 
-    def reorder(edge: Edge, to_last: bool) -> Op:
+    def reorder(edge: Value, to_last: bool) -> Value:
         name = f"{edge.name}/{'channels_last' if to_last else 'planar'}"
-        return Op("Reorder", [edge], [Edge(name, edge.type)], {"channels_last": to_last}, FUSED, name=name)
+        return added("Reorder", [edge], name, edge.type, FUSED, channels_last=to_last)
 
-    def lay_out(op: Op) -> list[Op] | None:
-        x, result = op.input(0), op.outputs[0]
-        if not op.is_a(*_CONVOLUTIONS) or x is None:
-            perm = op.attributes.get("perm", ()) if op.is_a("Transpose") and x not in last else ()
-            keeps = op.is_a(*_KEEP_LAYOUT) and any(
-                edge in last and edge.rank == result.rank for edge in op.inputs if edge
+    def lay_out(op: Node) -> Replacement:
+        x, result = operand(op, 0), op.outputs[0]
+        if not is_a(op, *_CONVOLUTIONS) or x is None:
+            perm = op.attributes.get("perm", ()) if is_a(op, "Transpose") and x not in last else ()
+            keeps = (
+                not last.isdisjoint(op.inputs)
+                and is_a(op, *_KEEP_LAYOUT)
+                and any(edge in last and rank_of(edge) == rank_of(result) for edge in op.inputs if edge)
             )
             if keeps or (len(perm) > 2 and perm == (0, len(perm) - 1, *range(1, len(perm) - 1))):
                 last.add(result)
             return None
-        last.add(result)
         if x in last:
+            last.add(result)
             return None
-        added = []
         if x not in reordered:
-            added = [made := reorder(x, True)]
             if (reshape := private(x, "Reshape")) and len(reshape.inputs) == 2:
-                made.op_type, made.inputs, made.attributes = (
-                    "ReshapeChannelsLast",
-                    reshape.inputs,
-                    reshape.attributes,
+                (reordered[x],) = fused(
+                    "ReshapeChannelsLast", reshape.inputs, [reshape], FUSED, **reshape.attributes
                 )
-                made.name, made.origins = reshape.name, reshape.origins
-            last.add(reordered.setdefault(x, made.outputs[0]))
-        op.inputs[0] = reordered[x]
-        return [*added, op]
+                reordered[x].name = f"{x.name}/channels_last"
+            else:
+                reordered[x] = reorder(x, True)
+        outputs = with_operand(op, 0, reordered[x])
+        last.update((reordered[x], outputs[0]))
+        return outputs
 
-    graph.rewrite(lay_out)
-    if planar_outputs:
-        restored = {edge: reorder(edge, False) for edge in graph.outputs if edge in last}
-        graph.ops += restored.values()
-        graph.outputs = [restored[edge].outputs[0] if edge in restored else edge for edge in graph.outputs]
-        graph.prune()
+    rewrite(graph, lay_out)
+    if planar_outputs and not last.isdisjoint(outputs := sources(graph)):
+        planar = {edge: reorder(edge, False) for edge in dict.fromkeys(outputs) if edge in last}
+        graph.results = [Result(planar.get(edge, edge)) for edge in outputs]
     return last

@@ -16,17 +16,20 @@ from hetero_async.plugin import (
     ConfigError,
     KernelReport,
     Model,
+    Node,
     PlacementError,
     Program,
     PythonOp,
     Runner,
     Settings,
+    Value,
     delays_fork,
     yield_to_fork,
 )
+from hetero_async.plugin.rewriting import array_at, is_a, rewrite, with_bodies
 
 from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
-from ..kernels.graph import USER, Edge, Graph, Op
+from ..kernels.copying import USER, calls_function, label, own_copy
 from ..kernels.observation import Profile, dumping, kernel_reports
 from ..kernels.optimise import optimise
 from ..kernels.steps import Schedule
@@ -52,17 +55,17 @@ def _numpy_context() -> contextvars.Context:
     return context
 
 
-def host_function(op: Op, *, reference_fallback: bool = True) -> Callable[..., Any]:
+def host_function(op: Node, *, reference_fallback: bool = True) -> Callable[..., Any]:
     """A function of the inputs of an op that is not control flow."""
     if found := kernel.find(op):
         return bound(found, op)
     if not reference_fallback:
-        raise PlacementError(f"node {op} has no kernel of its own, and `reference_fallback` is off")
+        raise PlacementError(f"node {label(op)} has no kernel of its own, and `reference_fallback` is off")
     return by_reference(op)
 
 
 @delays_fork
-def evaluate(op: Op, inputs: Sequence[Array | None], *, reference_fallback: bool = True) -> Any:
+def evaluate(op: Node, inputs: Sequence[Array | None], *, reference_fallback: bool = True) -> Any:
     yield_to_fork()
     with np.errstate(all="ignore"):
         return host_function(op, reference_fallback=reference_fallback)(*inputs)
@@ -81,15 +84,15 @@ class NumpyProgram(Program):
         self._optimise = bool(properties.get("optimise", True)) and not dumps
         self._output_names = [value.name for value in model.outputs]
         self._profile = Profile()
-        self._graph = Graph.of(model)
-        self._channels_last: set[Edge] = set()
+        self._graph = own_copy(model)
+        self._channels_last: set[Value] = set()
         if self._optimise:
             optimise(self._graph, partial(evaluate, reference_fallback=self._fallback))
-            for graph in self._graph.walk():
+            for graph in with_bodies(self._graph):
                 pack_weights(graph)
                 self._channels_last |= choose_layouts(graph, planar_outputs=graph is self._graph)
-                graph.rewrite(extend_chain)
-        self.calls_function = self._graph.calls_function()
+                rewrite(graph, extend_chain)
+        self.calls_function = calls_function(self._graph)
         self._spare = [NumpyRunner(self)]  # binding may fail, and should do so now
 
     def runner(self) -> Runner:
@@ -98,13 +101,13 @@ class NumpyProgram(Program):
         except IndexError:
             return NumpyRunner(self)
 
-    def replayer(self, stream: Stream, body: Graph | None = None, prefix: str = "") -> Replayer:
-        def implement(op: Op) -> Callable[..., Any]:
+    def replayer(self, stream: Stream, body: Model | None = None, prefix: str = "") -> Replayer:
+        def implement(op: Node) -> Callable[..., Any]:
             if is_control_flow(op):
                 bodies = [self.replayer(stream, each, f"{prefix}{op.name}/").run for each in op.bodies]
                 function = bind_control_flow(op, xp, bodies, stream)
-            elif isinstance(op.node, PythonOp):
-                function = partial(_call_as_caller, stream, op.node)
+            elif isinstance(op, PythonOp):
+                function = partial(_call_as_caller, stream, op)
             elif isinstance(op, Chain):
                 function = bind_chain(op, host_function)
             else:
@@ -116,15 +119,16 @@ class NumpyProgram(Program):
             Schedule.of(graph, implement),
             self._limits,
             isolate=body is None,
-            trace=self._optimise and not graph.calls_function(),  # a trace that diverges runs its steps again
+            trace=self._optimise and not calls_function(graph),  # a trace that diverges runs its steps again
             observe=self._profile.timed if self._settings.profiling and body is None else None,
         )
 
     def kernels(self) -> Sequence[KernelReport]:
         return kernel_reports(self._graph, self._output_names, self._profile, _implementation, self._layout)
 
-    def _layout(self, edge: Edge) -> str:
-        return "channels_last" if edge in self._channels_last else "planar"
+    def _layout(self, edge: Value) -> str:
+        made = edge.node.parts[-1].outputs[0] if isinstance(edge.node, Chain) else edge
+        return "channels_last" if made in self._channels_last else "planar"
 
 
 def _switch_interval(seconds: object) -> float | None:
@@ -137,14 +141,14 @@ def _call_as_caller(stream: Stream, node: PythonOp, *inputs: Any) -> Any:
     return stream.context.run(call_function, node, *inputs)
 
 
-def _implementation(op: Op) -> str:
+def _implementation(op: Node) -> str:
     if op.domain == USER:
         return "python"
     if isinstance(op, Chain):
         return "+".join([_implementation(op.parts[0]), *[part.op_type for part in op.parts[1:]]])
     if is_control_flow(op):
         return "control_flow"
-    if op.is_a("Conv") and (weights := op.constant(1)) is not None:
+    if is_a(op, "Conv") and (weights := array_at(op, 1)) is not None:
         return convolution.method(weights.shape, op.attributes.get("group", 1))
     return "numpy" if kernel.find(op) else "reference"
 

@@ -8,9 +8,22 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from hetero_async.plugin import UNKNOWN, Model, Parameter, TensorType, ValueType, as_dtype, to_onnx, type_of
+from hetero_async.plugin import (
+    UNKNOWN,
+    DType,
+    Model,
+    Node,
+    Parameter,
+    TensorType,
+    Value,
+    ValueType,
+    as_dtype,
+    to_onnx,
+    type_of,
+)
+from hetero_async.plugin.rewriting import is_a
 
-from ..kernels.graph import Edge, Op, as_held
+from ..kernels.copying import BodyOwner, as_held
 from .tracing import Traced, Untraceable, found, mapped
 
 _TRUSTED_OPSET = 19
@@ -23,8 +36,8 @@ def _evaluator(proto: Any, **options: Any) -> Any:
     return ReferenceEvaluator(proto, **options)
 
 
-def refusal(op: Op) -> str | None:
-    if op.is_a("ImageDecoder") and not find_spec("PIL"):
+def refusal(op: Node) -> str | None:
+    if is_a(op, "ImageDecoder") and not find_spec("PIL"):
         return "it needs Pillow: pip install pillow"
     return None if _is_implemented(op.op_type, op.domain, op.opset) else "no kernel, here or in onnx.reference"
 
@@ -43,10 +56,9 @@ def _is_implemented(op_type: str, domain: str, opset: int) -> bool:
     return True
 
 
-def by_reference(op: Op) -> Callable[..., Any]:
+def by_reference(op: Node) -> Callable[..., Any]:
     """A function of the op's inputs. Some operators need their inputs' types, so setting up waits for a call."""
-    node = op.node
-    assert node is not None  # passes make only ops that have a kernel
+    node = op.original if isinstance(op, BodyOwner) else op
 
     @lru_cache(maxsize=4)
     def evaluator_for(*types: ValueType | None) -> Any:
@@ -63,21 +75,21 @@ def by_reference(op: Op) -> Callable[..., Any]:
         # Some of its operators write to their inputs.
         given = [mapped(np.ndarray.copy, np.ndarray, x) for edge, x in zip(op.inputs, inputs, strict=True) if edge]
         outputs = evaluator.run(None, dict(zip(evaluator.input_names, given, strict=True)))
-        return tuple(map(_as_declared, op.outputs, outputs))
+        return tuple(map(_as_declared, [value.dtype for value in op.outputs], outputs))
 
     return run
 
 
-def _type_without_sizes(edge: Edge | None, value: Any) -> ValueType | None:
+def _type_without_sizes(edge: Value | None, value: Any) -> ValueType | None:
     if isinstance(value, np.ndarray):
         return TensorType(value.dtype, [None] * value.ndim)
     return None if edge is None else as_held(type_of(value)) if edge.type == UNKNOWN else edge.type
 
 
-def _as_declared(edge: Edge, value: Any) -> Any:
+def _as_declared(dtype: DType | None, value: Any) -> Any:
     """It often widens a result, or returns a scalar or fixed-width text."""
     if isinstance(value, list):
-        return [_as_declared(Edge(edge.name), item) for item in value]
+        return [_as_declared(None, item) for item in value]
     if not isinstance(value, np.ndarray | np.generic | int | float | str):
         return value
-    return np.asarray(value, as_dtype(np.asarray(value).dtype) if edge.dtype is None else edge.dtype)
+    return np.asarray(value, as_dtype(np.asarray(value).dtype) if dtype is None else dtype)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.graph import Op
+from hetero_async.plugin import Node
+
 from ..kernels.registry import Kernel, Registry, widened
 from ..kernels.registry import kernel as shared
 from .namespace import xp
@@ -14,7 +15,7 @@ ML = "ai.onnx.ml"
 
 
 class _Kernels(Registry):
-    def find(self, op: Op) -> Kernel | None:
+    def find(self, op: Node) -> Kernel | None:
         if op.domain == ML:  # few models need these, and every model's first call waits for the engine's import
             from . import features, labels, linear_models, trees  # noqa: F401  (importing them registers kernels)
         return super().find(op)
@@ -23,7 +24,7 @@ class _Kernels(Registry):
 kernel = _Kernels(shared)
 
 
-def bound(found: Kernel, op: Op) -> Callable[..., Any]:
+def bound(found: Kernel, op: Node) -> Callable[..., Any]:
     """A function of the op's inputs that returns arrays, not NumPy's scalars, and only as many as the op has."""
     function, count = found.bind(op, xp), len(op.outputs)
     function = widened(xp, function, op) if found.widens else function

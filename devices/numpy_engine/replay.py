@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from attrs import define, field
 
-from hetero_async.plugin import Array, Cancel, delays_fork, pending_forks, yield_to_fork
+from hetero_async.plugin import Array, Cancel, Node, delays_fork, pending_forks, yield_to_fork
+from hetero_async.plugin.rewriting import is_pure
 
-from ..kernels.folding import is_repeatable
-from ..kernels.graph import Op
 from ..kernels.steps import KernelError, Schedule, blamed, run_steps
 from ..recordings import Recordings
 from .arena import MemoryPlan, allocate, plan_memory
@@ -33,7 +32,7 @@ _SMALL_PRODUCT = 1 << 17
 """BLAS starts no threads for operands of up to so many elements, or for a product of so many multiplications."""
 _FEW_CALLS = 32
 
-Observer: TypeAlias = Callable[[Op, Callable[..., Any]], Callable[..., Any]]
+Observer: TypeAlias = Callable[[Node, Callable[..., Any]], Callable[..., Any]]
 _Key: TypeAlias = tuple[Any, ...]
 
 
@@ -114,9 +113,7 @@ class Replayer:
         traced = {position: tape.adopt(np.array(inputs[position], order="C")) for position in self._read}
         steps = []
         for index, step in enumerate(self._steps[: self._end]):
-            function: Any = partial(
-                tape.run_kernel, index, self._schedule.steps[index].function, is_repeatable(step.op)
-            )
+            function: Any = partial(tape.run_kernel, index, self._schedule.steps[index].function, is_pure(step.op))
             steps.append(step._replace(function=self._observe(step.op, function) if self._observe else function))
         slots = self._schedule.load(traced)  # type: ignore[arg-type]
         try:

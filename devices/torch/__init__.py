@@ -19,9 +19,9 @@ from hetero_async.plugin import (
     Settings,
     ValueType,
 )
+from hetero_async.plugin.rewriting import is_a
 
 from ..kernels.control_flow import is_control_flow
-from ..kernels.graph import op_of
 from ..kernels.legacy import is_known
 from ..kernels.namespace import is_integer
 from .caches import TorchBuffer
@@ -95,10 +95,9 @@ class TorchDevice(Device):
         values = [value for value in (*node.inputs, *node.outputs) if value]
         if foreign := next(filter(None, (_foreign(value.type) for value in values)), None):
             return f"no kernels for {foreign}"
-        op = op_of(node)
-        if op.is_a(*_FLOATS_ONLY) and (dtype := values[0].dtype) is not None and is_integer(dtype):
+        if is_a(node, *_FLOATS_ONLY) and (dtype := values[0].dtype) is not None and is_integer(dtype):
             return f"no kernel for {dtype}"
-        return None if kernel.find(op) or is_control_flow(op) else "no kernel for it, or for these attributes"
+        return None if kernel.find(node) or is_control_flow(node) else "no kernel for it, or for these attributes"
 
     @property
     def needs_verifying(self) -> bool:

@@ -11,8 +11,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from hetero_async.plugin import Model, Node, Value
+from hetero_async.plugin.rewriting import computing_nodes, is_a, operand
+
 from ..kernels.control_flow import Stream, bind_control_flow, is_control_flow
-from ..kernels.graph import Edge, Graph, Op
+from ..kernels.copying import BodyOwner
 from ..kernels.namespace import Namespace
 from ..kernels.registry import Kernel, widened
 from ..kernels.registry import kernel as shared
@@ -46,29 +49,30 @@ _TAKEN_EITHER_WAY = {"Clip": (1, 2), "Gather": (1,), "NonMaxSuppression": (0, 1,
 _MEASURING = ("Shape", "Size")
 
 
-def setting_inputs(graph: Graph) -> set[int]:
+def setting_inputs(graph: Model) -> set[int]:
     """The positions of the graph's inputs from which settings, such as the target of a Reshape, are computed."""
-    wanted: set[Edge | None] = set()
-    for op in reversed(graph.ops):
-        if not op.is_a(*_MEASURING) and not wanted.isdisjoint(op.outputs):
+    wanted: set[Value | None] = set()
+    for op in reversed(computing_nodes(graph)):
+        if not is_a(op, *_MEASURING) and not wanted.isdisjoint(op.outputs):
             wanted.update(op.inputs)
-        wanted.update(map(op.input, (4,) if op.is_a(*_RECURRENT) else _SETTINGS.get(op.op_type, ())))
+        wanted.update(operand(op, at) for at in ((4,) if is_a(op, *_RECURRENT) else _SETTINGS.get(op.op_type, ())))
         for body in op.bodies:  # each takes the captured values as its last inputs
+            assert isinstance(op, BodyOwner)
             from_end = (len(body.inputs) - position for position in setting_inputs(body))
             wanted.update(op.inputs[-back] for back in from_end if back <= op.captured)
     return {position for position, edge in enumerate(graph.inputs) if edge in wanted}
 
 
 def bind(
-    graph: Graph,
+    graph: Model,
     xp: TorchNamespace,
     constant: Callable[[Any], Any],
     stream: Stream,
-    observe: Callable[[Op, _Function], _Function] | None = None,
+    observe: Callable[[Node, _Function], _Function] | None = None,
 ) -> Schedule:
     """`constant` gives the value that a constant of the graph or of its bodies has in a call."""
 
-    def implement(op: Op) -> _Function:
+    def implement(op: Node) -> _Function:
         if is_control_flow(op):
             bodies = [bind(body, xp, constant, stream).run for body in op.bodies]
             function = bind_control_flow(op, _for_control_flow(xp), bodies, stream)
@@ -91,10 +95,10 @@ def _for_control_flow(xp: TorchNamespace) -> Namespace:
     return cast(Namespace, functions)
 
 
-def _dispatching(op: Op, xp: TorchNamespace) -> _Function:
+def _dispatching(op: Node, xp: TorchNamespace) -> _Function:
     found, on_host = kernel.find(op), _host_function(op)
     assert found is not None  # the device declines other nodes, and passes make only ops that have a kernel
-    if op.is_a(*_MEASURING) and on_host:
+    if is_a(op, *_MEASURING) and on_host:
         return on_host
     on_device = _device_function(found, op, xp)
     left_alone = {*_SETTINGS.get(op.op_type, ()), *_TAKEN_EITHER_WAY.get(op.op_type, ())}
@@ -112,12 +116,12 @@ def _dispatching(op: Op, xp: TorchNamespace) -> _Function:
     return run
 
 
-def _host_function(op: Op) -> _Function | None:
-    makes_data = op.is_a("ConstantOfShape", "Expand", "Tile") and "float" in str(op.outputs[0].dtype)
+def _host_function(op: Node) -> _Function | None:
+    makes_data = is_a(op, "ConstantOfShape", "Expand", "Tile") and "float" in str(op.outputs[0].dtype)
     found = None if makes_data else shared.find(op)
     return bound(found, op) if found else None
 
 
-def _device_function(found: Kernel, op: Op, xp: TorchNamespace) -> _Function:
+def _device_function(found: Kernel, op: Node, xp: TorchNamespace) -> _Function:
     function = found.bind(op, cast(Namespace, xp))
     return widened(cast(Namespace, xp), function, op) if found.widens else function

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from hetero_async.plugin import Node
+from hetero_async.plugin.rewriting import FUSED, operand
+
 from ..kernels import normalisation, products
-from ..kernels.graph import FUSED, Op
 from ..kernels.namespace import Tensor, axis_of
 from .registry import kernel
 from .tensors import TORCH_DTYPES
@@ -111,8 +113,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, **options: Any) -> Te
     return functional.scaled_dot_product_attention(q, k, v, mask, **options)
 
 
-def _is_elaborate(op: Op) -> bool:
-    is_doubly_masked = op.input(3) and op.attributes.get("is_causal")
+def _is_elaborate(op: Node) -> bool:
+    is_doubly_masked = operand(op, 3) and op.attributes.get("is_causal")
     return bool(len(op.outputs) > 1 or any(op.inputs[4:]) or op.attributes.get("softcap") or is_doubly_masked)
 
 

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from hetero_async.plugin import Array, DType
+from hetero_async.plugin import Array, DType, Node
 
-from ..kernels.graph import Op
 from ..kernels.namespace import Namespace, Tensor, number
 from .tensors import NUMPY_DTYPES, TORCH_DTYPES, as_array, as_tensor
 
@@ -34,8 +33,8 @@ class TorchNamespace:
         """`uploaded` has, by their `id`, the constants that are on the host and on the device too."""
         self.device = device
         self.allow_tf32 = allow_tf32
-        self.op: Op | None = None
-        self.checks: list[tuple[Tensor, Op | None, str]] = []
+        self.op: Node | None = None
+        self.checks: list[tuple[Tensor, Node | None, str]] = []
         """Flags that must turn out true, each with the op that it is about and what is wrong otherwise."""
         self._uploaded = uploaded
         for name in Namespace.__annotations__.keys() - vars(TorchNamespace).keys():

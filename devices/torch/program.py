@@ -15,13 +15,15 @@ from hetero_async.plugin import (
     ConfigError,
     KernelReport,
     Model,
+    Node,
     Program,
     Runner,
     Settings,
 )
+from hetero_async.plugin.rewriting import array_of, computing_nodes, is_a, rewrite, sources, with_bodies
 
 from ..kernels.control_flow import Stream
-from ..kernels.graph import Graph, Op
+from ..kernels.copying import own_copy
 from ..kernels.namespace import Tensor
 from ..kernels.observation import Profile, kernel_reports
 from ..kernels.optimise import optimise
@@ -58,11 +60,11 @@ class TorchProgram(Program):
             launcher.wait()
         self._spare = [self._new_runner(launcher)]
 
-    def _optimised(self, model: Model) -> Graph:
-        whole, half = Graph.of(model), _HALVES[self._precision]
+    def _optimised(self, model: Model) -> Model:
+        whole, half = own_copy(model), _HALVES[self._precision]
         optimise(whole, evaluate)
-        for graph in whole.walk():
-            graph.rewrite(fuse_bias)
+        for graph in with_bodies(whole):
+            rewrite(graph, fuse_bias)
             prepare_masks(graph, half)
             if half is not None:
                 lower_precision(graph, half)
@@ -72,10 +74,10 @@ class TorchProgram(Program):
         """Once, for all streams. A convolution's result takes the layout of its weights."""
         # cuDNN has quick float32 kernels only for planar tensors.
         channels_last = self._device.type == "cpu" or self._precision != "f32"
-        for graph in self._graph.walk():
-            filters = {op.inputs[1] for op in graph.ops if op.is_a("Conv") and channels_last}
-            for edge in {*graph.outputs, *(edge for op in graph.ops for edge in op.inputs if edge)}:
-                if (array := edge.constant) is not None and id(array) not in self._uploaded:
+        for graph in with_bodies(self._graph):
+            filters = {op.inputs[1] for op in computing_nodes(graph) if is_a(op, "Conv") and channels_last}
+            for edge in {*sources(graph), *(edge for op in computing_nodes(graph) for edge in op.inputs if edge)}:
+                if (array := array_of(edge)) is not None and id(array) not in self._uploaded:
                     layout = torch.channels_last if edge in filters and array.ndim == 4 else torch.contiguous_format
                     self._uploaded[id(array)] = (
                         array,
@@ -90,7 +92,7 @@ class TorchProgram(Program):
         return self._launcher_type(self._device, self._settings.threads, self._precision)
 
     def _new_runner(self, launcher: Launcher) -> TorchRunner:
-        def timed(op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(op: Node, function: Callable[..., Any]) -> Callable[..., Any]:
             def finished(*inputs: Any) -> Any:
                 result = function(*inputs)
                 launcher.wait()

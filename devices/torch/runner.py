@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from attrs import define, field
 
-from hetero_async.plugin import Cancel, OperandError
+from hetero_async.plugin import Cancel, Node, OperandError
 
 from ..kernels.control_flow import Stream
-from ..kernels.graph import Op
+from ..kernels.copying import label
 from ..kernels.steps import Schedule
 from ..recordings import Recordings
 from .launcher import Fetch, Launcher, Replay
@@ -28,7 +28,7 @@ _HELD_BYTES = 256 << 20
 """What one runner's recordings may keep beside the weights, and likewise its graphs."""
 _SETTING_BYTES = 1 << 16  # enough for a packed run's table of sizes
 
-_Complaints: TypeAlias = list[tuple[Op | None, str]]
+_Complaints: TypeAlias = list[tuple[Node | None, str]]
 """If there are any, a run has one more output: a flag for each, which is false if it applies."""
 
 
@@ -93,7 +93,7 @@ class TorchRunner:
         results = [each_tensor(lambda fetch: fetch(), each) for each in fetches]
         for holds, (op, complaint) in zip(results.pop() if complaints else (), complaints, strict=True):
             if not holds:
-                raise OperandError(f"node {op}: {complaint}")
+                raise OperandError(f"node {op and label(op)}: {complaint}")
         return results
 
     def _uploaded(self, inputs: Sequence[Any]) -> list[Any]:

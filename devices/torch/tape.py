@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from attrs import frozen
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..kernels.graph import Edge, Graph, Op
+from hetero_async.plugin import UNKNOWN, Model, Node, Parameter
+from hetero_async.plugin.rewriting import array_of, computing_nodes, fixed
+
 from ..kernels.namespace import Tensor
 from ..kernels.steps import Schedule
 from .namespace import TorchNamespace
@@ -71,9 +74,10 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, inputs: Sequence[Any], xp: TorchNamespace) -> None:
         super().__init__()
         self._xp = xp
-        self._graph = Graph([Edge("") for _ in inputs], [], [])
+        self._inputs = [Parameter(UNKNOWN).outputs[0] for _ in inputs]
+        self._length = 0
         self._edges = WeakIdKeyDictionary(
-            [(x, edge) for x, edge in zip(inputs, self._graph.inputs, strict=True) if isinstance(x, torch.Tensor)]
+            [(x, edge) for x, edge in zip(inputs, self._inputs, strict=True) if isinstance(x, torch.Tensor)]
         )
         self._is_repeatable = True
 
@@ -93,28 +97,33 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
                 self._is_repeatable = False  # contents were read, so other contents may lead to other calls
             return
         inputs = [self._edges[item] for item in _leaves(arguments) if self._varies(item)]
-        if any(map(self._varies, _leaves(keywords.values()))) or len(self._graph.ops) == _LONGEST:
+        if any(map(self._varies, _leaves(keywords.values()))) or self._length == _LONGEST:
             self._is_repeatable = False
         elif inputs or any(_is_large_and_new(each, arguments) for each in results):
             template = _mapped(lambda item: _Hole if self._varies(item) else item, arguments)
-            fixed = [item for item in _leaves([template, *keywords.values()]) if isinstance(item, torch.Tensor)]
-            call = {"function": _call_on(function, template, keywords), "fixed": fixed}
-            source = self._xp.op or Op(function.__name__, [], [])
-            self._graph.ops.append(
-                op := Op(source.op_type, inputs, [Edge("") for _ in results], call, name=source.name)
-            )
+            held = [item for item in _leaves([template, *keywords.values()]) if isinstance(item, torch.Tensor)]
+            call = {"function": _call_on(function, template, keywords), "fixed": held}
+            source = self._xp.op
+            op_type, name = (source.op_type, source.name) if source else (function.__name__, None)
+            op = Node(op_type, inputs, call, outputs=len(results), name=name)
+            self._length += 1
             self._edges.update(zip(results, op.outputs, strict=True))
 
     def tape(self, outputs: Sequence[Any], weights: Container[int]) -> Tape | None:
         """None if the calls depended on what the inputs hold. `weights` has the `id` of each."""
         if not self._is_repeatable or any(output is None or type(output) is list for output in outputs):
             return None
-        graph = self._graph
-        graph.outputs = [self._edges[x] if self._varies(x) else Edge("", constant=x) for x in outputs]
-        graph.prune()
-        kept = [x for op in graph.ops for x in op.attributes["fixed"]] + [x for x in outputs if not self._varies(x)]
+        # A Constant holds only arrays, so an empty one stands for each output that is always the same.
+        results = [self._edges[x] if self._varies(x) else fixed(np.empty(0), "fixed") for x in outputs]
+        tensors = {id(array_of(edge)): x for edge, x in zip(results, outputs, strict=True)}
+        graph = Model(results, parameters=self._inputs)
+        kept = [x for op in computing_nodes(graph) for x in op.attributes["fixed"]] + [
+            x for x in outputs if not self._varies(x)
+        ]
         held = sum({id(x): x.nbytes for x in kept if id(x) not in weights}.values())
-        return Tape(Schedule.of(graph, lambda op: op.attributes["function"]), held)
+        return Tape(
+            Schedule.of(graph, lambda op: op.attributes["function"], lambda array: tensors[id(array)]), held
+        )
 
 
 def _is_large_and_new(result: Tensor, arguments: Any) -> bool:

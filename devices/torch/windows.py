@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from hetero_async.plugin import Node
+from hetero_async.plugin.rewriting import operand, rank_of
+
 from ..kernels.geometry import Window, sliding_window, transposed_window
-from ..kernels.graph import Op
 from ..kernels.movement import pad_or_crop
 from ..kernels.namespace import FLOAT32, FLOAT64, INT32, Tensor, is_integer
 from ..kernels.normalisation import per_channel
@@ -19,9 +21,9 @@ from .registry import kernel
 _UNPADDED = [(0, 0), (0, 0)]
 
 
-def _has_too_many_axes(op: Op) -> bool:
-    x = op.input(0)
-    return len(op.attributes.get("kernel_shape", ())) > 3 or (x is not None and (x.rank or 0) > 5)
+def _has_too_many_axes(op: Node) -> bool:
+    x = operand(op, 0)
+    return len(op.attributes.get("kernel_shape", ())) > 3 or (x is not None and (rank_of(x) or 0) > 5)
 
 
 def _convolution(
@@ -107,7 +109,7 @@ def max_pool(xp: Any, x: Tensor, *, kernel_shape: Sequence[int], storage_order: 
     return xp.astype(_pool("max", x, window, pads, dilation=window.dilations), dtype)
 
 
-def _is_dilated_or_too_deep(op: Op) -> bool:
+def _is_dilated_or_too_deep(op: Node) -> bool:
     return _has_too_many_axes(op) or any(step != 1 for step in op.attributes.get("dilations", ()))
 
 

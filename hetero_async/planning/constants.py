@@ -4,21 +4,16 @@ A chain of nodes on constants floats: each stage that reads it gets a copy, so c
 It is computed beforehand only for a device that cannot run it.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from attrs import define, field
 
-from ..errors import ModelError
 from ..graph.model import Model
 from ..graph.node import Constant, Node, Value, constant_of, is_computing
 from ..graph.protos import schema_of
-from ..graph.python_op import PythonOp
-from ..graph.traits import is_random
+from ..graph.transform.folding import check_constant_size, is_pure
 from ..graph.types import Array, TensorType
-
-FOLD_LIMIT_BYTES = 16 << 30
 
 Evaluator: TypeAlias = Callable[[Model], Sequence[Array] | None]
 """The outputs of a model that has no inputs, or None if they cannot be computed."""
@@ -47,8 +42,8 @@ def find_constants(order: Sequence[Node]) -> Constants:
         elif is_computing(node) and node.outputs:
             if node.outputs[0].known is not None and (known := constant_of(node.outputs[0])) is not None:
                 found.contents[node.outputs[0]] = known
-            if node.inputs and all(v is None or found.covers(v) for v in node.inputs) and _is_pure(node):
-                _check_size(node)
+            if node.inputs and all(v is None or found.covers(v) for v in node.inputs) and _may_float(node):
+                check_constant_size(node)
                 found.floating.add(node)
     return found
 
@@ -97,16 +92,6 @@ def _with_anchored_readers(
     return live if len(staged) == len(live) else [node for node in order if node in staged]
 
 
-def _is_pure(node: Node) -> bool:
-    if node.bodies or isinstance(node, PythonOp) or is_random(node):
-        return False
-    return all(isinstance(v.type, TensorType) for v in node.outputs) and bool(not node.is_onnx or schema_of(node))
-
-
-def _check_size(node: Node) -> None:
-    for value in node.outputs:
-        if value.type.is_static and value.dtype is not None:
-            size = math.prod(value.shape) * value.dtype.itemsize  # type: ignore[arg-type]
-            if size > FOLD_LIMIT_BYTES:
-                limit = f"{FOLD_LIMIT_BYTES >> 30} GiB"
-                raise ModelError(f"node {node} would make a constant {value.type}, beyond the limit of {limit}")
+def _may_float(node: Node) -> bool:
+    gives_tensors = all(isinstance(value.type, TensorType) for value in node.outputs)
+    return is_pure(node) and gives_tensors and bool(not node.is_onnx or schema_of(node))

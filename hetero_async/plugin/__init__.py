@@ -1,7 +1,7 @@
 """All that a device or an executor may import. The shipped ones use nothing else of the library.
 
-Its modules hold what only some need: `sizes` for `Device.limits`, `ir` for writing IR, `quantising`, and `proxies`
-for running stages in another process.
+Its modules hold what only some need: `sizes` for `Device.limits`, `ir` for writing IR, `rewriting`, `quantising`,
+and `proxies` for running stages in another process.
 """
 
 from ..api.inputs import InputReader, conformed
@@ -59,10 +59,19 @@ from ..graph.infer.nodes import forget_declared_shapes, infer_node, infer_types
 from ..graph.ir.node import IR_DOMAIN, IrNode
 from ..graph.model import Model
 from ..graph.names import Names
-from ..graph.node import KNOWN_SIZE_LIMIT, OPSET, Constant, Node, Parameter, Value, constant_of, is_computing
+from ..graph.node import (
+    KNOWN_SIZE_LIMIT,
+    Constant,
+    Node,
+    Parameter,
+    Result,
+    Value,
+    constant_of,
+    is_computing,
+)
 from ..graph.protos import Once, attributes_key, dtype_code, dtype_from_code, onnx_type, schema_of
 from ..graph.python_op import Function, PythonOp
-from ..graph.traits import is_random, traits_of
+from ..graph.traits import traits_of
 from ..graph.transform.lowering import Substitute, expansion, is_lowered, isolated, substituted
 from ..graph.types import (
     BYTES,
@@ -79,8 +88,6 @@ from ..graph.types import (
     dtype_of,
     holds_bytes,
     is_unknown,
-    smallest_shape,
-    static_type,
     swapped,
     type_of,
     without_shape,
@@ -97,7 +104,6 @@ __all__ = [
     "INLINE_BYTES",
     "IR_DOMAIN",
     "KNOWN_SIZE_LIMIT",
-    "OPSET",
     "STRING",
     "UNKNOWN",
     "Array",
@@ -140,6 +146,7 @@ __all__ = [
     "Pool",
     "Program",
     "PythonOp",
+    "Result",
     "Runner",
     "SequenceType",
     "Settings",
@@ -178,7 +185,6 @@ __all__ = [
     "is_foreign",
     "is_lowered",
     "is_plain",
-    "is_random",
     "is_unknown",
     "isolated",
     "main_opset",
@@ -193,9 +199,7 @@ __all__ = [
     "read_only",
     "schema_of",
     "size_of",
-    "smallest_shape",
     "start_thread",
-    "static_type",
     "substituted",
     "suggest",
     "swapped",

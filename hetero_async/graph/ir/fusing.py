@@ -7,6 +7,7 @@ twice, so only cheap nodes are absorbed.
 import numpy as np
 
 from ..node import Node, Value, constant_of
+from ..transform.matching import producer
 from ..types import DType
 from .terms import cast, dtype, op, reshape, unwidened
 
@@ -18,7 +19,7 @@ _LONGEST_DECOMPRESSION = 6
 
 def _producer(x: Value, op_type: str) -> Node | None:
     """A pinned node has to stay a node of its own."""
-    return x.node if x.node.qualified_type == op_type and not x.index and not x.node.affinity else None
+    return None if x.index or x.node.affinity else producer(x, op_type)
 
 
 def _as_row(weight: Value, x: Value) -> Value | None:

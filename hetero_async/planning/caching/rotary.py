@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ...graph.node import Node, Value, constant_of
+from ...graph.transform.matching import either_way, producer
 from ..packing.positions import is_view
 from .tracing import Graph, Step
 
@@ -24,12 +25,8 @@ def source_of(graph: Graph, value: Value) -> Value:
 
 def rotation_of(graph: Graph, value: Value) -> Rotation | None:
     def operands(of: Value, op_type: str) -> list[tuple[Value, Value]]:
-        """In both orders."""
-        node = source_of(graph, of).node
-        if node.qualified_type != op_type:
-            return []
-        first, second = (source_of(graph, node.input_value(position)) for position in (0, 1))
-        return [(first, second), (second, first)]
+        pairs = either_way(producer(source_of(graph, of), op_type))
+        return [(source_of(graph, first), source_of(graph, second)) for first, second in pairs]
 
     dims = graph.dims(value)
     for straight, crossed in operands(value, "Add"):

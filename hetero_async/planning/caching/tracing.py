@@ -10,6 +10,7 @@ from ...graph.node import Node, Value, is_computing
 from ...graph.sizes.expressions import Dim, product
 from ...graph.sizes.facts import Dims, Fact
 from ...graph.traits import is_random
+from ...graph.transform.matching import operand
 from ..batching.facts import Refusal
 from ..packing.dividing import needed_nodes, varying_values
 from ..packing.positions import is_view
@@ -74,7 +75,7 @@ class Graph:
         if node.qualified_type == "Gather":  # as by `beam_idx`, from the one row that there is
             return before.dims[int(node.attributes.get("axis", 0))] == 1
         if node.qualified_type == "Slice":
-            steps = self.facts[node.input_value(4)].entries if len(node.inputs) > 4 and node.inputs[4] else [1]
+            steps = self.facts[given].entries if (given := operand(node, 4)) else [1]
             return steps is not None and all(each == 1 for each in steps)
         return is_view(node) or node.qualified_type in ("Cast", "Dropout", "Expand", "Identity")
 

@@ -11,6 +11,7 @@ from ...graph.node import Constant, Node, Value
 from ...graph.sizes.expressions import Dim, equal, is_known
 from ...graph.sizes.facts import Fact
 from ...graph.transform.lowering import substituted
+from ...graph.transform.matching import operand
 from .sizes import Hint, follow_sizes
 
 _ATTENTION = "com.microsoft::Attention"
@@ -24,7 +25,7 @@ def unfused(model: Model, hints: Sequence[Hint]) -> tuple[Model, list[Dim]]:
     opset, (facts, conditions) = main_opset(model), follow_sizes(model, hints)
 
     def in_parts(node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        x, weights, bias, mask, _, added = _first_six(inputs)
+        x, weights, bias, mask, _, added = [*inputs, *[None] * 6][:6]
         assert weights and weights.shape
         widths = node.attributes.get("qkv_hidden_sizes") or [weights.get_shape()[1] // 3] * 3
         product = make("MatMul", x, weights, opset=opset)
@@ -47,13 +48,9 @@ def unfused(model: Model, hints: Sequence[Hint]) -> tuple[Model, list[Dim]]:
     return substituted(model, lambda node: in_parts if node in plain else None), conditions
 
 
-def _first_six(inputs: Sequence[Value | None]) -> list[Value | None]:
-    return [inputs[position] if position < len(inputs) else None for position in range(6)]
-
-
 def _conditions(node: Node, facts: Mapping[Value, Fact]) -> list[Dim] | None:
     """Under which MultiHeadAttention says the same. Its mask has the input's own sizes. None if it cannot."""
-    x, weights, _, mask, past, _ = _first_six(node.inputs)
+    x, weights, _, mask, past, _ = (operand(node, index) for index in range(6))
     is_single = len(node.outputs) == 1 and past is None and not node.attributes.get("do_rotary")
     if not (is_single and x and weights and isinstance(weights.node, Constant)):
         return None
