@@ -110,5 +110,5 @@ def test_the_gpu_benchmark_runs_on_the_cpu(capsys):
     from benchmarks import gpu
 
     layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2)).eval()
-    asyncio.run(gpu.main("TORCH.cpu", {"tiny": (layers, {"x": np.ones((1, 8), np.float32)})}, 0.02, 4))
+    asyncio.run(gpu.main("TORCH.cpu", {"tiny": (layers, [{"x": np.ones((1, 8), np.float32)}])}, 0.02, 4))
     assert capsys.readouterr().out.count("| tiny") == 3
