@@ -24,11 +24,12 @@ from hetero_async.plugin import (
     infer_types,
     isolated,
 )
+from hetero_async.plugin.rewriting import operand
 from hetero_async.plugin.sizes import data_positions
 
 from ..runtimes.common import COMMON_FAULTS, foreign_type
 from ..runtimes.resizing import resize_fault
-from ..runtimes.rules import Rule, Rules, always, layers, operand, when
+from ..runtimes.rules import Rule, Rules, always, layers, when
 
 _MOST_AXES = 5
 _CASTS = ("Cast", "CastLike", "Convert", "ConvertLike")

@@ -3,9 +3,10 @@
 import numpy as np
 
 from hetero_async.plugin import Model, Node, Value, constant_of, traits_of
+from hetero_async.plugin.rewriting import operand
 
 from ..runtimes.common import COMMON_FAULTS, SMALL_LOGARITHMS
-from ..runtimes.rules import Rules, operand, when
+from ..runtimes.rules import Rules, when
 from .wide_integers import factor_count, is_whole_power, reads_large_integers
 
 _IN_FLOAT64 = "would compute int64 in float64"

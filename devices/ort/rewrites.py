@@ -19,9 +19,10 @@ from hetero_async.plugin import (
     make,
     substituted,
 )
+from hetero_async.plugin.rewriting import operand
 
 from ..runtimes.common import COMMON_REWRITES
-from ..runtimes.rules import Inputs, Rules, Table, operand, when
+from ..runtimes.rules import Inputs, Rules, Table, when
 from .binding import CPU, MAX_OPSET, saturates
 from .reshapes import may_become_ambiguous, with_hidden_sizes
 from .wide_integers import factor_count, is_whole_power, may_be_large, reads_large_integers

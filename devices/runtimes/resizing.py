@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from hetero_async.plugin import Node, Substitute, Value, constant, constant_of, dtype_code, make
+from hetero_async.plugin.rewriting import operand
 from hetero_async.plugin.sizes import (
     Dim,
     Site,
@@ -22,7 +23,7 @@ from hetero_async.plugin.sizes import (
     unknown,
 )
 
-from .rules import Inputs, operand
+from .rules import Inputs
 
 _Op: TypeAlias = Callable[..., Value]
 
@@ -44,7 +45,7 @@ def resize_substitute(node: Node) -> Substitute | None:
 
 
 def resize_fault(node: Node) -> str | None:
-    """What no substitute mends, where sizes and scales show it beforehand."""
+    """The faults that no substitute avoids, where sizes and scales show it beforehand."""
     scales, shape = constant_of(_scales(node)), _data(node).shape
     if _sizes(node) is not None or scales is None or shape is None or _coordinates(node) == "align_corners":
         return None

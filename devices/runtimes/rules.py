@@ -45,7 +45,3 @@ def when(holds: Callable[[Node], object], answer: _T) -> Rule[_T]:
 def layers(names: str) -> str:
     """The key for these layers of IR."""
     return " ".join(f"openvino::{name}" for name in names.split())
-
-
-def operand(node: Node, index: int) -> Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
