@@ -65,7 +65,7 @@ class Turns:
         with self._idle:
             if call in self._calls and len(self._calls) == 1:
                 self.end()
-                self._mode = None  # it may be a lane, whose graphs last as long as it does
+                self._mode = None  # it may be a launcher, which would keep its graphs alive
                 self._idle.notify()
             self._calls.pop(call, None)
 

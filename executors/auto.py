@@ -1,4 +1,4 @@
-"""The default: good for a lone caller and for a crowd, within one budget for the whole process."""
+"""The default: good for one caller and for many, within one budget for the whole process."""
 
 from attrs import evolve
 

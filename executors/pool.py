@@ -91,7 +91,7 @@ class ThreadPool(Pool):
             return
         # An idle worker that takes a task calls the next, so a thread is added only when none is left.
         if not self._idle and len(self._threads) < self._most_threads:
-            with suppress(RuntimeError):  # no more threads are to be had, so the task waits for one of the others
+            with suppress(RuntimeError):  # no more threads can start, so the task waits for one of the others
                 self._add_thread((), _SPARE_SECONDS)
         for bell in self._idle[: -len(self._waiting) - 1 : -1]:
             if bell.empty():

@@ -84,7 +84,7 @@ def drop_pages(arrays: Iterable[NDArray[Any]]) -> None:
 def return_freed_memory() -> None:
     """glibc keeps what is freed in the middle of its heaps, which for a runtime's buffers is most of it."""
     if _IS_LINUX and hasattr(libc := _libc(), "malloc_trim"):
-        # It does not trim the end of a thread's own heap. Blocks that reach beyond it make that the middle.
+        # malloc_trim skips the end of a thread's own heap, so allocate past that end and keep the last block.
         quick = _libc(ctypes.PyDLL)  # which keeps the GIL, since getting it back can take milliseconds
         *blocks, last = [quick.malloc(_HEAP_BYTES // _BLOCKS) for _ in range(_BLOCKS)]
         for block in blocks:

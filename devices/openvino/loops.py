@@ -1,4 +1,4 @@
-"""Mends OpenVINO's Loop, which cannot be cancelled and returns stale data when it runs no iteration."""
+"""Repairs OpenVINO's Loop, which cannot be cancelled and returns stale data when it runs no iteration."""
 
 from typing import Any
 

@@ -42,7 +42,7 @@ def needs_ir(model: Model) -> bool:
 
 
 def _lowering_for(node: Node) -> Substitute | None:
-    """An Interpolate layer has the faults of the Resize that it means, and is mended as that."""
+    """An Interpolate layer has the faults of the Resize that it means, so it gets the same rewrite."""
     meaning = expansion(node) if node.qualified_type == "openvino::Interpolate" else None
     if meaning is None or not any(
         resize_substitute(each) or tie_substitute(each) for each in meaning.get_ordered_ops()
@@ -52,7 +52,7 @@ def _lowering_for(node: Node) -> Substitute | None:
 
 
 def _range_layer(node: Node, inputs: Inputs) -> Sequence[Value]:
-    """Keeps a model from IR in IR, which the ranges of a mended Resize would otherwise prevent."""
+    """Keeps a model from IR in IR, which the ranges of a rewritten Resize would otherwise prevent."""
     layer = IrNode("Range", inputs, {"output_type": spell_dtype(node.outputs[0].dtype)}, domain=IR_DOMAIN, opset=4)
     layer.outputs[0].type = node.outputs[0].type
     return layer.outputs

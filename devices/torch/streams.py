@@ -17,7 +17,7 @@ _HIGH_PRIORITY = -1
 
 SERVING = "serving"
 ACTIVITY = Turns()
-"""Held as SERVING by every call, and in a mode of its own by a capture, which so has all the GPUs to itself."""
+"""Held as SERVING by every call, and in a mode of its own by a capture, so that nothing else uses a GPU then."""
 
 
 class SharedStream:
@@ -25,7 +25,7 @@ class SharedStream:
         self.stream = stream
         self.lock = threading.RLock()
         self.orphans: list[Any] = []
-        """What launchers that are gone were still reading."""
+        """Memory that the GPU may still be reading for launchers that have closed."""
         self._graphs: list[Any] = []
         self._users: weakref.WeakSet[object] = weakref.WeakSet()
 

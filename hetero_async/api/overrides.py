@@ -77,7 +77,7 @@ class Overrides:
             self._wait(build, given)
 
     def route(self, given: Given, values: list[Any]) -> Route:
-        """The way for a call. Its `values` are extended by those that the way needs."""
+        """The route for a call. Its `values` are extended by those that the route needs."""
         while build := self._build_for(given):
             self._wait(build, given)
         variant = self._variant

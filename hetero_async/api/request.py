@@ -159,7 +159,7 @@ class HeteroAsyncInferRequest:
     def set_callback(
         self, callback: Callable[[HeteroAsyncInferRequest, Any], object], userdata: Any = None
     ) -> None:
-        """Called on the loop of whoever called `start_async`, however the call ends. `results` is None if badly."""
+        """Called on the loop that called `start_async`, however the call ends. On failure `results` is None."""
         if inspect.iscoroutinefunction(callback):
             raise RequestError("a callback must be a plain function: to await something, use `await request.infer`")
         self._callback, self.userdata = callback, userdata

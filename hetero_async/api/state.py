@@ -18,7 +18,7 @@ _FRESH.flags.writeable = _ASSIGNED.flags.writeable = False
 
 
 class VariableChanges:
-    """What the user does to a request's variables. Through it they tell their stream, without holding that."""
+    """What the user does to a request's variables. They report to their stream through it, and hold no stream."""
 
     def __init__(self, on_empty: Callable[[], object]) -> None:
         self.count = 0
@@ -80,7 +80,7 @@ class VariableState:
         self._fed = self._now
 
     def commit(self, outputs: Sequence[Any]) -> None:
-        if self._now is self._fed:  # else the user set or reset it during the call, which is the later word
+        if self._now is self._fed:  # else the user set or reset it during the call, and that wins
             flag = self._slot.fresh_output_index
             self._now = outputs[self._slot.output_index], _ASSIGNED if flag is None else outputs[flag]
             self._changes.filled.add(self._slot.input_index)

@@ -1,4 +1,4 @@
-"""The order in which a request's calls use its state, and the way that each takes."""
+"""The order in which a request's calls use its state, and the route that each takes."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Stream:
         self._lock = threading.RLock()
         self._turn: Call | None = None
         self._line: OrderedDict[Call, list[Any]] = OrderedDict()
-        # Each of these is the changes's count of changes at some moment, and says nothing once that has moved on.
+        # Each of these is the count of changes at some moment, and holds only until the next change.
         self._fed_at = 0
         self._in_slot_at: int | None = None
         self._not_causal_at: int | None = None

@@ -1,4 +1,4 @@
-"""Paying for first runs before the first request does."""
+"""Doing the slow first runs before the first real call."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -100,7 +100,7 @@ async def _attempt(parts: Parts, stage: CompiledStage, work: Callable[[], object
 
 
 def _prime(stage: CompiledStage, inputs: Sequence[Any]) -> None:
-    """Build what a crowd would need, have it checked, and run every stream once."""
+    """Build what concurrent calls would need, have it checked, and run every stream once."""
     stage.order("crowd")
     stage.await_orders()
     for variant in stage.variants("lone", "crowd"):

@@ -1,6 +1,6 @@
-"""The one thread that builds variants and tidies memory for all models. It ends whenever it has nothing to do.
+"""The one thread that builds variants and returns freed memory for all models. It ends when it has no job.
 
-Jobs take turns, to leave the cores to requests.
+Jobs run one at a time, to leave the cores to calls.
 """
 
 import logging

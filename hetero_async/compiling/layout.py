@@ -55,7 +55,7 @@ class Layout:
     def compile_all(self, form: bytes | None) -> None:
         compiled: list[Segment] = []
         for segment, own_form in zip(self.planned, self._forms(form, self.planned), strict=True):
-            # While the list has other devices, a failure is the planner's to mend.
+            # While the list has other devices, the planner moves the nodes that fail.
             compiled += self._compiled(segment, own_form, may_repair=not self._hosts.later)
         self.segments = {segment.span.start: segment for segment in compiled}
         if compiled != self._as_restored:
@@ -230,7 +230,7 @@ class Layout:
         return self._settings if segment.is_whole else segment.host.settings_like(self._settings)
 
     def _around_failure(self, segment: Segment) -> list[Segment]:
-        """Empty if no nodes are to blame, as when the device compiles nothing under its properties."""
+        """Empty if no nodes cause the failure, as when the device compiles nothing under its properties."""
         settings = segment.host.settings_like(self._settings)
 
         def failure(model: Model) -> str | None:

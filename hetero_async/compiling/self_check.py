@@ -131,7 +131,7 @@ class SelfCheck:
 
 
 def _foreign_kinds(node: Node, takes: Callable[[Node], bool]) -> list[str]:
-    """Those in its bodies, if any are to blame."""
+    """The operators that the device does not take: those in the node's bodies, if there are any."""
     inner = (each for body in node.bodies for each in body.get_ordered_ops() if is_computing(each))
     return [kind for each in inner if not takes(each) for kind in _foreign_kinds(each, takes)] or [
         node.qualified_type

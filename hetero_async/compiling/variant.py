@@ -1,4 +1,4 @@
-"""One way to run a stage: for a lone call, for a crowd, lifted or packed. Its answers are right, or it raises."""
+"""One way to run a stage: for one call, for many, lifted or packed. Its answers are right, or it raises."""
 
 from __future__ import annotations
 

@@ -332,7 +332,7 @@ class Model:
         raise TypeError(f"model {self.name!r} cannot be pickled: write it with save_model, and pass the path")
 
     def rewritten(self, rewrite: Rewriter) -> Model:
-        """A copy in which `rewrite` has had its say on each node other than a Parameter or Result."""
+        """A copy in which `rewrite` may replace each node other than a Parameter or Result."""
         values: dict[Value | None, Any] = {None: None}
         twins: dict[Node, Any] = {}
         for node in self.get_ordered_ops():

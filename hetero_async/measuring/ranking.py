@@ -21,7 +21,8 @@ Levels = tuple[int, ...]
 ALONE: Levels = (1,)
 
 HOPELESS, CLOSE = 3.0, 1.3
-"""How many times the best time a candidate may take, and still meet a crowd, and still stay in the race."""
+"""In multiples of the best time. A candidate must be within the first to be timed with many callers, and within
+the second to be timed again."""
 _FEW, _MANY, _CROWD_SECONDS = 4, 64, 0.2
 _ROUNDS = 10
 _SECOND_PLAN_GAIN = 1.03
@@ -63,7 +64,7 @@ class Ranking:
             self._dropped[label] = f"was dropped, as it failed: {failure}"
 
     def enter(self, trial: Trial, handicap: float) -> bool:
-        """False if it is dropped. A GPU that is slow for one call may yet be best for a crowd."""
+        """False if it is dropped. A GPU that is slow for one call may yet be best for many."""
         self._handicaps[trial] = handicap
         if not self._sample(trial, ALONE):
             return False
@@ -102,7 +103,7 @@ class Ranking:
         return self.seconds(trial, load) * self._handicaps[trial]
 
     def within(self, factor: float, load: Levels | None = None) -> list[Trial]:
-        """Best first. Where time ran out before a crowd came, a lone call decides."""
+        """Best first. If there was no time to try many callers, the time of a lone call decides."""
         load = load or self.main_load
         if all(self.seconds(trial, load) == math.inf for trial in self._handicaps):
             load = ALONE

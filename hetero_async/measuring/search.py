@@ -188,7 +188,7 @@ class _Search:
             self._enter(self._trial(placement), self._handicap * _REPLICAS_HANDICAP)
 
     def _narrow(self) -> None:
-        """If a crowd is served no quicker than one caller, as when its runs outgrow the cache, try one stream."""
+        """Try one stream if many callers are served no quicker than one, as when their runs outgrow the cache."""
         ranking = self._ranking
         for trial in ranking.within(CLOSE) if self._planner.options.streams is None else ():
             on_cores = [

@@ -90,15 +90,15 @@ class Trace:
 
 def _events(name: str, runs: list[Run]) -> Iterator[dict[str, Any]]:
     yield {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": name}}
-    lanes: dict[str, int] = {}
+    rows: dict[str, int] = {}
     latest: dict[int, dict[str, Any]] = {}
     arrows = 0
-    for run, lane in zip(runs, _lanes(runs), strict=True):
-        if lane not in lanes:
-            lanes[lane] = len(lanes) + 2  # a thread with its process's number would be shown as the main one
-            yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": lanes[lane], "args": {"name": lane}}
+    for run, row in zip(runs, _rows(runs), strict=True):
+        if row not in rows:
+            rows[row] = len(rows) + 2  # a thread with its process's number would be shown as the main one
+            yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": rows[row], "args": {"name": row}}
         start, end = round(run.start * 1e9), round(run.end * 1e9)
-        place = {"pid": 1, "tid": lanes[lane], "ts": start / 1e3}
+        place = {"pid": 1, "tid": rows[row], "ts": start / 1e3}
         facts = {"stage": run.stage, "device": run.device, "requests": run.requests, "wait_ms": run.wait * 1e3}
         title = f"stage {run.stage} on {run.device}"
         yield {"ph": "X", "name": title, "cat": "stage", **place, "dur": (end - start) / 1e3, "args": facts}
@@ -109,8 +109,8 @@ def _events(name: str, runs: list[Run]) -> Iterator[dict[str, Any]]:
         latest |= dict.fromkeys(run.requests, place)
 
 
-def _lanes(runs: list[Run]) -> list[str]:
-    """The runs of `async def` stages overlap on one thread, which a lane cannot show, so they get more."""
+def _rows(runs: list[Run]) -> list[str]:
+    """The runs of `async def` stages overlap on one thread, which one row cannot show, so they get more rows."""
     by_worker: defaultdict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_worker[run.worker].append(run)

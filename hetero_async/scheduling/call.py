@@ -97,7 +97,7 @@ class Batch:
     """Calls of other shapes were waiting when it was formed."""
     is_packed = False
     is_merged = False
-    """Though other calls are about, it is the only run. It takes all that wait, and has every core."""
+    """It is the only run, though there are other calls. It takes all that wait, and has every core."""
     merging: Trial | None = None
     """The trial that it counts in."""
     unblocked: Sequence[Call] = ()

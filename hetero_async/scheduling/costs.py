@@ -6,15 +6,15 @@ from collections import deque
 MOST_ROWS = 256
 
 # What handing work to other threads costs. One call pays for the trip there and back. Several also pay for the
-# GIL's changes of hands between the workers and the loop, and for waking each caller.
+# GIL's switches between the workers and the loop, and for waking each caller.
 HOP_SECONDS, _CROWD_HOP_SECONDS, _WAKE_SECONDS = 150e-6, 400e-6, 4e-6
 _RUN_SECONDS = 40e-6  # our own work around each run
 
 _TRIALS = 2  # the first run at a new size pays for allocation
 _MEMORY = 4
 _WORTHWHILE = 0.97  # a larger batch delays its callers, so it must gain something
-_SLOW_RUN = 20e-3  # from here on, a trial is too dear to try a size beyond one that gained nothing
-_PATIENCE = 16  # runs for which to hope for enough callers to try the furthest size
+_SLOW_RUN = 20e-3  # from here on, a trial costs too much to try a size beyond one that gained nothing
+_PATIENCE = 16  # runs to wait for enough callers to try the furthest size
 _FIRST_REVIEW, _LAST_REVIEW = 32, 2048
 
 

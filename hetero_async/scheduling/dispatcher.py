@@ -186,7 +186,7 @@ class Dispatcher:
             call.holder.pass_on()
 
     def leave(self, call: Call, cause: BaseException) -> None:
-        """The caller is passing on an exception. If a signal handler raised it, it may have struck anywhere."""
+        """The caller is passing on an exception. If a signal handler raised it, it may have come from any line."""
         self.abandon(call)
         if not isinstance(cause, HeteroError | asyncio.CancelledError) and type(cause).__module__ != "trio":
             self.recover()

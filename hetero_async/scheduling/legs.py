@@ -79,7 +79,7 @@ class LegRunner:
         if inline != {"always"}:  # twice the streams, so that jitter stalls no stage
             queue.most_batches = 2 * max(queue.streams, queue.most_workers)
         queue.is_steady = self._is_steady = cache(partial(_are_steady, [stage.plan for stage in stages]))
-        # An immediate stage may find itself on any of the model's workers.
+        # An immediate stage may run on any of the model's workers.
         self._held = dispatcher.resources if first.inline == "always" else frozenset([dispatcher, self.pool])
 
     def _lay_out(self, meters: Mapping[CompiledStage, Meter]) -> None:
@@ -279,7 +279,7 @@ class AsyncLegRunner(LegRunner):
         except (anyio.get_cancelled_exc_class(), GeneratorExit):
             raise
         except BaseException as error:
-            # This task is nobody's, so a signal handler's exception is raised in the caller's if that waits.
+            # Nobody awaits this task, so a signal handler's exception is raised in the caller's if that waits.
             interrupt = interrupt_in(error, from_user_code=True)
             if interrupt and not (whole.waker is whole.loop and whole.state < DONE):
                 raise interrupt from None

@@ -107,7 +107,7 @@ class Holder:
         self.pass_on()
 
     def pass_on(self) -> None:
-        """Once the borrower has ended, to the next in line."""
+        """Grant it to the next waiting call, if the call that has it has ended."""
         with _lock:
             line, grant = self._line, None
             while line and (self._borrower is None or self._borrower.state >= DONE):

@@ -16,7 +16,7 @@ _SHORT_RUN, _TRIAL_RUNS = 2e-3, 48
 _PATIENCE = 0.25  # of a run's time
 _PIECES_BESIDE_STEPS, _PIECES_ALONE = 32, 256  # positions
 _SUSTAINED, _LONG_RUN = 8, 20e-3
-"""Long runs that overlap by chance may each use every core. After so many batches in a row, they are a crowd."""
+"""Long runs that overlap by chance may each use every core. After so many batches in a row, the load is real."""
 
 
 def seconds_to_fill(queue: Queue, group: Group) -> float:

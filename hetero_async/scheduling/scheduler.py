@@ -45,7 +45,7 @@ class Actions:
 
 
 def _atomic(method: Callable[[Scheduler, *_Arguments], _Result]) -> Callable[[Scheduler, *_Arguments], _Result]:
-    """A signal handler can raise between any two lines. Whoever takes the lock next mends what that left."""
+    """A signal handler can raise between any two lines. Whoever takes the lock next repairs the state."""
 
     @wraps(method)
     def locked(self: Scheduler, *arguments: *_Arguments) -> _Result:

@@ -2,7 +2,7 @@
 
 import gc
 
-_YOUNG_OBJECTS = 10_000  # more than a crowd of open requests has, which would otherwise be walked again and again
+_YOUNG_OBJECTS = 10_000  # more than many open requests hold, which would otherwise be walked again and again
 
 _is_frozen = False
 

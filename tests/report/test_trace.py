@@ -58,7 +58,7 @@ async def test_stages_that_run_at_once_overlap_in_the_trace():
     assert {one.stage, other.stage} == {0, 1} and other.start < one.end
 
 
-async def test_overlapping_runs_of_an_async_stage_get_lanes_of_their_own():
+async def test_overlapping_runs_of_an_async_stage_get_rows_of_their_own():
     arrived, everyone = [], anyio.Event()
 
     async def meet(x):

@@ -23,7 +23,7 @@ class Subnetwork(NamedTuple):
     compiled: int | None = None
     fingerprint: str = ""
     device: str = ""
-    """Only a hint: it is the plan's that counts."""
+    """Only a hint. The plan's own value is the one that counts."""
 
 
 class Header(NamedTuple):

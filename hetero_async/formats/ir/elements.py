@@ -23,7 +23,7 @@ def fault(element: Element, cause: object) -> LocatedError:
 
 @contextmanager
 def located(element: Element) -> Iterator[None]:
-    """Blames the element for whatever its contents make the block raise."""
+    """Names the element in any error that its contents cause in the block."""
     try:
         yield
     except LocatedError:

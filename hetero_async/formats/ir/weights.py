@@ -28,7 +28,7 @@ _NF4 = np.array(
 )
 _ALIGNMENT = 64
 _MAX_GROWTH = 64
-"""Constants may overlap, so a small file could unpack to any size. An honest one grows 8 times at most."""
+"""Constants may overlap, so a small file could unpack to any size. An ordinary one grows 8 times at most."""
 
 
 class WeightsReader:

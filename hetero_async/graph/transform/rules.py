@@ -19,7 +19,7 @@ _ORIGINS = "hetero.origins"
 def rewrite(model: Model, rule: Rule, replaced: Mapping[Value, Value] | None = None) -> bool:
     """Offer each computing node to `rule`, in order, and tell whether the model changed.
 
-    A node's producers have had their turn, so patterns match backwards. New nodes take the place in the order of
+    A node's producers are rewritten first, so patterns match backwards. New nodes take the place in the order of
     the one that they replace. `replaced` holds values to exchange from the start.
     """
     order, gone = model.get_ordered_ops(), list[Node]()
