@@ -7,6 +7,7 @@ import pytest
 
 import hetero_async as ha
 from tests.planning.packing.harness import AT_ONCE, alone, assert_one_run, packed_runs, watch_packing
+from tests.runtimes import each_of
 from tests.scheduling.parts import gather
 from tests.text_models import ARCHITECTURES, CONVERSIONS, POSITIONS, PRETRAINED, VOCABULARY, real, text_inputs, tiny
 
@@ -44,7 +45,7 @@ def test_calls_of_any_length_share_one_run(name, form):
 
 
 @pytest.mark.parametrize("name", ["bert", *(pytest.param(name, marks=slow) for name in ("gpt2", "mpnet", "llama"))])
-@pytest.mark.parametrize("device", ["OPENVINO", "NUMPY", "TORCH.cpu"])
+@pytest.mark.parametrize("device", each_of("OPENVINO", "NUMPY", "TORCH.cpu"))
 def test_they_do_on_every_device(device, name):
     path = tiny(name)  # OPENVINO declines the int64 arithmetic of MPNet's relative positions
     with ha.compile_model(
