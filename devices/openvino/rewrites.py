@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
 from hetero_async.plugin import (
@@ -21,6 +22,7 @@ from hetero_async.plugin import (
     substituted,
 )
 from hetero_async.plugin.ir import spell_dtype
+from hetero_async.plugin.rewriting import array_at
 
 from ..runtimes.common import COMMON_REWRITES
 from ..runtimes.resizing import resize_substitute
@@ -84,6 +86,23 @@ def _with_rounding_kept(node: Node, inputs: Inputs) -> Sequence[Value]:
     return node.copy([unchanged, *inputs[1:]]).outputs
 
 
+def _misses_ties(node: Node) -> bool:
+    """OpenVINO adds the zero point before it rounds to even. Only a scale of few digits makes exact ties."""
+    scale, zero_point = array_at(node, 1), array_at(node, 2)
+    if scale is None or zero_point is None or zero_point.dtype.kind not in "iu" or scale.ndim > 1:
+        return False
+    has_axis = scale.size == 1 or node.input_value(0).shape is not None
+    return has_axis and bool(np.any((zero_point % 2 == 1) & (scale.astype(ml_dtypes.bfloat16) == scale)))
+
+
+def _rounded_first(node: Node, inputs: Inputs) -> Sequence[Value]:
+    x, op = next(filter(None, inputs)), partial(make, opset=max(node.opset, 11))
+    scale, rank = np.asarray(array_at(node, 1)), len(node.input_value(0).shape or ())
+    later_axes = (rank - 1 - node.attributes.get("axis", 1) % rank) if scale.size > 1 else 0
+    step = constant(scale.reshape(-1, *[1] * later_axes) if scale.size > 1 else scale.reshape(()), x.dtype)
+    return node.copy([op("Mul", op("Round", op("Div", x, step)), step), *inputs[1:]]).outputs
+
+
 def _adds_nothing(concat: Node, part: Value | None) -> bool:
     shape, axis = (part and part.shape) or (), concat.attributes.get("axis", 0)
     return bool(-len(shape) <= axis < len(shape) and shape[axis] == 0)
@@ -121,6 +140,7 @@ def _with_plain_loops(model: Model) -> Model:
 
 
 REWRITES = Rules[Substitute](
+    {"QuantizeLinear": when(_misses_ties, _rounded_first)},
     {
         "Concat": when(_has_some_empty_parts, _without_empty_parts),
         "DynamicQuantizeLinear": always(_with_nonzero_scale),

@@ -215,6 +215,9 @@ for _type, _large, _small in (("float", 3e38, 1e-37), ("double", 1e308, 1e-307))
     row(f"{_type}[32] x, {_type}[32] z", "y = Mod<fmod = 1>(x, z)", x=_x, z=_z)
 row("float[N,2] x", "y = LpNormalization(x)", x=[[1e-10, 2e-10], [3, 4]])
 row("float[3] x", "codes, y, zero = DynamicQuantizeLinear(x)", x=[0, 0, 0], right=f32(1))
+HALVES = [[0.25, 0.75, -0.25, 1.25], [0.5, 1.5, -1.5, 2.5]]
+row("float[N,4] x", "y = QuantizeLinear(x, s, z)", x=HALVES, s=f32(0.5), z=np.int8(-5))
+row("float[2,4] x", "y = QuantizeLinear<axis = 0>(x, s, z)", x=HALVES, s=f32([0.5, 1]), z=np.uint8([8, 7]))
 row("float[2] x", "top = ReduceMax(x) y = IsInf(top)", x=[-np.inf, -np.inf])
 for _op in ("ReduceL1", "ReduceL2", "ReduceSumSquare"):
     row(

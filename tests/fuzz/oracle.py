@@ -116,6 +116,9 @@ class Evaluation:
             if reads_rounded and (distance := DISTANCE_TO_A_JUMP.get(step.op_type)):
                 margin = 1e-4 * max(1, magnitude(floats))
                 undefined_if(np.any(np.abs(distance(*operands, **step.attributes)) < margin))
+            if step.op_type == "QuantizeLinear":  # a runtime may add the zero point in float32 before it rounds
+                codes_from_tie = np.abs(_from_whole(operands[0] / operands[1] + 0.5))
+                undefined_if(np.any((codes_from_tie > 0) & (codes_from_tie < np.spacing(np.float32(128)))))
         results = [np.asarray(each) for each in (results if isinstance(results, tuple) else [results])]
         if results[0].dtype.kind != "f":
             return results, False

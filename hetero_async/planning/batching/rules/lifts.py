@@ -18,7 +18,7 @@ def rows_of(fact: Fact) -> tuple[int, int]:
 def follow_rows(site: Site, position: int, place: int) -> None:
     """If this entry of a shape is the size that input 0's rows have in a call, make it follow them."""
     sizes = site.entries(position) or []
-    if site.context.lifting and sizes[place] == per_row(site[0].rows_size):
+    if site.context.lifting and place < len(sizes) and sizes[place] == per_row(site[0].rows_size):
         sizes[place] *= ROWS
         grown = Fact((len(sizes),), site[position].dtype, vector(sizes), counts_rows=True)
         site.edit(Grow(position, len(sizes), place, 0, *rows_of(site[0])), grown)
