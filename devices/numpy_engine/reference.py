@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -59,11 +60,14 @@ def _is_implemented(op_type: str, domain: str, opset: int) -> bool:
 def by_reference(op: Node) -> Callable[..., Any]:
     """A function of the op's inputs. Some operators need their inputs' types, so setting up waits for a call."""
     node = op.original if isinstance(op, BodyOwner) else op
+    runs = count()
 
     @lru_cache(maxsize=4)
-    def evaluator_for(*types: ValueType | None) -> Any:
+    def evaluator_for(seed: float | None, *types: ValueType | None) -> Any:
         parameters = [Parameter(each) if each else None for each in types]
         twin = node.copy(each.outputs[0] if each else None for each in parameters)
+        if seed is not None:
+            twin.attributes["seed"] = seed
         for value in twin.outputs:
             value.type = as_held(value.type)
         return _evaluator(to_onnx(Model(twin.outputs, filter(None, parameters)), min_opset=_TRUSTED_OPSET))
@@ -71,13 +75,19 @@ def by_reference(op: Node) -> Callable[..., Any]:
     def run(*inputs: Any) -> tuple[Any, ...]:
         if found(Traced, inputs):
             raise Untraceable
-        evaluator = evaluator_for(*map(_type_without_sizes, op.inputs, inputs))
+        evaluator = evaluator_for(_seed(node, next(runs)), *map(_type_without_sizes, op.inputs, inputs))
         # Some of its operators write to their inputs.
         given = [mapped(np.ndarray.copy, np.ndarray, x) for edge, x in zip(op.inputs, inputs, strict=True) if edge]
         outputs = evaluator.run(None, dict(zip(evaluator.input_names, given, strict=True)))
         return tuple(map(_as_declared, [value.dtype for value in op.outputs], outputs))
 
     return run
+
+
+def _seed(node: Node, run: int) -> float | None:
+    """The reference starts from its seed in every run, so a loop would draw the same numbers again and again."""
+    seed: float | None = None if node.domain else node.attributes.get("seed")
+    return type(seed)(hash((seed, run)) % 2**24) if run and seed is not None else seed
 
 
 def _type_without_sizes(edge: Value | None, value: Any) -> ValueType | None:

@@ -82,9 +82,11 @@ def test_outputs_share_memory_with_no_input_weight_or_other_output():
     assert not any(np.shares_memory(*pair) for pair in combinations([x, *outputs], 2))
 
 
-def test_random_operators_draw_anew_in_each_call():
-    text = "g (float[9] x) => (float[9] y) { r = RandomUniform<shape=[9]>()  y = Add(x, r) }"
-    assert len({y.tobytes() for (y,) in calls(compiled(parse(text)), [weights(9)], 5)}) == 5
+@pytest.mark.parametrize("seed", ["", ", seed=1.0"])
+def test_random_operators_draw_anew_in_each_call_and_a_seed_fixes_the_series(seed):
+    text = f"g (float[9] x) => (float[9] y) {{ r = RandomUniform<shape=[9]{seed}>()  y = Add(x, r) }}"
+    first, second = ([y.tobytes() for (y,) in calls(compiled(parse(text)), [weights(9)], 5)] for _ in range(2))
+    assert len(set(first)) == 5 and (first == second) == bool(seed)
 
 
 @pytest.mark.parametrize("earlier_calls", [0, 1, 2])
