@@ -19,6 +19,8 @@ MAX_CONTROL_BYTES = 1 << 20
 """Of any request other than inference."""
 LARGE_JSON_BYTES, LARGE_BODY_BYTES = 1 << 18, 1 << 21
 """These take a few milliseconds to read."""
+LARGE_ANSWER_ELEMENTS = 1 << 17
+"""These take a few milliseconds to write as JSON."""
 
 
 def _limit(default: float, least: float) -> Any:

@@ -11,6 +11,7 @@ from .. import InputError, Outputs
 from . import garbage
 from .counters import Counters
 from .generating import TOKENIZER, GenerateRequest
+from .limits import LARGE_ANSWER_ELEMENTS
 from .model_config import PLATFORM
 from .refusals import Refusal, logger, refusal_for
 from .request import Request, RequestedOutput
@@ -59,9 +60,9 @@ class ServedModel:
     ) -> _Response:
         """Nothing is awaited between choosing a version and entering it, so a swap cannot come between.
 
-        A large request is read, and its answer written, off the loop.
+        A large request is read, and a large answer written, off the loop.
         """
-        arrived, version = perf_counter_ns(), None
+        arrived, version, computed = perf_counter_ns(), None, 0
         try:
             request = await asyncio.to_thread(read) if is_large else read()
             version = self._continuing(number, request) if request.parameters.sequence_id else None
@@ -74,11 +75,13 @@ class ServedModel:
             finally:
                 version.leave()
             computed = perf_counter_ns()
-            if is_large:
+            if _is_large(results):
                 response = await asyncio.to_thread(_written, write, version, request, results)
             else:
                 response = write(version, request, version.signature.select(results, request.outputs))
         except BaseException as error:
+            if computed and version and version.sequences:  # a retry would otherwise take the same step twice
+                version.sequences.open.pop(request.parameters.sequence_id, None)
             raise self._counted(error, version or self._by_number.get(number), arrived) from None
         version.counters.succeed(rows, arrived, ready, computed)
         return response
@@ -147,6 +150,10 @@ class ServedModel:
             retiring.cancel()
             version.close()
         self._draining.clear()
+
+
+def _is_large(results: Outputs) -> bool:
+    return sum([getattr(value, "size", 0) for value in results.to_tuple()]) > LARGE_ANSWER_ELEMENTS
 
 
 def _written(write: Callable[..., _Response], version: Version, request: Request, results: Outputs) -> _Response:

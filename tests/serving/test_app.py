@@ -136,6 +136,16 @@ async def test_each_version_that_is_served_has_sequences_of_its_own(tmp_path):
 
 
 @pytest.mark.asyncio
+async def test_a_step_whose_answer_cannot_be_written_is_never_taken_twice(tmp_path):
+    install(tmp_path / "m", counting(), 1, 'output [{ name: "y" dims: [2] reshape { shape: [-1] } }]')
+    async with serving(tmp_path, devices="NUMPY", drain_seconds=0) as client:
+        x = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}
+        steps = ({"inputs": [x], "parameters": {"sequence_id": 1, "sequence_start": s}} for s in (True, False))
+        first, again = [await client.post("/v2/models/m/infer", json=step) for step in steps]
+        assert "cannot become" in first.text and "is not open" in again.text
+
+
+@pytest.mark.asyncio
 async def test_a_load_tells_only_of_its_own_failure(tmp_path):
     install(tmp_path / "m", scaling(1))
     async with serving(tmp_path, devices="NUMPY", allow_loading=True) as client:
