@@ -43,6 +43,7 @@ FORMULA_NAMES = {"float32": lambda x: struct.unpack("f", struct.pack("f", x))[0]
 
 _MOST_TERMS = 12
 _MOST_FACTORS = 8
+_WIDEST = 2**256
 _serial = itertools.count().__next__
 _by_serial = attrgetter("serial")
 
@@ -84,6 +85,8 @@ class Size:
             for atom in monomial:
                 corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
                 ends = min(corners), max(corners)
+                if ends[0] < -_WIDEST or ends[1] > _WIDEST:  # else each product of products doubles their digits
+                    ends = _loosened(ends[0]), -_loosened(-ends[1])
             self.low, self.high = self.low + ends[0], self.high + ends[1]
 
     def __hash__(self) -> int:
@@ -137,6 +140,10 @@ class Size:
 
 
 Dim: TypeAlias = int | Size
+
+
+def _loosened(low: Bound) -> Bound:
+    return -math.inf if low < -_WIDEST else min(low, _WIDEST)
 
 
 def terms_of(dim: Dim) -> Mapping[Monomial, int]:

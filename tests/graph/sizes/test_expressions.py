@@ -58,3 +58,11 @@ def test_what_rests_on_an_unknown_is_unknown():
     size = e.symbol("size", 1, 9)
     assert e.is_known(size // 2)
     assert not e.is_known(e.maximum(size, e.unknown()) + 1)
+
+
+def test_bounds_stay_true_and_short_however_often_sizes_are_multiplied():
+    size, value = e.symbol(2, 2, e.LARGEST_SIZE), 2
+    for _ in range(12):
+        size, value = e.maximum(size * size, e.symbol(1, 0, 9)), value * value
+        assert 2 <= e.lowest(size) <= value <= e.highest(size)
+        assert len(f"{e.lowest(size)} {e.highest(size)}") < 200
