@@ -88,6 +88,10 @@ INDEPENDENT = {
         "t = Concat<axis=0>(m, {4}); y = Reshape(c, t)",
     ),
     "squeeze": (X, "u = Unsqueeze(x, {0, -1}); y = Squeeze(u, {3})"),
+    "heads beside the rows, with a length that may be 0": (
+        "float[N,2,S,4] x",
+        "c = Slice(x, {1}, {99}, {2}); s = Shape<start=2>(c); t = Concat<axis=0>({-1}, s); y = Reshape(c, t)",
+    ),
     "rows end to end": (X, "y = Reshape(x, {1, -1})"),
     "flatten": (IMAGE, "y = Flatten<axis=2>(x)"),
     "split": (X, "a, y = Split<axis=1>(x, {1, 3})"),

@@ -1,5 +1,7 @@
 """Operators that read a shape, make a tensor from one, or change one."""
 
+from collections.abc import Sequence
+
 from ..arithmetic import ceiling, real
 from ..expressions import (
     Dim,
@@ -105,8 +107,9 @@ def flatten(site: Site) -> Dims:
 @rule("Reshape")
 def reshape(site: Site) -> Dims:
     dims, target = site.dims(), site.entries(1, "shape") or []
+    given = target
     if not site.attribute("allowzero"):
-        target = [_copied(site, dims, axis, size) for axis, size in enumerate(target)]
+        target = [_copied(site, dims, axis, size) for axis, size in enumerate(given)]
     for size in target:
         site.need(at_most(-1, size), "is given the negative size {}", size)
     is_free = [less(size, 0) for size in target]
@@ -114,11 +117,21 @@ def reshape(site: Site) -> Dims:
     fixed = product([select(free, 1, size) for size, free in zip(target, is_free, strict=True)])
     site.need(at_most(has_free, 1), "is given -1 for more than one size")
     site.need(select(less(0, has_free), less(0, fixed), 1), "cannot work out the size -1 beside a size of 0")
-    left_over = select(less(0, has_free), count % fixed if fixed != 0 else 0, count - fixed)
+    rest, over = _quotient(count, fixed, given) if has_free != 0 and fixed != 0 else (0, 0)
+    left_over = select(less(0, has_free), over, count - fixed)
     complaint = f"cannot reshape {{}} elements to [{', '.join(['{}'] * len(target))}]"
     site.need(equal(left_over, 0), complaint, count, *target)
-    rest = divide(count, fixed) if has_free != 0 else 0
     return tuple([maximum(select(free, rest, size), 0) for size, free in zip(target, is_free, strict=True)])
+
+
+def _quotient(count: Dim, fixed: Dim, given: Sequence[Dim]) -> tuple[Dim, Dim]:
+    """The size that -1 stands for, and how many elements are left over."""
+    named = [size for size in given if size != -1]
+    may_copy = (spelt := product(named)) not in (0, fixed) and all(lowest(size) >= 0 for size in named)
+    # If they divide the count, a 0 among them means an empty input, so what it copies makes no difference.
+    if may_copy and (quotient := exact_quotient(count, spelt)) is not None:
+        return select(equal(spelt, 0), 0, quotient), 0
+    return divide(count, fixed), count % fixed
 
 
 def _copied(site: Site, dims: Dims, axis: int, size: Dim) -> Dim:
