@@ -73,7 +73,9 @@ def _fault(
     kept = (len(calls) - 1) // 2  # it has a neighbour on each side, or else after it
     others = [call if index == kept else _huge(call, own_inputs) for index, call in enumerate(calls)]
     with suppress(Exception):  # such neighbours are no valid calls
-        if detail := mismatch(run(others)[kept], results[kept], tolerance):
+        # The variant may be newer than `results`. Its self-check must see the real calls, and not the huge ones.
+        expected = run(calls)[kept]
+        if detail := mismatch(run(others)[kept], expected, tolerance):
             return f"a call's result changed with its neighbours in {detail}"
     return None
 

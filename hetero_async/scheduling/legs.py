@@ -28,7 +28,7 @@ from .interrupts import interrupt_in, reraise_interrupt
 from .joining import Joiner
 from .nesting import Holder
 from .queue import Queue
-from .sharing import Sharing
+from .sharing import RunLeg, Sharing
 from .statistics import Meter
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class LegRunner:
         self._lay_out(dispatcher.meters)
 
         first, inline = stages[0].workers, {stage.workers.inline for stage in stages}
-        self.sharing = Sharing(leg, stages, queue, options, self._admits, self._run_apart, self._prime)
+        self.sharing = Sharing(leg, stages, queue, options, self._admits, self._runner_apart, self._prime)
         self.classify = self.sharing.stacked.joiner.classify
         queue.streams, queue.most_workers = streams_of(stages), first.most_streams or first.streams
         queue.can_merge = len(all_stages) == 1 and bool(first.lone_threads and leg.batching) and not queue.delay
@@ -191,7 +191,7 @@ class LegRunner:
         return Holder.bare(first.context) if self._is_rowwise else first.context.copy()
 
     def run_alone(self, values: list[Any]) -> list[Any]:
-        return self._run_apart(values, 1, False)
+        return self._runner_apart()(values, 1, False)
 
     def _prime(self, values: list[Any], callers: int) -> None:
         """Have every stream of every stage rehearse one batch."""
@@ -200,12 +200,17 @@ class LegRunner:
             values = values + list(variant.call(inputs, Cancel(callers)))
             variant.prime(inputs, step.stage.workers.pool)
 
-    def _run_apart(self, values: list[Any], callers: int, is_packed: bool) -> list[Any]:
-        """On this thread, and counted nowhere."""
-        for step in self._steps:
-            variant = step.stage.choose(callers > 1, callers > 1, True, is_packed)[1]
-            values = values + list(variant.call([values[position] for position in step.reads], Cancel(callers)))
-        return [values[position] for position in self._leaving]
+    def _runner_apart(self) -> RunLeg:
+        """It runs on its caller's thread, is counted nowhere, and keeps to the variants that it chose first."""
+        choose = cache(CompiledStage.choose)
+
+        def run(values: list[Any], callers: int, is_packed: bool) -> list[Any]:
+            for step in self._steps:
+                variant = choose(step.stage, callers > 1, callers > 1, True, is_packed)[1]
+                values = values + list(variant.call([values[position] for position in step.reads], Cancel(callers)))
+            return [values[position] for position in self._leaving]
+
+        return run
 
 
 def _clear_own_frames(error: BaseException) -> None:

@@ -45,10 +45,10 @@ class Sharing:
         queue: Queue,
         options: Options,
         admits: Callable[[Shapes], bool],
-        run: RunLeg,
+        runner: Callable[[], RunLeg],
         prime: Callable[[list[Any], int], object],
     ) -> None:
-        self._leg, self._stages, self._queue, self._run_leg = leg, stages, queue, run
+        self._leg, self._stages, self._queue, self._runner = leg, stages, queue, runner
         self._prime = prime if any(stage.device.captures for stage in stages) else None
         self._plans = [stage.plan for stage in stages]
         # A leg with neither a proof nor a refusal is a stage that the user calls by itself.
@@ -119,17 +119,9 @@ class Sharing:
         return self._passes(way, [list(map(converted, call.values)) for call in calls], results)
 
     def _passes(self, way: Way, calls: Calls, results: Calls) -> bool:
-        passes = way.check.passes(partial(self._run, way), calls, results, way.joiner.own_inputs)
+        passes = way.check.passes(partial(_run, self._runner(), way), calls, results, way.joiner.own_inputs)
         self._update()
         return passes
-
-    def _run(self, way: Way, calls: Calls) -> Calls:
-        if len(calls) == 1:
-            return [self._run_leg(calls[0], 1, False)]
-        classes = [way.joiner.classify(list(values)) for values in calls]
-        joinable = [Joinable(values, key, rows) for values, (key, _, rows) in zip(calls, classes, strict=True)]
-        outputs = self._run_leg(way.joiner.join(joinable), len(calls), way.is_packed)
-        return way.joiner.part(outputs, joinable, sum(each.rows for each in joinable))
 
     def rehearse(self, values: list[Any]) -> None:
         """Build what shared runs need, and have them checked, on copies of one call and of one like it."""
@@ -154,7 +146,16 @@ class Sharing:
     def _rehearse(self, way: Way, calls: Calls) -> None:
         # The call of another length is our own invention, so it is no fault of the model if that fails.
         with suppress(Exception) if way.is_packed else suppress(RunsAlone, BadCall):
-            self._passes(way, calls, self._run(way, calls))
+            self._passes(way, calls, _run(self._runner(), way, calls))
+
+
+def _run(run_leg: RunLeg, way: Way, calls: Calls) -> Calls:
+    if len(calls) == 1:
+        return [run_leg(calls[0], 1, False)]
+    classes = [way.joiner.classify(list(values)) for values in calls]
+    joinable = [Joinable(values, key, rows) for values, (key, _, rows) in zip(calls, classes, strict=True)]
+    outputs = run_leg(way.joiner.join(joinable), len(calls), way.is_packed)
+    return way.joiner.part(outputs, joinable, sum(each.rows for each in joinable))
 
 
 def _of_other_length(value: Any, axes: Sequence[int]) -> Any:

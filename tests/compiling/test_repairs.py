@@ -1,5 +1,7 @@
 """What the self-check finds, and how it repairs it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -92,6 +94,16 @@ async def test_a_leak_between_rows_stops_batching():
         leaky.calls.clear()
         await crowd(compiled, inputs)
         assert {callers for _, callers, _ in leaky.calls} == {1}
+
+
+def test_the_huge_neighbours_of_that_check_are_never_the_first_calls_of_a_variant():
+    """They overflow, where right kernels may differ. The shared run was on another variant, so this one is new."""
+    model = parse("g (float[n,4] x) => (float[n,4] y) { y = Mul(x, x) }")
+    with compile_on(Mock({"Mul"}, np.nan_to_num), model) as compiled:
+        sharing, inputs = compiled.parts.dispatcher.route.queues[0].leg.sharing, rows(3)[:, None]
+        calls = [SimpleNamespace(values=[x]) for x in inputs]
+        assert sharing.passes(sharing.stacked, calls, [[x * x] for x in inputs])
+        assert not compiled.plan.notes
 
 
 def test_a_repair_stays_inside_its_stage():
