@@ -13,7 +13,7 @@ _IN_FLOAT64 = "would compute int64 in float64"
 
 
 def unsafe_optimisers(model: Model) -> frozenset[str]:
-    unsafe = set[str]()
+    unsafe, has_bodies = set[str](), any(node.bodies for node in model.get_ordered_ops())
     for node in model.all_nodes():
         if node.op_type == "Resize" and (node.attributes.get("mode") == "cubic" or "axes" in node.attributes):
             # Moving a transposition past it gives a graph that does not load or does not run.
@@ -23,6 +23,8 @@ def unsafe_optimisers(model: Model) -> frozenset[str]:
             False,
         ]:
             unsafe.add("WeightBiasQuantization")  # it would round weights that the model leaves in float
+        elif node.op_type == "DequantizeLinear" and has_bodies:
+            unsafe.add("QDQPropagationTransformer")  # it ends the process if a body reads a decoded value
     return frozenset(unsafe)
 
 

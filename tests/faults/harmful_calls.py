@@ -120,6 +120,17 @@ HARMFUL_CALLS = {
         [np.array([[2**40, -(2**33)]])],
         constants={"one": 1},
     ),
+    "body_that_reads_a_decoded_value": Fault(
+        """(float[N,2] x, bool on) => (float[] y) {
+            codes = QuantizeLinear(x, step)  decoded = DequantizeLinear(codes, step)  turned = Transpose(decoded)
+            y = If(on) <then_branch = t () => (float[] a) { a = Neg(turned) },
+                        else_branch = e () => (float[] b) { b = Abs(turned) }> }""",
+        lambda x, on: -x.T if on else x.T,
+        [f32([[1, 2]]), np.array(True)],
+        [f32([[3, 4], [5, 6]]), np.array(False)],
+        constants={"step": f32(0.5)},
+        has_ir_form=False,
+    ),
     "mask_beyond_32_bits": Fault(
         "(int64[N,2] mask) => (float[] y) { y = Cast<to=1>(mask) }",
         f32,
