@@ -14,15 +14,17 @@ from ..device import Cancel, Runner
 from ..errors import DeviceError
 from ..graph.node import Node, Value
 from ..graph.traits import traits_of
-from .closeness import Tolerance, distance, is_float, mismatch
+from .closeness import REDUCED, Tolerance, distance, is_float, mismatch, relative_error
 from .narrowing import gist, named, narrowest
 from .pieces import Compile, Cutter, Piece, Values
-from .rounding import amplified, draws, jumps, nudged, step_of, unrounded
+from .rounding import amplified, draws, jumps, nudged, quantises, step_of, unrounded
 
 __all__ = ["Comparison", "Difference", "named"]
 
 _AMPLIFIED = 3
 """Two right results of a quantised model are about equally far from the reference."""
+_FEW_CODES = 0.01
+"""The error, by norm, that a few codes make when they round the other way."""
 
 
 @frozen
@@ -126,7 +128,11 @@ class Comparison:
             stretch = _leading_to(wrong[0], subject.plain, breaks)
             values = self._every_value(stretch, values)
             if (difference := self._narrowed(stretch, values)) is None:  # it goes wrong only beside other nodes
-                return self._located(subject) or Difference(nodes, *wrong)
+                is_slight = relative_error(probe[wrong[0]], continued[wrong[0]]) <= _FEW_CODES
+                if not (is_slight and any(value and quantises(value.node) for n in stretch for value in n.inputs)):
+                    return self._located(subject) or Difference(nodes, *wrong)
+                excused.add(wrong[0])  # the device quantised twice, and went on from other codes than it showed
+                continue
             if not self._is_rounding(difference, values):
                 return difference
             # Rounding is amplified after the first of those nodes, so the next round goes on from there too.
@@ -144,7 +150,7 @@ class Comparison:
         outputs = [value for value in subject.leaving if value.node not in drawn]
         if not self._first_wrong(outputs, found, probe):
             return None
-        if quantises := any(traits_of(node).quantises for node in nodes):
+        if has_codes := any(map(quantises, nodes)):
             right = expected or self._every_value(nodes, subject.given, ())
             if all(distance(found[v], right[v]) <= _AMPLIFIED * distance(probe[v], right[v]) for v in outputs):
                 return None
@@ -152,7 +158,7 @@ class Comparison:
         if difference := self._narrowed(subject.plain, values):
             return None if self._is_rounding(difference, values) else difference
         # The same nodes are right when compiled afresh, so the program is wrong through what it has run before.
-        wrong = None if quantises or expected is None else self._first_wrong(outputs, found, expected)
+        wrong = None if has_codes or expected is None else self._first_wrong(outputs, found, expected)
         return wrong and Difference(nodes, *wrong)
 
     def _located(self, subject: _Subject) -> Difference | None:
@@ -197,7 +203,9 @@ class Comparison:
     def _first_wrong(self, values: Iterable[Value], found: Values, expected: Values) -> tuple[Value, str] | None:
         for value in values:
             step = step_of(value, found[value], expected)
-            if detail := mismatch(found[value], expected[value], self._tolerance, step):
+            # The codes inside a body cannot be shown, so its results are judged as those of a lower precision.
+            is_coarse = value.node.bodies and not self._tolerance.by_norm and quantises(value.node)
+            if detail := mismatch(found[value], expected[value], REDUCED if is_coarse else self._tolerance, step):
                 return value, detail
         return None
 

@@ -21,6 +21,13 @@ def draws(node: Node) -> bool:
     return is_random(node) or any(draws(inner) for body in node.bodies for inner in body.get_ordered_ops())
 
 
+def quantises(node: Node) -> bool:
+    """Itself, or in a body."""
+    return traits_of(node).quantises or any(
+        quantises(inner) for body in node.bodies for inner in body.get_ordered_ops()
+    )
+
+
 def jumps(node: Node) -> bool:
     if not node.is_onnx:
         return bool((meaning := node.shared_meaning()) and any(map(jumps, meaning.get_ordered_ops())))
@@ -59,7 +66,7 @@ def amplified(nodes: Iterable[Node], plain: Collection[Node]) -> Iterable[Value 
     for node in nodes:
         if node not in plain:
             yield from (*node.inputs, *node.outputs)
-        elif traits_of(node).quantises:  # its input is often fused away, and its codes never are
+        elif quantises(node):  # its input is often fused away, and its codes never are
             yield from node.outputs
         elif jumps(node):
             yield from (value for value in node.inputs if value and "float" in str(value.dtype))

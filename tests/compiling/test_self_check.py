@@ -44,6 +44,30 @@ def test_amplified_rounding_and_random_numbers_are_no_fault(device, name):
         assert not compiled.plan.notes
 
 
+CODED = "q = QuantizeLinear(x, step)  {} = DequantizeLinear(q, step)"
+
+
+@pytest.mark.parametrize(("wrong_share", "is_fault"), [(0.001, False), (1, True)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CODED.format("y"),
+        f"""y = Loop(once, yes, x) <body = b (int64 i, bool go, float[n,64] s) => (bool on, float[n,64] t) {{
+            on = Identity(go)  {CODED.format("t")} }}>""",
+    ],
+    ids=["fused away", "in a body"],
+)
+def test_a_few_codes_may_flip_where_the_device_cannot_show_them(text, wrong_share, is_fault):
+    def flip(y):
+        is_flipped = np.random.default_rng(0).random(y.shape) < wrong_share
+        return y + 0.1 * is_flipped if y.dtype.kind == "f" else y
+
+    model = parse(f"g (float[n,64] x) => (y) {{ {text} }}", step=np.float32(0.1), once=np.int64(1), yes=True)
+    with compile_on(Mock({"QuantizeLinear", "DequantizeLinear"}, flip), model) as compiled:
+        compiled.infer_sync(np.abs(X))
+        assert bool(compiled.plan.notes) == is_fault
+
+
 def test_a_seeded_generator_draws_what_it_would_unchecked():
     model, draws = parse("g (float[n,4] x) => (y) { r = RandomNormalLike<seed=5.0>(x)  y = Add(x, r) }"), []
     for verify in (False, True):
