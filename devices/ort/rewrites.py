@@ -19,7 +19,7 @@ from hetero_async.plugin import (
     make,
     substituted,
 )
-from hetero_async.plugin.rewriting import operand
+from hetero_async.plugin.rewriting import array_at, is_a, operand
 
 from ..runtimes.common import COMMON_REWRITES
 from ..runtimes.rules import Inputs, Rules, Table, when
@@ -132,6 +132,17 @@ def _without_overflow(node: Node, inputs: Inputs) -> Sequence[Value]:
     return [op("Mul", op("Div", dividend, op("Mul", divisor, sign)), sign)]
 
 
+def _truncates_its_scale(softmax: Node) -> bool:
+    """Fused with its quantisers, it multiplies by the whole part of 1 / scale, which for 1 / 255 is 254."""
+    scales = (array_at(reader, 1) for reader in softmax.outputs[0].readers if is_a(reader, "QuantizeLinear"))
+    is_fused = is_a(softmax.input_value(0).node, "DequantizeLinear")
+    return is_fused and any(scale is not None and np.any(np.reciprocal(scale) % 1) for scale in scales)
+
+
+def _unfused(node: Node, inputs: Inputs) -> Sequence[Value]:
+    return [make("LeakyRelu", *_like(node, *inputs), alpha=1.0, opset=node.opset)]
+
+
 _EVERYWHERE: Table[Substitute] = {
     "DequantizeLinear": when(lambda node: _lacks_zero_points(node) and saturates(), _with_zero_points),
     "GatherND Gemm ScatterElements ScatterND": when(_uses_nothing_new, _in_earlier_opset),
@@ -149,5 +160,6 @@ CPU_REWRITES = Rules[Substitute](
         "Pow": _product,
         "ReduceL1 ReduceSum": when(reads_large_integers, _in_halves),
         "Reshape": when(may_become_ambiguous, with_hidden_sizes),
+        "Softmax": when(_truncates_its_scale, _unfused),
     },
 )

@@ -10,6 +10,7 @@ from ..graph.model import Model
 from ..graph.node import Node
 from ..graph.sizes.data_dependence import deciding_values
 from ..graph.sizes.inputs import LARGEST_OPEN_SIZE, Outline, outline_of, reader
+from ..graph.types import TensorType
 from .checklist import Broken, Checklist
 from .needs import survey
 
@@ -51,7 +52,7 @@ class Gate:
         if self._checklists or any(self._may_hold_sizes):
             return
         if all(
-            dims is not None or value.dtype is None
+            dims is not None or not isinstance(value.type, TensorType)
             for value, dims in zip(self._model.inputs, self._declared, strict=True)
         ):
             found = survey(self._device, self._model, self._declared, is_last_resort=self._is_last_resort)

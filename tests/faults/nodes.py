@@ -218,6 +218,13 @@ row("float[3] x", "codes, y, zero = DynamicQuantizeLinear(x)", x=[0, 0, 0], righ
 HALVES = [[0.25, 0.75, -0.25, 1.25], [0.5, 1.5, -1.5, 2.5]]
 row("float[N,4] x", "y = QuantizeLinear(x, s, z)", x=HALVES, s=f32(0.5), z=np.int8(-5))
 row("float[2,4] x", "y = QuantizeLinear<axis = 0>(x, s, z)", x=HALVES, s=f32([0.5, 1]), z=np.uint8([8, 7]))
+row(
+    "float[1,2] x",
+    "q = QuantizeLinear(x, one) d = DequantizeLinear(q, one) p = Softmax(d) y = QuantizeLinear(p, s)",
+    x=[[20, 0]],
+    one=f32(1),
+    s=f32(1 / 255),
+)
 row("float[2] x", "top = ReduceMax(x) y = IsInf(top)", x=[-np.inf, -np.inf])
 for _op in ("ReduceL1", "ReduceL2", "ReduceSumSquare"):
     row(

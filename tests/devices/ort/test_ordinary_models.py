@@ -105,3 +105,12 @@ def test_check_advises_ort_for_its_own_operator(tmp_path):
     output = CliRunner().invoke(main, ["check", str(path), "-d", "NUMPY"]).output
     assert "Add ORT to the list" in output
     assert "register_op" not in output
+
+
+def test_the_node_after_an_operator_of_unknown_type_stays_on_the_device():
+    text = """m (uint8[n,2,2,2] x) => (y) { top = com.microsoft.NhwcMaxPool<kernel_shape=[2,2]>(x)
+        y = QLinearMatMul(top, one, zero, w, one, zero, one, zero) }"""
+    model = parse(text, w=np.ones((2, 1), np.uint8), one=np.float32(1), zero=np.uint8(0))
+    with ha.compile_model(model, "ORT,NUMPY") as compiled:
+        assert compiled.infer_sync(np.arange(8).reshape(1, 2, 2, 2))[0].item() == 6 + 7
+        assert not any("runs on" in note for note in compiled.plan.notes)

@@ -15,6 +15,7 @@ from tests.scheduling.parts import gather
 X, FLAT, IDS = "float[N,3,4] x", "float[N,4] x", "int32[N,3] i"
 SECOND = "t = Transpose<perm=[1,0,2]>(x)"
 CODED = "q = QuantizeLinear(x, {{0.1}}); z = Cast<to=2>({{0}})"
+SCALED = "{{0.1}}, z"
 CODES = "m = Cast<to=2>(w(2, 1, 8))"
 ATTENTION = "Attention<num_heads=2>(x, w(4, 12), w(12)"
 HEADS = "MultiHeadAttention<num_heads=2>"
@@ -33,6 +34,8 @@ INDEPENDENT = {
     "fused product": (X, "y = @FusedMatMul<transB=1>(x, x)"),
     "fused gemm": (FLAT, 'y = @FusedGemm<activation="Relu">(x, w(4, 2))'),
     "quantised sum": (FLAT, f"{CODED}; y = @QLinearAdd(q, {{{{0.1}}}}, z, q, {{{{0.1}}}}, z, {{{{0.2}}}}, z)"),
+    "quantised pool": (X, f"{CODED}; y = @QLinearGlobalAveragePool(q, {SCALED}, {SCALED})"),
+    "quantised concat": (X, f"{CODED}; y = @QLinearConcat<axis=1>({SCALED}, q, {SCALED}, q, {SCALED})"),
     "quantise": (
         FLAT,
         f"{CODED}; r = @QuantizeLinear(x, {{{{0.1}}}}, z); y = @DequantizeLinear(r, {{{{0.1}}}}, z)",
@@ -51,6 +54,7 @@ MIXING = {
     "embedding along the rows": (IDS, f"t = Transpose(i); bad, n = @EmbedLayerNormalization(t, , {TABLES})"),
     "rotation along the rows": (X, f"{SECOND}; bad = @RotaryEmbedding(t, {{0}}, {ANGLES})"),
     "rotation from an offset for each row": (f"{X}, int64[N] p", f"bad = @RotaryEmbedding(x, p, {ANGLES})"),
+    "quantised concat of rows": (X, f"{CODED}; bad = @QLinearConcat<axis=0>({SCALED}, q, {SCALED}, q, {SCALED})"),
     "fused product over the rows": (FLAT, "bad = @FusedMatMul<transA=1>(x, x)"),
     "fused gemm of pairs of rows": (FLAT, 'bad = @FusedGemm<activation="Relu", transB=1>(x, x)'),
     "quantised gemm over the rows": (

@@ -28,7 +28,10 @@ _RANKED = rank_from(1)
 
 @rule("Concat")
 def concat(site: Site) -> Dims:
-    parts = list(map(site.dims, site.given))
+    return concatenated(site, list(map(site.dims, site.given)))
+
+
+def concatenated(site: Site, parts: list[Dims]) -> Dims:
     # Old exporters add an empty vector to tensors of any rank, which every runtime passes over.
     parts = [dims for dims in parts if dims != (0,)] or parts
     axis, joined = site.axis(1, len(parts[0])), list(parts[0])

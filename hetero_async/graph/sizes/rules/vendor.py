@@ -9,9 +9,9 @@ import numpy as np
 from ...node import Node
 from ...types import DType
 from ..expressions import Dim, at_most, equal, maximum
-from ..facts import Dims, Misfit
+from ..facts import Dims, Misfit, Unknown
 from ..site import Outcome, Rule, Site, qualified, replaced, rule
-from . import elementwise, images, layers
+from . import elementwise, images, indexing, layers
 
 MICROSOFT = "com.microsoft"
 
@@ -62,6 +62,23 @@ def biased(site: Site) -> Dims:
 @_vendor("QLinearAdd QLinearMul")
 def quantised_pair(site: Site) -> Dims:
     return site.broadcast(site.dims(), site.dims(3))
+
+
+@_vendor("QLinearWhere", 1)
+def quantised_choice(site: Site) -> Dims:
+    return site.broadcast(site.dims(), site.dims(1), site.dims(4))
+
+
+@_vendor("QLinearConcat", 1)
+def quantised_concat(site: Site) -> Dims:
+    return indexing.concatenated(site, [site.dims(position) for position in range(2, len(site.inputs), 3)])
+
+
+@_vendor("QLinearAveragePool QLinearGlobalAveragePool")
+def quantised_pool(site: Site) -> Outcome:
+    if site.attribute("channels_last") or site.attribute("ceil_mode"):
+        raise Unknown
+    return images.pool(site)[0] if site.attribute("kernel_shape") else images.global_pool(site)
 
 
 @_vendor("SkipLayerNormalization SkipSimplifiedLayerNormalization", 0, np.float32, np.float32, 0)

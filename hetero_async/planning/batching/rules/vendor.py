@@ -8,6 +8,7 @@ from ....graph.traits import EVERY
 from ..facts import MIXES, Refusal
 from ..site import Site, by_sizes, rule
 from .elementwise import layer_normalisation
+from .images import by_image
 
 
 def _names(names: str) -> str:
@@ -19,7 +20,16 @@ by_sizes(_names("QLinearLeakyRelu QLinearSigmoid"))
 by_sizes(_names("FusedGemm FusedMatMul"), rows_at=EVERY)
 by_sizes(_names("QLinearAdd QLinearMul"), rows_at=(0, 3))
 by_sizes(_names("GatherBlockQuantized"), rows_at=(1,))
+rule(_names("QLinearAveragePool QLinearGlobalAveragePool"))(by_image)
 rule(_names("SkipLayerNormalization SkipSimplifiedLayerNormalization"), rows_at=(0, 1))(layer_normalisation)
+
+
+@rule(_names("QLinearConcat"), rows_at=range(2, 1 << 31, 3))
+def quantised_concat(site: Site) -> None:
+    for position in range(2, len(site.inputs), 3):
+        if site[position].axis is None:
+            raise Refusal(MIXES)
+        site.spare_rows([site.axis(1, len(site.dims(position)))], position)
 
 
 def _rows_lead(site: Site, positions: Container[int], or_shared: Container[int] = ()) -> None:
