@@ -35,13 +35,11 @@ class Session(NamedTuple):
 
 def most_sessions(graph: Graph, first: Session, streams: int) -> int:
     """For streams of one thread. A shared arena passes buffers between cores, which costs MobileNet a quarter."""
-    if not graph.is_optimised:
-        return 1  # a light graph plans its memory, which keeps runs apart
-    return (
-        streams
-        if first.copies_outputs
-        else min(streams, 1 + _WORTH_SHARING_BYTES // (size_of(graph.matrix_files) + 1))
-    )
+    if first.copies_outputs:
+        return streams
+    if graph.plans_memory or not graph.is_optimised:
+        return 1  # a plan keeps runs apart
+    return min(streams, 1 + _WORTH_SHARING_BYTES // (size_of(graph.matrix_files) + 1))
 
 
 def open_session(graph: Graph, recipe: Recipe, family: Family, in_place: int = 0, streams: int = 1) -> Session:

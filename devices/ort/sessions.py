@@ -19,6 +19,7 @@ from hetero_async.plugin import (
     delays_fork,
     dtype_from_code,
     never_free_in_children,
+    size_of,
     to_onnx,
     yield_to_fork,
 )
@@ -39,7 +40,8 @@ SHRINK_ARENA = "memory.enable_memory_arena_shrinkage", "cpu:0"
 """Only a run can free the arena's unused blocks. One that is ended before it starts will do, with no inputs."""
 _FULL_PRECISION = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 _LEAST_MODEL = '<ir_version: 10, opset_import: ["": 13]> least (float[1] x) => (float[1] y) { y = Relu (x) }'
-_READ_IN_PLACE = ("Conv", "FusedConv", "Gather", "EmbedLayerNormalization", "GatherBlockQuantized")
+_CONVOLUTIONS = ("Conv", "FusedConv")
+_READ_IN_PLACE = (*_CONVOLUTIONS, "Gather", "EmbedLayerNormalization", "GatherBlockQuantized")
 
 
 class Matrix(NamedTuple):
@@ -65,7 +67,7 @@ class Graph:
     is_optimised: bool
     unsafe_optimisers: frozenset[str] = frozenset()
     plans_memory: bool = False
-    """A plan takes a block for each set of shapes, to save time that only a light model notices."""
+    """A plan takes a block for each set of shapes. In return, streams can share a session at full speed."""
     matrices: Mapping[str, Matrix] = {}
     """By name. Only an optimised graph lists them."""
     has_plain_ports: bool = False
@@ -88,7 +90,8 @@ class Graph:
             return graph
         codes = {info.type.tensor_type.elem_type for info in (*proto.graph.input, *proto.graph.output)}
         is_plain = all(code and dtype_from_code(code).kind in "biuf" for code in codes)
-        return evolve(graph, matrices=_matrices(proto.graph), has_plain_ports=is_plain)
+        graph = evolve(graph, matrices=_matrices(proto.graph), has_plain_ports=is_plain)
+        return evolve(graph, plans_memory=_is_mostly_matrices(graph, proto.graph))
 
     @property
     def matrix_files(self) -> list[Array]:
@@ -101,13 +104,27 @@ class Graph:
         return proto, {tensor.name: self.files[tensor.external_data[0].value] for tensor in held}
 
 
+def _all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    nodes = list(graph.node)
+    for node in nodes:  # grows as it is walked
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+    return nodes
+
+
+def _is_mostly_matrices(graph: Graph, proto: onnx.GraphProto) -> bool:
+    """A second session would then double what the cores' shared cache must hold. Loops cannot be planned."""
+    nodes = _all_nodes(proto)
+    names = {name for node in nodes if node.op_type in _CONVOLUTIONS for name in node.input}
+    held = (tensor for tensor in proto.initializer if tensor.external_data and tensor.name in names)
+    filters = [graph.files[tensor.external_data[0].value] for tensor in held]
+    return size_of(graph.matrix_files) > size_of(filters) and all(node.op_type != "Loop" for node in nodes)
+
+
 def _matrices(graph: onnx.GraphProto) -> dict[str, Matrix]:
     in_place: set[str] = set()
     otherwise: set[str] = set()
-    nodes = list(graph.node)
-    for node in nodes:  # grows as it is walked
+    for node in _all_nodes(graph):
         (in_place if node.op_type in _READ_IN_PLACE else otherwise).update(node.input)
-        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
     in_place -= otherwise
     return {
         tensor.name: Matrix(tensor.external_data[0].value, dtype_from_code(tensor.data_type), tuple(tensor.dims))
@@ -158,7 +175,8 @@ class Recipe:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.threads
         options.log_severity_level = FATAL_ONLY
-        options.enable_mem_pattern = graph.plans_memory
+        # A heavy graph plans only for the sake of streams that share its session, which have one thread each.
+        options.enable_mem_pattern = graph.plans_memory and (self.threads == 1 or not graph.is_optimised)
         for key, value in self.entries().items():
             options.add_session_config_entry(key, value)
         if files := graph.files:

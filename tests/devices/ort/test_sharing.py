@@ -109,3 +109,14 @@ def test_a_very_heavy_models_form_leaves_out_its_own_weights(monkeypatch):
         restored = device.restore(form, read_model(PRODUCT), Settings())
     assert len(form) < W.nbytes and restored.export() == form
     assert_multiplies(restored)
+
+
+@pytest.mark.parametrize(("filters", "sessions"), [(16, 1), (256, 3)])
+def test_streams_have_a_session_each_unless_that_would_copy_most_of_the_weights(monkeypatch, filters, sessions):
+    monkeypatch.setattr(opening, "_WORTH_SHARING_BYTES", 1 << 30)
+    text = "g (float[1,64,3,66] x) => (float[1,?,1,512] y) { c = Conv (x, k) y = MatMul (c, w) }"
+    proto, x = parse(text, k=random(filters, 64, 3, 3), w=random(64, 512)), random(1, 64, 3, 66)
+    each = compiled(proto, shares=False, threads=1, streams=3)
+    for run in [each.runner() for _ in range(3)]:
+        np.testing.assert_allclose(run([x], Cancel())[0], ort_outputs(proto, {"x": x})[0], rtol=1e-4, atol=1e-2)
+    assert len(each._sessions) == sessions
