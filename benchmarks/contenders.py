@@ -23,6 +23,8 @@ CONTENDERS = {
     **PEERS,
     ON_THE_LOOP: peers.on_the_loop,
 }
+LEARNING_SECONDS = 3
+"""A new load makes us build and check variants, and try batch sizes. The figures are of the time after that."""
 SETTLING_SECONDS = 0.15  # some pools spin on after their last call, which would slow the next contender
 
 

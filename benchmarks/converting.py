@@ -9,13 +9,11 @@ import asyncio
 from functools import partial
 
 import hetero_async as ha
-from benchmarks.contenders import OURS, in_turn, medians, started
+from benchmarks.contenders import LEARNING_SECONDS, OURS, in_turn, medians, started
 from benchmarks.load import print_table
 from benchmarks.workloads import MIXED_LENGTHS, Workload
 from tests.converting.published import PUBLISHED, converted
 
-LEARNING_SECONDS = 3
-"""A new load makes us build and check variants. The figures are of the time after that."""
 # The size of each request, the numbers of callers, and the target.
 RACES = {"minilm": (MIXED_LENGTHS, [64], 1.5), "resnet-50": ([224] * 4, [1, 8], 1.0)}
 

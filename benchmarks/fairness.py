@@ -7,6 +7,7 @@ from statistics import median
 from benchmarks import peers
 from benchmarks.contenders import (
     CONTENDERS,
+    LEARNING_SECONDS,
     OURS,
     PEERS,
     SETTLING_SECONDS,
@@ -23,6 +24,8 @@ QUICK_RATE = 10
 """Calls a second. It is fixed, so that the slow model gives up the same work to each contender's quick one."""
 FULL_LOAD = {"wide-perceptron": 64, "minilm-mixed": 64, "resnet-50": 4}
 """The callers that it takes to reach each workload's capacity."""
+MOST_ARRIVALS = 8000
+"""A second. Each is a new task on the contender's loop, so at twice this rate the load itself fills that loop."""
 
 
 async def beside_a_slow_model(seconds, rounds):
@@ -58,9 +61,9 @@ async def beside_a_slow_model(seconds, rounds):
 
 def at_half_load(label, names, seconds, rounds):
     with started([OURS, *names], WORKLOADS[label][0]()) as processes:
-        medians(processes, 1, "rate", FULL_LOAD[label], 0.3)  # warms them up
+        medians(processes, 1, "rate", FULL_LOAD[label], LEARNING_SECONDS)  # warms them up
         rates = medians(processes, 1, "rate", FULL_LOAD[label], 0.5)
-        rate = rates[best_peer(rates) or OURS] / 2
+        rate = min(rates[best_peer(rates) or OURS] / 2, MOST_ARRIVALS)
         percentiles(processes, 1, poisson_arrivals(rate, seconds))  # and so does this, at this load
         figures = percentiles(processes, rounds, poisson_arrivals(rate, seconds))
     best = [min((figures[name][at] for name in figures.keys() & PEERS), default=None) for at in range(2)]
@@ -75,7 +78,7 @@ def main():
     parser.add_argument("--workloads", nargs="+", default=FULL_LOAD, choices=FULL_LOAD, help="for half-load")
     parser.add_argument("--peers", nargs="+", default=peers.ON_ORT, choices=PEERS, help="for half-load")
     parser.add_argument("--seconds", type=float, help="of each round; by default 4 beside, and 1 at half load")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.part != "half-load":
         asyncio.run(beside_a_slow_model(arguments.seconds or 4, arguments.rounds))

@@ -9,6 +9,7 @@ import argparse
 from benchmarks import peers
 from benchmarks.contenders import (
     CONTENDERS,
+    LEARNING_SECONDS,
     MEASURED,
     ON_THE_LOOP,
     OURS,
@@ -23,8 +24,6 @@ from benchmarks.load import even_arrivals, print_table
 from benchmarks.workloads import WORKLOADS
 
 LEVEL = 0.97
-LEARNING_SECONDS = 2.5
-"""A new load makes us build and check variants, and try batch sizes. The figures are of the time after that."""
 HEADER = [
     "Workload",
     "Callers",
