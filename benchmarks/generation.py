@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import generators
 from benchmarks.generators import CORES, make_jobs, serve
-from benchmarks.load import print_table
+from benchmarks.load import background_work, print_table
 
 EXPORTS = ["optimum", "builder", "ir"]
 CONTENDERS = {
@@ -100,6 +100,7 @@ async def memory(decoder, folder, users):
     await request.infer(step_inputs([port.name for port in decoder.compiled.inputs], [1]))
     position_bytes = sum(variable.state.nbytes for variable in request.query_state())
     request.reset_state()
+    await background_work()  # it frees memory, which would hide the growth
     before = psutil.Process().memory_info().rss
     streams = await asyncio.gather(*(hold(prompt) for prompt, _ in make_jobs(folder, users)))
     grown = psutil.Process().memory_info().rss - before

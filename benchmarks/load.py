@@ -1,8 +1,10 @@
 """What the benchmarks share: load from the library's one driver, rounds taken in turn, and a Markdown table."""
 
+import asyncio
 import itertools
 import random
 import statistics
+import threading
 
 from hetero_async.measuring.load import Load, Traffic
 
@@ -49,6 +51,12 @@ async def race(contenders, requests, callers, seconds=1.0, rounds=3):
         for name, infer in contenders.items():
             rates[name].append(await closed_loop(infer, requests, callers, seconds))
     return {name: statistics.median(each[1:]) for name, each in rates.items()}
+
+
+async def background_work():
+    """Waits until we have built our variants and moved spare weights to disk."""
+    while any(thread.name.endswith("builder") for thread in threading.enumerate()):
+        await asyncio.sleep(0.05)
 
 
 def print_table(header, rows):

@@ -7,14 +7,13 @@ import asyncio
 import shutil
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 import numpy as np
 import openvino as ov
 
 import hetero_async as ha
-from benchmarks.load import closed_loop, print_table, race
+from benchmarks.load import background_work, closed_loop, print_table, race
 from benchmarks.peers import EXACT, AwaitedQueue
 from benchmarks.workloads import RNG, floats
 from hetero_devices.openvino import OpenVinoDevice
@@ -46,8 +45,7 @@ async def settle(compiled, requests):
     """What a crowd or a batch needs is compiled in the background once one comes. Rates are taken after that."""
     await compiled.warm_up(requests[0])
     await closed_loop(compiled.infer, requests, 16, 0.3)
-    while any(thread.name.endswith("builder") for thread in threading.enumerate()):
-        await asyncio.sleep(0.05)
+    await background_work()
 
 
 async def compare(label, compiled, core, model, device, requests, targets, seconds):
