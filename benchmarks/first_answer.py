@@ -29,8 +29,8 @@ def sentences(rows, length):
 
 
 def start(who, path, inputs, cache):
-    """Runs in the child. NumPy is imported already, on both sides."""
-    feed, began = dict(np.load(inputs)), perf_counter()
+    """Runs in the child. Imports are left out, on both sides."""
+    feed = dict(np.load(inputs))
     if who == PEER:
         import onnxruntime
 
@@ -53,7 +53,7 @@ def start(who, path, inputs, cache):
         end = perf_counter()
         assert not compiled.plan.notes, compiled.plan.notes
     hit = who != PEER and compiled.loaded_from_cache
-    print(json.dumps({"seconds": [end - imported, end - began], "hit": hit, "output": output.tolist()}))
+    print(json.dumps({"seconds": end - imported, "hit": hit, "output": output.tolist()}))
 
 
 def in_child(who, path, folder):
@@ -71,15 +71,14 @@ def first_answers(name, path, feed, folder):
     for _ in range(ROUNDS):
         for who, results in runs.items():
             results.append(in_child(who, path, folder))
-    seconds = {who: np.median([run["seconds"] for run in results], axis=0) for who, results in runs.items()}
+    seconds = {who: median(run["seconds"] for run in results) for who, results in runs.items()}
     for who, results in runs.items():
         assert all(run["hit"] == ("cache" in who) for run in results)
         # On some CPUs the peer's products of bytes saturate, so it is no judge of a quantised model.
         judge = runs["unchecked" if "quantised" in name and who != PEER else PEER]
         np.testing.assert_allclose(results[0]["output"], judge[0]["output"], rtol=1e-3, atol=1e-3)
-        pairs = zip(seconds[who], seconds[PEER], strict=True)
         target = {"checked": "3x at most", "checked, cache hit": "as unchecked"}.get(who, "")
-        yield [name, who, *(f"{ours:.2f} ({ours / peer:.2f}x)" for ours, peer in pairs), target]
+        yield [name, who, f"{seconds[who]:.2f} ({seconds[who] / seconds[PEER]:.2f}x)", target]
 
 
 async def throughput(name, path, feed):
@@ -146,7 +145,7 @@ def main():
             ("MiniLM, quantised", minilm("onnx/model_quantized.onnx"), sentences(1, 12)),
             ("ResNet-50", folder / "resnet50.onnx", image),
         ]
-        header = ["File to first answer", "Start", "Seconds after imports", "Seconds with imports", "Target"]
+        header = ["File to first answer", "Start", "Seconds after imports", "Target"]
         print_table(header, (row for model in models for row in first_answers(*model, folder)))
         print()
         header = [f"Requests per second, {CALLERS} callers", "`to_thread`", "Checked", "Unchecked", "Ratio"]
