@@ -172,5 +172,6 @@ def _core():
 
 def run_openvino(model, inputs):
     config = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": 1}
+    config["LP_TRANSFORMS_MODE"] = "NO"  # Its 8-bit products saturate on processors without VNNI.
     request = _core().compile_model(model, "CPU", config).create_infer_request()
     return list(request.infer(list(inputs)).to_tuple())
