@@ -5,6 +5,8 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --quiet --disable-pip-version-check
 INSTALL := $(BIN)/python $(PIP)
 TESTED := --editable '.[hub,onnxruntime,openvino,ray,serve]' --group test
+WORKERS ?= 2
+PYTEST := -m pytest -q --numprocesses $(WORKERS)
 TORCH := torch==2.13.0
 
 .PHONY: demo test test-slow test-newest test-lowest lint torch bench
@@ -13,24 +15,24 @@ demo: .venv/demo
 	$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: .venv/test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python $(PYTEST)
 
 test-slow: .venv/bench
-	$(BIN)/python -m pytest -q -m slow
+	$(BIN)/python $(PYTEST) -m slow
 
 # PyTorch is left out, since its CPU build may not be at hand for that Python.
 test-newest:
 	"$$(.ci/newest-python)" -m venv .venv/newest
 	.venv/newest/bin/python $(PIP) --upgrade 'pip>=25.1'
 	.venv/newest/bin/python $(PIP) $(TESTED)
-	TESTS_MAY_LACK=torch .venv/newest/bin/python -m pytest -q
+	TESTS_MAY_LACK=torch .venv/newest/bin/python $(PYTEST)
 
 test-lowest:
 	$(PYTHON) -m venv .venv/lowest
 	$(PYTHON) .ci/lowest.py > .venv/lowest/constraints.txt
 	.venv/lowest/bin/python $(PIP) --upgrade 'pip>=25.1'
 	.venv/lowest/bin/python $(PIP) --constraint .venv/lowest/constraints.txt $(TORCH) $(TESTED)
-	.venv/lowest/bin/python -m pytest -q
+	.venv/lowest/bin/python $(PYTEST)
 
 lint: .venv/lint
 	$(BIN)/ruff check .

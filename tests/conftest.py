@@ -6,6 +6,7 @@ from functools import partial
 
 import anyio
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 # Tests import the runtimes directly, as oracles, and both would otherwise contact their makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -34,6 +35,17 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _failed_if_lacking((yield))
+
+
+class _SharedFixtureScheduling(LoadFileScheduling):
+    """A file's tests go to one worker, since they share models. So do all of Ray's, which share a cluster."""
+
+    def _split_scope(self, nodeid):
+        return "ray" if nodeid.startswith("tests/executors/ray/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _SharedFixtureScheduling(config, log)
 
 
 @pytest.fixture(autouse=True)
