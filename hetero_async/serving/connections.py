@@ -51,7 +51,7 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, _Joining(transport))
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         self._is_arriving = True
         self._overhead += len(data)
         super().data_received(data)

@@ -46,7 +46,7 @@ def connection(server):
 
 
 def head(length, path=INFER):
-    return f"POST {path} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n".encode()
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
 
 
 OVERSIZE = {
