@@ -49,9 +49,16 @@ def no_collector():
     gc.enable()
 
 
-async def serve_and_close(folder):
+def measured_apart(function, argument):
+    """The figures that it prints in a new process. How much glibc holds back depends on what was freed before."""
+    environment, root = os.environ | {"MALLOC_TRIM_THRESHOLD_": "1000000"}, Path(__file__).parents[2]
+    command = [sys.executable, "-m", __name__, function.__name__, argument]
+    return map(float, subprocess.check_output(command, cwd=root, env=environment).split())
+
+
+async def serve_and_close(path):
     """Prints the growth while serving, and once closed."""
-    gc.disable()
+    folder = Path(path)
     async with ha.compile_model(heavy(4), "ORT", threads=2) as first:  # it pays for the libraries
         await first.warm_up(X)
     before = resident_megabytes()
@@ -72,16 +79,13 @@ async def test_variants_hold_one_copy_of_the_weights_until_closed(tmp_path, is_e
         pytest.skip("the temporary folder is in memory")
     [expected] = ort_outputs(proto := heavy(LAYERS), {"x": X})
     onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=is_external)
-    # By default, how much glibc holds back depends on what has been freed before.
-    environment, root = os.environ | {"MALLOC_TRIM_THRESHOLD_": "1000000"}, Path(__file__).parents[2]
-    printed = subprocess.check_output([sys.executable, "-m", __name__, tmp_path], cwd=root, env=environment)
-    serving, closed, total = map(float, printed.split())
+    serving, closed, total = measured_apart(serve_and_close, tmp_path)
     assert serving < 1.3 * WEIGHT_MEGABYTES and closed < 0.3 * WEIGHT_MEGABYTES
     assert total == pytest.approx(expected.sum(), rel=1e-4)
 
 
-@pytest.mark.parametrize("device", [*RUNTIMES, "NUMPY"])
-async def test_an_output_keeps_none_of_a_runtimes_memory(device):
+async def keep_outputs(device):
+    """Prints the growth, and the outputs of three closed models."""
     text = "g (float[n,1] x) => (float[1,1] y) { t = Transpose(x) a = Add(x, t) b = Neg(a) y = ReduceMax(b) }"
 
     async def output():
@@ -90,8 +94,13 @@ async def test_an_output_keeps_none_of_a_runtimes_memory(device):
 
     await output()
     before, kept = anonymous_megabytes(), [await output() for _ in range(3)]
-    assert anonymous_megabytes() - before < 10
-    assert all(each == -2 for each in kept)
+    print(anonymous_megabytes() - before, *(each.item() for each in kept))
+
+
+@pytest.mark.parametrize("device", [*RUNTIMES, "NUMPY"])
+async def test_an_output_keeps_none_of_a_runtimes_memory(device):
+    growth, *kept = measured_apart(keep_outputs, device)
+    assert growth < 10 and kept == [-2] * 3
 
 
 @pytest.mark.parametrize(
@@ -130,4 +139,5 @@ async def test_memory_stops_growing_with_the_number_of_shapes(device):
 
 
 if __name__ == "__main__":
-    asyncio.run(serve_and_close(Path(sys.argv[1])))
+    gc.disable()
+    asyncio.run(globals()[sys.argv[1]](sys.argv[2]))
